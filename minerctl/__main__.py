@@ -1,0 +1,3 @@
+from minerctl.cli import main
+
+raise SystemExit(main())
