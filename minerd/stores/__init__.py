@@ -1,0 +1,1 @@
+"""The four SQLite stores. Nothing in this package uses the network."""

@@ -1,0 +1,64 @@
+"""The claim ledger's tables, indexes and triggers."""
+
+from minerd.stores import leases, outbox
+from minerd.stores.schema import Schema, add_api_url_to_key, add_columns
+
+_COLUMNS = """repo_full_name TEXT NOT NULL,
+    issue_number INTEGER NOT NULL,
+    claimed_at TEXT NOT NULL,
+    status TEXT NOT NULL DEFAULT 'active' CHECK (status IN ('active', 'released', 'expired')),
+    note TEXT"""
+
+
+def _lease_of(row: str) -> str:
+    return f"minerd_leases WHERE {leases.of_row(row, 'issue_number')}"
+
+
+def _note(event_type: str, row: str) -> str:
+    owner = f"(SELECT owner FROM {_lease_of(row)})"
+    return outbox.note_sql(event_type, row, f"{row}.issue_number", owner)
+
+
+_EVENT_TYPE = "CASE NEW.status WHEN 'active' THEN 'claim_acquired' ELSE 'claim_' || NEW.status END"
+
+SCHEMA = Schema(
+    name="claim-ledger",
+    table="miner_claims",
+    first_definition=f"""id INTEGER PRIMARY KEY AUTOINCREMENT, {_COLUMNS},
+        UNIQUE (repo_full_name, issue_number)""",
+    steps={
+        2: add_api_url_to_key(
+            f"""id INTEGER PRIMARY KEY AUTOINCREMENT, api_base_url TEXT NOT NULL, {_COLUMNS},
+            UNIQUE (api_base_url, repo_full_name, issue_number)"""
+        ),
+        3: add_columns("tenant_id TEXT"),
+    },
+    columns=(
+        *("id", "api_base_url", "repo_full_name", "issue_number"),
+        *("claimed_at", "status", "note"),
+    ),
+    side_tables=((outbox.TABLE, *leases.tables("issue_number", "INTEGER")),),
+    attachments=(
+        *leases.INDEXES,
+        "CREATE INDEX minerd_leases_following ON minerd_leases (follows) WHERE follows IS NOT NULL",
+        "CREATE INDEX minerd_claims_by_issue ON miner_claims "
+        "(repo_full_name COLLATE NOCASE, issue_number)",
+        "CREATE INDEX minerd_claims_active ON miner_claims (id) WHERE status = 'active'",
+        f"""CREATE TRIGGER minerd_claim_added AFTER INSERT ON miner_claims
+            BEGIN {_note(_EVENT_TYPE, "NEW")} END""",
+        f"""CREATE TRIGGER minerd_claim_changed AFTER UPDATE OF status ON miner_claims
+            WHEN NEW.status IS NOT OLD.status BEGIN
+                {_note(_EVENT_TYPE, "NEW")}
+                DELETE FROM {_lease_of("NEW")} AND NEW.status <> 'active';
+            END""",
+        f"""CREATE TRIGGER minerd_claim_deleted AFTER DELETE ON miner_claims
+            WHEN OLD.status = 'active' BEGIN
+                {_note("'claim_released'", "OLD")}
+                DELETE FROM {_lease_of("OLD")};
+            END""",
+    ),
+    after_reattaching=(
+        f"""DELETE FROM minerd_leases WHERE NOT EXISTS (SELECT 1 FROM miner_claims
+            WHERE {leases.of_row("minerd_leases", "issue_number")} AND status = 'active')""",
+    ),
+)

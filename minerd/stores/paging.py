@@ -1,0 +1,19 @@
+"""Cutting a listing into pages that are small in rows and in bytes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+PAGE_CHARACTERS = 512 * 1024
+Columns = tuple[Any, ...]
+
+
+def take_page(rows: Iterable[Columns], limit: int, long_column: int) -> tuple[list[Columns], bool]:
+    """The first rows, and whether any are left."""
+    page: list[Columns] = []
+    characters = 0
+    for row in rows:
+        if len(page) == limit or characters > PAGE_CHARACTERS:
+            return page, True
+        page.append(row)
+        characters += 100 + len(row[long_column] or "")
+    return page, False
