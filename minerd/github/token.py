@@ -1,0 +1,97 @@
+"""Finding the GitHub token, again whenever it may have changed."""
+
+import shutil
+from pathlib import Path
+from subprocess import DEVNULL
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import anyio
+
+from minerctl import MinerdError, paths
+from minerd.settings import is_loopback
+
+_GH_TRUSTED_SECONDS = 300
+_GH_RETRY_SECONDS = 1
+_GH_TIMEOUT_SECONDS = 10
+
+
+class Token(NamedTuple):
+    value: str | None
+    source: str
+
+    def __repr__(self) -> str:
+        return f"Token(from {self.source})"
+
+
+ANONYMOUS = Token(None, "nowhere")
+
+
+def token_variables(api_url: str) -> tuple[str, str]:
+    """A token for github.com is never sent to an Enterprise Server, nor the other way round."""
+    parts = urlsplit(api_url)
+    host = parts.hostname or ""
+    hosted = host == "api.github.com" or host.endswith(".ghe.com") or is_loopback(host)
+    if hosted and not parts.path.endswith("/api/v3"):
+        return "GH_TOKEN", "GITHUB_TOKEN"
+    return "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"
+
+
+def _checked(value: str, source: str) -> Token:
+    if not (value.isascii() and value.isprintable()) or " " in value:
+        raise MinerdError("bad_setting", f"{source} must hold the token alone, on one line")
+    return Token(value, source)
+
+
+def _from_file(path: Path, source: str) -> Token | None:
+    try:
+        value = path.read_text(encoding="utf-8-sig", errors="replace").strip()
+    except OSError as error:
+        raise MinerdError(
+            "bad_setting", f"{source}: cannot read {path} ({error.strerror}); correct the path"
+        ) from None
+    return _checked(value, source) if value else None
+
+
+class TokenFinder:
+    def __init__(self, api_url: str) -> None:
+        self._variables = token_variables(api_url)
+        self._host = (urlsplit(api_url).hostname or "").removeprefix("api.")
+        self._from_gh = ANONYMOUS
+        self._asked_gh_at: float | None = None
+        self._asking = anyio.Lock()
+
+    def configured(self) -> Token | None:
+        """The token from a variable, a file or a systemd credential."""
+        if found := paths.variable(*self._variables):
+            return _checked(found[1], found[0])
+        found = paths.variable("GITHUB_TOKEN_FILE")
+        if found and (token := _from_file(Path(paths.absolute(found[1])), found[0])):
+            return token
+        found = paths.variable("CREDENTIALS_DIRECTORY")
+        if found and (file := Path(found[1], "github-token")).exists():
+            return _from_file(file, "the systemd credential github-token")
+        return None
+
+    async def find(self, doubted: bool = False) -> Token:
+        """`doubted` says that GitHub refused the last one, so `gh` is asked again sooner."""
+        if token := self.configured():
+            return token
+        async with self._asking:
+            trusted = _GH_RETRY_SECONDS if doubted else _GH_TRUSTED_SECONDS
+            if self._asked_gh_at is None or anyio.current_time() - self._asked_gh_at > trusted:
+                self._from_gh = await self._ask_gh()
+                self._asked_gh_at = anyio.current_time()
+        return self._from_gh
+
+    async def _ask_gh(self) -> Token:
+        if program := shutil.which("gh"):
+            with anyio.move_on_after(_GH_TIMEOUT_SECONDS):
+                command = [program, "auth", "token", "--hostname", self._host]
+                try:
+                    done = await anyio.run_process(command, stdin=DEVNULL, check=False)
+                except OSError:
+                    return self._from_gh
+                if done.returncode == 0 and (value := done.stdout.decode("latin-1").strip()):
+                    return _checked(value, "`gh auth token`")
+        return ANONYMOUS
