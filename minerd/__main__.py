@@ -1,0 +1,3 @@
+from minerd.cli import main
+
+raise SystemExit(main())

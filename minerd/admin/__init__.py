@@ -1,0 +1,1 @@
+"""Looking after the stores: checks, backups, metrics and the systemd units."""

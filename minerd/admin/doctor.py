@@ -1,0 +1,102 @@
+"""The checks behind `minerctl doctor` and `minerd check`. Each failure carries its remedy."""
+
+import shutil
+import sqlite3
+import stat
+from pathlib import Path
+
+import anyio
+
+from minerctl import MinerdError
+from minerd.admin.inspection import Finding, inspect_store
+from minerd.github.client import GitHub
+from minerd.settings import Settings
+from minerd.stores import files
+from minerd.stores.opening import SCHEMAS
+
+_MIB = 1024 * 1024
+_LEAST_FREE_BYTES = 16 * _MIB
+_GITHUB_SECONDS = 5
+
+
+async def examine(settings: Settings, github: GitHub, live: bool) -> list[Finding]:
+    findings = [_folder(settings.state_dir)]
+    for schema in SCHEMAS:
+        path = settings.store_paths[schema.name]
+        findings += await anyio.to_thread.run_sync(inspect_store, path, schema, live)
+    return [
+        *findings,
+        _disk(list(settings.store_paths.values())),
+        _sqlite(),
+        *await _github(github),
+    ]
+
+
+def raise_on_failure(findings: list[Finding]) -> None:
+    if failed := [f"{finding.name}: {finding.detail}" for finding in findings if not finding.ok]:
+        raise MinerdError("doctor_failed", " | ".join(failed), {"checks": findings})
+
+
+def _folder(folder: Path) -> Finding:
+    if not folder.exists():
+        return Finding("state folder", True, f"{folder} does not exist; minerd creates it")
+    mode = folder.stat().st_mode
+    if not stat.S_ISDIR(mode):
+        return Finding("state folder", False, f"{folder} is not a folder; move it away")
+    if mode & 0o077:
+        return Finding("state folder", False, f"other users have access; run `chmod 700 {folder}`")
+    return Finding("state folder", True, f"{folder} is private")
+
+
+def _disk(paths: list[Path]) -> Finding:
+    folders = {next(folder for folder in path.parents if folder.exists()) for path in paths}
+    free, folder = min((shutil.disk_usage(folder).free, folder) for folder in folders)
+    detail = f"{free // _MIB:,} MiB free at {folder}"
+    if free < _LEAST_FREE_BYTES:
+        return Finding("disk space", False, f"{detail}; free some, or writes will fail")
+    if free < 2 * max(map(files.size, paths)):
+        return Finding("disk space", True, f"{detail}; free some before a purge", warning=True)
+    return Finding("disk space", True, detail)
+
+
+def _sqlite() -> Finding:
+    version = sqlite3.sqlite_version_info
+    mended = version >= (3, 51, 3) or any(
+        backport <= version < (3, backport[1] + 1) for backport in ((3, 50, 7), (3, 44, 6))
+    )
+    if mended:
+        return Finding("sqlite", True, sqlite3.sqlite_version)
+    detail = (
+        f"{sqlite3.sqlite_version} can, rarely, corrupt a WAL file when a checkpoint races another "
+        "program's write. minerd alone is safe; if loopover-miner writes too, keep backups, or "
+        "use SQLite 3.51.3 or later in both"
+    )
+    return Finding("sqlite", True, detail, warning=True)
+
+
+async def _github(github: GitHub) -> list[Finding]:
+    try:
+        token = await github.token()
+    except MinerdError as error:
+        return [Finding("token", False, error.detail)]
+    if token.value is None:
+        detail = (
+            "none, so only public repositories can be polled, 60 requests an hour; "
+            "set GH_TOKEN or GITHUB_TOKEN_FILE for the daemon, or run `gh auth login`"
+        )
+        return [Finding("token", True, detail, warning=True)]
+    trouble = "GitHub did not say; it may have no limit, or be slow to answer"
+    try:
+        with anyio.move_on_after(_GITHUB_SECONDS):
+            await github.get(f"{github.api_url}/rate_limit", token)
+    except MinerdError as error:
+        if error.kind == "github_401":
+            return [Finding("token", False, error.detail)]
+        trouble = error.detail
+    source = Finding("token", True, f"from {token.source}")
+    left, limit = github.quota.remaining, github.quota.limit
+    if left is None or not limit:
+        return [source, Finding("quota", True, f"unknown: {trouble}", warning=True)]
+    low = left <= limit / 5
+    note = "; background polling waits for the next hour" if low else ""
+    return [source, Finding("quota", True, f"{left} of {limit} requests left this hour{note}", low)]

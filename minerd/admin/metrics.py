@@ -1,0 +1,141 @@
+"""Metrics, gathered when they are asked for."""
+
+from collections.abc import Iterable, Mapping
+from itertools import accumulate
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from minerctl.errors import printable
+from minerd.core import Core
+from minerd.stores import events, files, leases, outbox, queue_items
+from minerd.tally import BUCKET_SECONDS, Tally
+
+
+class _Gathered(Collector):
+    def __init__(self, metrics: list[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> Iterable[Metric]:
+        return self._metrics
+
+
+def _labelled(
+    family: type[GaugeMetricFamily | CounterMetricFamily],
+    name: str,
+    help: str,
+    label: str,
+    values: Mapping[str, float],
+) -> Metric:
+    metric = family(name, help, labels=[label])
+    for key, value in values.items():
+        # The library escapes newlines itself, and nothing else that a terminal would obey.
+        metric.add_metric(["\n".join(map(printable, str(key).split("\n")))], value)
+    return metric
+
+
+async def render(core: Core, scope: str | None) -> str:
+    metrics: list[Metric] = []
+    registry = CollectorRegistry()
+    if scope != "ledger":
+        metrics += await _queue(core)
+    if scope != "queue":
+        counts = await core.stores.events.read(events.count_by_type)
+        name, help = "loopover_miner_events", "Events in the ledger."
+        metrics.append(_labelled(CounterMetricFamily, name, help, "type", counts))
+    if scope is None:
+        metrics += [*_calls(core.tally), *await _stores(core), *_github(core)]
+        ProcessCollector(registry=registry)
+    registry.register(_Gathered(metrics))
+    return generate_latest(registry).decode()
+
+
+async def _queue(core: Core) -> list[Metric]:
+    now = core.clock.now()
+    totals, oldest = await core.stores.queue.read(
+        lambda tx: (queue_items.dashboard(tx, now), queue_items.oldest_lease_start(tx))
+    )
+    prefix = "loopover_miner_portfolio_queue"
+    return [
+        _labelled(GaugeMetricFamily, f"{prefix}_items", "Queue items.", "status", totals.by_status),
+        GaugeMetricFamily(
+            f"{prefix}_oldest_in_progress_lease_age_seconds",
+            "How long the oldest item in progress has been held.",
+            max(now - (oldest or now), 0) / 1000,
+        ),
+    ]
+
+
+def _calls(tally: Tally) -> list[Metric]:
+    calls = CounterMetricFamily("minerd_rpc_calls", "Calls served.", labels=["method", "outcome"])
+    for labels, count in tally.calls.items():
+        calls.add_metric(labels, count)
+    latency = HistogramMetricFamily(
+        "minerd_rpc_duration_seconds",
+        "Time to answer a call, any wait included.",
+        labels=["method"],
+    )
+    bounds = [floatToGoString(bound) for bound in BUCKET_SECONDS]  # type: ignore[no-untyped-call]
+    for method, counts in tally.buckets.items():
+        latency.add_metric(
+            [method], list(zip(bounds, accumulate(counts), strict=True)), tally.seconds[method]
+        )
+    return [
+        calls,
+        latency,
+        GaugeMetricFamily("minerd_connections", "Open connections.", tally.connections),
+    ]
+
+
+async def _stores(core: Core) -> list[Metric]:
+    runs, claims, queue, _ = stores = core.stores
+    gauges = {
+        "leases": (
+            "Live leases.",
+            {s.schema.name: await s.read(leases.count) for s in (claims, queue)},
+        ),
+        "waiters": (
+            "Callers waiting for a claim or an item.",
+            {
+                claims.schema.name: len(core.work.claim_line),
+                queue.schema.name: len(core.work.queue_line),
+            },
+        ),
+        "relay_backlog": (
+            "Changes not yet in the ledger.",
+            {s.schema.name: await s.read(outbox.count) for s in (runs, claims, queue)},
+        ),
+        "store_bytes": ("Size of the file.", {s.schema.name: files.size(s.path) for s in stores}),
+        "store_wal_bytes": (
+            "Size of the write-ahead log.",
+            {s.schema.name: files.size(Path(f"{s.writer.path}-wal")) for s in stores},
+        ),
+    }
+    commits = {store.schema.name: store.writer.commits for store in stores}
+    return [
+        *(
+            _labelled(GaugeMetricFamily, f"minerd_{name}", help, "store", values)
+            for name, (help, values) in gauges.items()
+        ),
+        _labelled(
+            CounterMetricFamily, "minerd_commits", "Commits with a change.", "store", commits
+        ),
+    ]
+
+
+def _github(core: Core) -> list[Metric]:
+    quota, replies = core.github.quota, core.github.replies
+    return [
+        GaugeMetricFamily("minerd_watched_prs", "Pull requests being watched.", len(core.watcher)),
+        _labelled(CounterMetricFamily, "minerd_polls", "Polls made.", "outcome", core.poller.polls),
+        _labelled(
+            CounterMetricFamily, "minerd_github_requests", "Requests made.", "status", replies
+        ),
+        GaugeMetricFamily(
+            "minerd_github_quota_remaining", "Requests left this hour.", quota.remaining
+        ),
+        GaugeMetricFamily("minerd_github_quota_limit", "Requests allowed an hour.", quota.limit),
+    ]

@@ -1,0 +1,205 @@
+"""`poll`, `watch.add` and `watch.remove`."""
+
+from functools import partial
+
+import anyio
+
+from minerctl import MinerdError
+from minerd import portfolio
+from minerd.core import Core
+from minerd.github.judge import Check, Judgement
+from minerd.line import Caller
+from minerd.poller import Polled
+from minerd.portfolio import Row
+from minerd.records import Record
+from minerd.rpc.params import AnyRepo, InRepo, Name, Number, Seconds
+from minerd.rpc.registry import method
+from minerd.stores import prs, watches
+from minerd.stores.connection import Tx
+from minerd.stores.events import Event
+from minerd.stores.prs import Verdict
+from minerd.stores.watches import Pr
+
+_POLL_SECONDS = 25
+"""Under the client's usual time-out, so that it hears why a poll failed."""
+
+
+class OnPull(InRepo, kw_only=True):
+    pr_number: Number
+
+
+class PollParams(OnPull, kw_only=True):
+    branch: Name | None = None
+    wait_seconds: Seconds = 0
+    dry_run: bool = False
+
+
+class UnwatchParams(AnyRepo, kw_only=True):
+    pr_number: Number | None = None
+    prs: list[OnPull] | None = None
+    mine: bool = False
+    all: bool = False
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.repo_full_name is None) != (self.pr_number is None):
+            raise ValueError("repoFullName, prNumber: give both or neither")
+        if not (self.named() or self.mine or self.all):
+            raise ValueError("prs: name a pull request, or give mine or all")
+
+    def named(self) -> list[Pr]:
+        listed = [Pr(pull.repo_full_name, pull.pr_number) for pull in self.prs or []]
+        if self.repo_full_name is not None and self.pr_number is not None:
+            listed.append(Pr(self.repo_full_name, self.pr_number))
+        return listed
+
+
+class WatchParams(UnwatchParams, kw_only=True):
+    issue_number: Number | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.issue_number is not None and (len(self.named()) != 1 or self.mine or self.all):
+            raise ValueError("issueNumber: it links one pull request; watch the others separately")
+
+
+class PollResult(Record):
+    conclusion: str
+    checks: list[Check]
+    head_sha: str
+    attempts: int
+    partial: bool
+
+
+class Poll(Record):
+    poll_result: PollResult
+    payload: Verdict
+    event: Event | None
+
+
+class Rows(Record):
+    rows: list[Row]
+
+
+def _is_settled(judged: Judgement) -> bool:
+    stuck = judged.reason in ("conflict", "awaiting_approval")
+    return judged.ci_state != "pending" or not judged.running or stuck
+
+
+def _may_pass(error: MinerdError) -> bool:
+    return error.kind in ("github_unreachable", "rate_limited") or error.kind.startswith("github_5")
+
+
+async def _look(core: Core, caller: Caller, pr: Pr, dry_run: bool) -> Polled:
+    try:
+        with caller.waiting(_POLL_SECONDS):
+            return await core.poller.look(pr)
+        caller.check_present()
+        raise MinerdError(
+            "github_unreachable", f"GitHub took more than {_POLL_SECONDS}s; try again later"
+        )
+    except MinerdError as error:
+        if not dry_run and error.kind.startswith(("github_", "rate_limited")):
+            await core.poller.record_failure(pr, error)
+        raise
+
+
+@method("poll")
+async def poll(core: Core, caller: Caller, params: PollParams) -> Poll:
+    """Ask GitHub about a pull request now, and record the verdict."""
+    pr = Pr(params.repo_full_name, params.pr_number)
+    url = params.api_base_url or core.settings.github_api_url
+    deadline = anyio.current_time() + params.wait_seconds
+    attempts = 0
+    while True:
+        try:
+            polled = await _look(core, caller, pr, params.dry_run)
+        except MinerdError as error:
+            if not (params.wait_seconds and _may_pass(error)):
+                raise
+            state = f"unknown ({error})"
+        else:
+            attempts += polled.attempts
+            judged = polled.judgement
+            final = not params.wait_seconds or _is_settled(judged)
+            verdict = polled.verdict(pr.number, (params.branch or "").strip())
+            event = None
+            if not params.dry_run:
+                event = await core.poller.record(pr, url, polled, verdict, always=final)
+            if final:
+                head = polled.pull.head.sha
+                result = PollResult(judged.ci_state, judged.checks, head, attempts, judged.partial)
+                return Poll(result, verdict, event)
+            state = "pending"
+        left = deadline - anyio.current_time()
+        if left <= 0:
+            raise MinerdError(
+                "wait_timeout",
+                f"after {params.wait_seconds:g}s the CI of {pr} is still {state}; "
+                "wait longer, or `minerctl watch` it",
+            )
+        with caller.waiting(min(left, core.settings.poll_interval)):
+            await anyio.sleep_forever()
+
+
+async def _rows_of(core: Core, chosen: list[Pr], watched: bool) -> Rows:
+    """The rows as they are after the change, which in a dry run has not been made."""
+    known = {
+        Pr(row.repo_full_name, row.pr_number).key: row for row in await portfolio.rows(core.stores)
+    }
+    rows = {pr.key: known.get(pr.key) or Row(*pr) for pr in chosen}
+    for row in rows.values():
+        row.watched = watched
+    return Rows([rows[key] for key in sorted(rows)])
+
+
+@method("watch.add")
+async def watch(core: Core, caller: Caller, params: WatchParams) -> Rows:
+    """Keep polling pull requests until they are merged or closed."""
+    url = params.api_base_url or core.settings.github_api_url
+    mine: list[Pr] | None = None if params.mine else []
+    if params.mine:
+        with caller.waiting(_POLL_SECONDS):
+            mine = await core.discovery.start(params.dry_run)
+    if mine is None:
+        caller.check_present()
+        raise MinerdError("github_unreachable", "GitHub's search took too long; try again later")
+    chosen = params.named()
+    if params.all:
+        chosen += [
+            Pr(row.repo_full_name, row.pr_number)
+            for row in await portfolio.rows(core.stores)
+            if row.outcome not in prs.FINISHED and row.queue_status != "done"
+        ]
+    columns: dict[str, object] = {"source": "user"}
+    if params.issue_number is not None:
+        columns["issue_number"] = params.issue_number
+
+    def add(tx: Tx) -> None:
+        for pr in chosen:
+            watches.put(tx, pr, url, **columns)
+
+    await core.stores.events.write(add, params.dry_run)
+    result = await _rows_of(core, chosen + mine, watched=True)
+    core.poller.note_list_changed()
+    return result
+
+
+def _decline(tx: Tx, named: list[Pr], everything: bool) -> list[Pr]:
+    found = watches.listed(tx) if everything else [watches.get(tx, pr) for pr in named]
+    stopped = [watch for watch in found if watch is not None and watch.watched]
+    for watch in stopped:
+        watches.put(tx, watch.pr, watch.url, source="declined", next_poll_at=None)
+    return [watch.pr for watch in stopped]
+
+
+@method("watch.remove")
+async def unwatch(core: Core, caller: Caller, params: UnwatchParams) -> Rows:
+    """Stop polling pull requests. Gives the rows of those that were watched."""
+    mine = await core.discovery.stop(params.dry_run) if params.mine or params.all else []
+    stopped = await core.stores.events.write(
+        partial(_decline, named=params.named(), everything=params.all), params.dry_run
+    )
+    core.poller.note_list_changed()
+    return await _rows_of(core, stopped + mine, watched=False)

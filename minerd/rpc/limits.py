@@ -1,0 +1,19 @@
+"""Every bound on what a client can make the daemon hold."""
+
+from minerctl import MinerdError
+from minerctl.wire import MAX_LINE_BYTES
+
+LINE_BYTES = MAX_LINE_BYTES
+BATCH_CALLS = 1000
+BATCH_REPLY_BYTES = 8 * 1024 * 1024
+NESTING = 64
+NOTE_BYTES = 64 * 1024
+CONNECTIONS = 1024
+WAITS_PER_CONNECTION = 1024
+WAITS = 4096
+BUFFERED_BYTES = 32 * 1024 * 1024
+"""Requests half received or being answered, and replies not yet read, over all connections."""
+
+
+def exceeded(detail: str) -> MinerdError:
+    return MinerdError("limit_exceeded", detail)
