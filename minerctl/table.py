@@ -1,0 +1,121 @@
+"""Tables for people: fitted to a terminal, whole in a pipe, and safe to print either way."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from unicodedata import combining, east_asian_width
+
+from minerctl.errors import printable
+
+_COLOURS = {
+    **dict.fromkeys(("success", "ready", "active", "ok"), "32"),
+    **dict.fromkeys(("failure", "needs-work", "parked", "FAIL"), "31"),
+    **dict.fromkeys(("pending", "in_progress", "delayed", "warn"), "33"),
+    **dict.fromkeys(("merged", "closed", "done", "released", "expired"), "2"),
+}
+_NARROWEST = 6
+_GAP = 2
+
+
+def terminal_size() -> os.terminal_size | None:
+    if not sys.stdout.isatty():
+        return None
+    columns, lines = os.get_terminal_size()
+    wanted = os.environ.get("COLUMNS", "")
+    return os.terminal_size((int(wanted) if wanted.isdecimal() else columns or 80, lines or 24))
+
+
+def _paint(text: str, code: str | None) -> str:
+    wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return f"\x1b[{code}m{text}\x1b[0m" if code and wanted and sys.stdout.isatty() else text
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in text)
+
+
+def clip(text: str, width: int) -> str:
+    if _width(text) <= width:
+        return text
+    text = text[:width]
+    while text and _width(text) >= width:
+        text = text[:-1]
+    return text + ("…" if "utf" in sys.stdout.encoding.lower() else "~")
+
+
+def span(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= length * (1 if unit == "m" else 2) - 1:
+            return f"{round(seconds / length)}{unit}"
+    return f"{round(seconds)}s"
+
+
+def relative(timestamp: object) -> str | None:
+    if timestamp is None:
+        return None
+    try:
+        ahead = datetime.fromisoformat(str(timestamp)).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return str(timestamp)
+    return f"in {span(ahead)}" if ahead >= 0.5 else f"{span(abs(ahead))} ago"
+
+
+class Table:
+    """Takes its rows a page at a time. The heading comes with the first."""
+
+    def __init__(self, *headings: str) -> None:
+        self._headings = headings
+        self._widths: list[int] = []
+
+    def lines(self, rows: Iterable[Sequence[object]]) -> list[str]:
+        cells = [["-" if cell is None else printable(str(cell)) for cell in row] for row in rows]
+        if not cells:
+            return []
+        first = not self._widths
+        if first:
+            cells.insert(0, list(self._headings))
+        widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+        self._widths = list(map(max, widths, self._widths or widths))
+        size = terminal_size()
+        if size is None:
+            return [_plain(row, self._widths) for row in cells]
+        widths = _fitted(self._widths, size.columns)
+        return [_drawn(row, widths, first and n == 0) for n, row in enumerate(cells)]
+
+
+def _fitted(natural: list[int], room: int) -> list[int]:
+    """The last column, which is free text, gives way first. Those that cannot fit are dropped."""
+    widths = list(natural)
+    while (excess := sum(widths) + _GAP * (len(widths) - 1) - room) > 0:
+        spare = widths[-1] - max(_NARROWEST, room // 4)
+        widest = widths.index(max(widths))
+        if spare > 0:
+            widths[-1] -= min(excess, spare)
+        elif widths[widest] > _NARROWEST:
+            widths[widest] -= 1
+        elif len(widths) > 1:
+            widths.pop()
+        else:
+            break
+    return widths
+
+
+def _padded(text: str, width: int) -> str:
+    return " " * (width - _width(text) + _GAP)
+
+
+def _plain(row: list[str], widths: list[int]) -> str:
+    leading = zip(row[:-1], widths, strict=False)
+    return ("".join(cell + _padded(cell, width) for cell, width in leading) + row[-1]).rstrip()
+
+
+def _drawn(row: list[str], widths: list[int], heading: bool) -> str:
+    line = ""
+    for cell, width in zip(row, widths, strict=False):
+        text = clip(cell, width)
+        line += _paint(text, "1" if heading else _COLOURS.get(cell)) + _padded(text, width)
+    return line.rstrip()
