@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -72,6 +72,7 @@ class Polled(NamedTuple):
 
 @dataclass
 class _Flight:
+    depth: fetch.Depth
     landed: anyio.Event = field(default_factory=anyio.Event)
     outcome: Polled | MinerdError | None = None
 
@@ -101,21 +102,19 @@ class Poller:
         if saved := await self._stores.events.read(lambda tx: get_meta(tx, _QUOTA)):
             self._github.quota.load(str(saved))
 
-    async def look(self, pr: Pr, background: bool = False) -> Polled:
-        """Fetch and judge. Polls of one PR that overlap share one fetch."""
+    async def look(self, pr: Pr, depth: fetch.Depth = "whole") -> Polled:
+        """Fetch and judge. Polls of one PR that overlap share one fetch, unless it only skims."""
         while flight := self._flights.get(pr.key):
             await flight.landed.wait()
             if isinstance(flight.outcome, MinerdError):
                 raise flight.outcome
-            if flight.outcome is not None:
+            if flight.outcome is not None and flight.depth != "skim":
                 return flight.outcome
-        flight = self._flights[pr.key] = _Flight()
+        flight = self._flights[pr.key] = _Flight(depth)
         try:
-            if background:
-                flight.outcome = await self._fetch(pr, background)
-            else:
-                async with self._people:
-                    flight.outcome = await self._fetch(pr, background)
+            # People have slots of their own, and so never queue behind the background.
+            async with self._people if depth == "whole" else nullcontext():
+                flight.outcome = await self._fetch(pr, depth)
             self.polls["ok"] += 1
             return flight.outcome
         except MinerdError as error:
@@ -126,25 +125,26 @@ class Poller:
             del self._flights[pr.key]
             flight.landed.set()
 
-    async def _fetch(self, pr: Pr, background: bool) -> Polled:
+    async def _fetch(self, pr: Pr, depth: fetch.Depth) -> Polled:
         watch, saved = await self._stores.events.read(
             lambda tx: (watches.get(tx, pr), watches.memory(tx, pr))
         )
         memory = fetch.Memory()
         with suppress(msgspec.DecodeError):
             memory = msgspec.json.decode(saved or "{}", type=fetch.Memory)
-        trust_head = background and watch is not None and watch.error is None
+        if watch is None or watch.error is not None:
+            depth = "whole"
         snapshot, memory, attempts = await fetch.snapshot(
-            self._github, *pr, memory, self._clock.now(), trust_head
+            self._github, *pr, memory, self._clock.now(), depth
         )
         now = self._clock.now()
         head_age = (now - memory.head_seen_at) / 1000
         judgement = judge(snapshot, max(head_age, 0), self._settings.no_checks_grace)
         return Polled(snapshot.pull, judgement, msgspec.json.encode(memory).decode(), attempts, now)
 
-    async def poll_in_background(self, pr: Pr, plan: Plan) -> None:
+    async def poll_in_background(self, pr: Pr, skim: bool, plan: Plan) -> None:
         try:
-            polled = await self.look(pr, background=True)
+            polled = await self.look(pr, "skim" if skim else "same head")
         except MinerdError as error:
             await self.record_failure(pr, error)
             raise

@@ -7,7 +7,6 @@ Nobody is told of an item until its claim has committed too.
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 import anyio
@@ -216,11 +215,15 @@ class Work:
             await self._end_claim(token, "released")
 
     async def recover(self) -> None:
-        """At start-up: also make the claims that a crash kept from following their items."""
+        """At start-up: also finish the takes and renewals that a crash cut off halfway."""
         await self.heal()
-        for item in await self._queue.read(lambda tx: list(queue_items.running(tx))):
-            with suppress(MinerdError):
-                await self._claim_taken([item], [])
+        claimed = set(await self._claims.read(claims.followed_tokens))
+        running = await self._queue.read(lambda tx: list(queue_items.running(tx)))
+        unclaimed = [item for item in running if item.lease and item.lease.token not in claimed]
+        await self._claim_taken(unclaimed, [])
+        for item in running:
+            if item.lease is not None and item.lease.token in claimed:
+                await self._claims.write(partial(_keep_in_step, item.lease))
 
 
 def _keep_in_step(item_lease: Lease, tx: Tx) -> None:

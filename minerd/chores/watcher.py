@@ -115,9 +115,12 @@ class Watcher:
         return None
 
     async def _poll(self, turn: _Turn) -> None:
+        crowded = len(self._turns) * _SECONDS_PER_PR > _SETTLED_SECONDS
         try:
             await self._poller.poll_in_background(
-                turn.pr, lambda running, changed: self._plan(turn, running, changed)
+                turn.pr,
+                crowded and not turn.running,
+                lambda running, changed: self._plan(turn, running, changed),
             )
             turn.failing = False
         except Exception as error:

@@ -1,6 +1,6 @@
 """Fetching everything about one pull request: every page, each conditionally, for one head."""
 
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from minerctl import MinerdError, refs
 from minerd.github import models
-from minerd.github.client import GitHub
+from minerd.github.client import GitHub, Reply
 from minerd.github.models import Pull, Snapshot
 from minerd.github.token import Token
 
@@ -16,6 +16,11 @@ T = TypeVar("T")
 _PER_PAGE = 100
 _MAX_PAGES = 100
 _MAX_HEADS = 4
+_SKIM_FOR_MS = 19 * 60_000
+
+Depth = Literal["whole", "same head", "skim"]
+"""`same head` starts from the head of the last poll, which saves a request. `skim` also leaves
+out workflows and reviews, if nothing else has changed and they were read not long ago."""
 
 
 class Page(Struct, array_like=True):
@@ -29,6 +34,7 @@ class Memory(Struct):
 
     head_sha: str | None = None
     head_seen_at: int = 0
+    read_whole_at: int = 0
     moved_to: str | None = None
     """The repository's API URL, once GitHub has said that it was renamed."""
     pages: dict[str, Page] = {}
@@ -55,19 +61,27 @@ class Fetch:
         self._known = known
         self.pages: dict[str, Page] = {}
         self.moves: dict[str, str] = {}
+        self.changed = False
+        self.trusting = False
+        """Whether a page that we have is used without asking."""
 
     async def page(self, url: str, shape: type[T]) -> tuple[T, str | None]:
         known = self.pages.get(url) or self._known.get(url)
-        reply = await self._github.get(url, self._token, known.etag if known else None)
+        if known is not None and self.trusting:
+            reply = Reply(None, None, None, None)
+        else:
+            reply = await self._github.get(url, self._token, known.etag if known else None)
         if reply.moved_to:
             self.moves[url] = reply.moved_to
         if reply.body is None and known is not None:
             self.pages[url] = known
             return _decode(known.body, shape), reply.next_url or known.next_url
         body = _decode(reply.body or b"", shape)
+        kept = msgspec.json.encode(body)
+        self.changed |= known is None or bytes(known.body) != kept
         # A full last page keeps its ETag when a new page starts after it, so it is not kept.
         if reply.etag and (reply.next_url or len(_items(body)) < _PER_PAGE):
-            self.pages[url] = Page(reply.etag, reply.next_url, Raw(msgspec.json.encode(body)))
+            self.pages[url] = Page(reply.etag, reply.next_url, Raw(kept))
         return body, reply.next_url
 
     async def every(self, url: str, shape: type[Any]) -> list[Any]:
@@ -92,48 +106,68 @@ class Fetch:
             return if_absent if error.kind == "github_404" else None
 
 
-async def snapshot(
-    github: GitHub, repo: str, number: int, memory: Memory, now: int, trust_head: bool
-) -> tuple[Snapshot, Memory, int]:
-    """The snapshot, what to remember, and how many heads were tried.
+class _PullFetch(Fetch):
+    def __init__(
+        self, github: GitHub, token: Token, repo: str, number: int, memory: Memory
+    ) -> None:
+        super().__init__(github, token, memory.pages)
+        ours = (memory.moved_to or "").startswith(github.api_url)
+        self.moved_to = memory.moved_to if ours else None
+        self._named = f"{github.api_url}/repos/{repo}"
+        self._suffix = f"/pulls/{number}"
 
-    The pull request is always read last, to show that the checks belong to its head still.
-    With `trust_head` it is not read first as well, which saves a request in five.
-    """
-    fetch = Fetch(github, await github.token(), memory.pages)
-    moved_to = memory.moved_to if (memory.moved_to or "").startswith(github.api_url) else None
-    suffix = f"/pulls/{number}"
+    @property
+    def _base(self) -> str:
+        return self.moved_to or self._named
 
-    def base() -> str:
-        return moved_to or f"{github.api_url}/repos/{repo}"
-
-    async def read_pull() -> Pull:
-        nonlocal moved_to
-        url = base() + suffix
-        pull, _ = await fetch.page(url, Pull)
-        if (target := fetch.moves.get(url, "")).endswith(suffix):
-            moved_to = target.removesuffix(suffix)
+    async def pull(self) -> Pull:
+        url = self._base + self._suffix
+        pull, _ = await self.page(url, Pull)
+        if (target := self.moves.get(url, "")).endswith(self._suffix):
+            self.moved_to = target.removesuffix(self._suffix)
         return pull
 
-    sha = (trust_head and memory.head_sha) or (await read_pull()).head.sha
-    for attempt in range(1, _MAX_HEADS + 1):
-        head = quote(sha, safe="")
-        # Workflows come after their jobs, so that one which starts in between is not missed.
-        lists = (
-            await fetch.readable(f"{base()}/commits/{head}/check-runs", models.CheckRuns),
-            await fetch.readable(f"{base()}/commits/{head}/status", models.Statuses),
-            await fetch.readable(f"{base()}/actions/runs?head_sha={head}", models.WorkflowRuns, []),
-            await fetch.readable(f"{base()}{suffix}/reviews", list[models.Review]),
+    async def checks(self, sha: str) -> tuple[list[Any] | None, list[Any] | None]:
+        commit = f"{self._base}/commits/{quote(sha, safe='')}"
+        return (
+            await self.readable(f"{commit}/check-runs", models.CheckRuns),
+            await self.readable(f"{commit}/status", models.Statuses),
         )
-        pull = await read_pull()
-        if pull.head.sha == sha:
+
+    async def snapshot(self, sha: str) -> Snapshot:
+        checks = await self.checks(sha)
+        # Workflows come after their jobs, so that one which starts in between is not missed.
+        runs = f"{self._base}/actions/runs?head_sha={quote(sha, safe='')}"
+        workflows = await self.readable(runs, models.WorkflowRuns, if_absent=[])
+        reviews = await self.readable(f"{self._base}{self._suffix}/reviews", list[models.Review])
+        # The pull request comes last, to show whether all this still belongs to its head.
+        return Snapshot(await self.pull(), *checks, workflows, reviews)
+
+
+async def snapshot(
+    github: GitHub, repo: str, number: int, memory: Memory, now: int, depth: Depth
+) -> tuple[Snapshot, Memory, int]:
+    """The snapshot, what to remember, and how many heads were tried."""
+    fetch = _PullFetch(github, await github.token(), repo, number, memory)
+    sha = memory.head_sha if memory.head_sha and depth != "whole" else (await fetch.pull()).head.sha
+    if depth == "skim" and 0 <= now - memory.read_whole_at < _SKIM_FOR_MS:
+        await fetch.checks(sha)
+        await fetch.pull()
+        fetch.trusting = not fetch.changed
+    attempts = 0
+    while True:
+        attempts += 1
+        found = await fetch.snapshot(sha)
+        if found.pull.head.sha == sha:
             break
-        fetch.pages = {url: page for url, page in fetch.pages.items() if head not in url}
-        sha = pull.head.sha
-        if attempt == _MAX_HEADS:
-            lists = ([], [], [], lists[3])  # Nothing is known yet of a head this new.
-    seen_at = memory.head_seen_at if sha == memory.head_sha else now
-    return Snapshot(pull, *lists), Memory(sha, min(seen_at, now), moved_to, fetch.pages), attempt
+        fetch.pages = {url: page for url, page in fetch.pages.items() if sha not in url}
+        sha = found.pull.head.sha
+        if attempts == _MAX_HEADS:
+            found = Snapshot(found.pull, [], [], [], found.reviews)  # Too new to know more of.
+            break
+    seen_at = min(memory.head_seen_at, now) if sha == memory.head_sha else now
+    read_whole_at = memory.read_whole_at if fetch.trusting else now
+    return found, Memory(sha, seen_at, read_whole_at, fetch.moved_to, fetch.pages), attempts
 
 
 async def own_open_pulls(github: GitHub) -> list[tuple[str, int]]:

@@ -138,6 +138,12 @@ class Database:
             with transaction(tx, "DEFERRED"):
                 return function(tx)
 
+        try:
+            return await self._run(in_snapshot, writing=False)
+        except MinerdError:
+            # Another program may just have rebuilt its table, and dropped our indexes with it.
+            if not await self.look_around():
+                raise
         return await self._run(in_snapshot, writing=False)
 
     def peek(self, function: Callable[[Tx], T]) -> T:

@@ -1,0 +1,76 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.daemon import Daemon, isolated_environment
+from tests.support.github import Server
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=10, help="how often the crash test kills minerd")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def root():
+    # pytest's own folders are too deep for a socket that socat or systemd must reach.
+    folder = Path(tempfile.mkdtemp(prefix="minerd-"))
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def github():
+    with Server() as stand_in:
+        yield stand_in
+
+
+@pytest.fixture(autouse=True)
+def isolation(root, monkeypatch):
+    """Code that runs in the test's own process sees no token and no real state folder either."""
+    for name in os.environ.copy():
+        if name.startswith(("MINERD_", "LOOPOVER_", "GITTENSORY_", "GH_", "GITHUB_", "XDG_")):
+            monkeypatch.delenv(name)
+    monkeypatch.delenv("CREDENTIALS_DIRECTORY", raising=False)
+    for name, value in isolated_environment(root, "").items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def unstarted(root, github):
+    daemon = Daemon(root, github.url)
+    yield daemon
+    daemon.clean_up()
+
+
+@pytest.fixture
+def daemon(unstarted):
+    yield unstarted.start()
+    assert "Traceback" not in unstarted.log
+
+
+_TEST_DATA = os.environ.get("MINERD_TEST_DATA")
+
+
+@pytest.fixture
+def test_data():
+    if not _TEST_DATA:
+        pytest.skip("MINERD_TEST_DATA is not set")
+    return Path(_TEST_DATA)

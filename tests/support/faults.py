@@ -1,0 +1,96 @@
+"""Runs the real daemon with one fault put in: `python faults.py NAME [minerd's flags]`.
+
+A fault is switched by files in the current folder, which the test makes.
+"""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from minerd import cli
+from minerd.admin import backup
+from minerd.stores import claims, events, outbox, purging
+
+
+def _die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _around(module, name, before=None, after=None):
+    original = getattr(module, name)
+
+    def patched(*args, **kwargs):
+        if before:
+            before()
+        result = original(*args, **kwargs)
+        if after:
+            after()
+        return result
+
+    setattr(module, name, patched)
+
+
+def _die_if_armed():
+    if Path("armed").exists():
+        _die()
+
+
+def die_before_append():
+    _around(events, "append_notes", before=_die_if_armed)
+
+
+def die_before_append_commits():
+    _around(events, "append_notes", after=_die_if_armed)
+
+
+def die_before_clearing_outbox():
+    _around(outbox, "delete_through", before=_die_if_armed)
+
+
+def die_before_clearing_commits():
+    _around(outbox, "delete_through", after=_die_if_armed)
+
+
+def die_before_claiming():
+    _around(claims, "acquire", before=_die_if_armed)
+
+
+def die_before_freeing_claim():
+    _around(claims, "end_following", before=_die_if_armed)
+
+
+def die_before_scrubbing():
+    _around(purging, "scrub", before=_die_if_armed)
+
+
+def _hang_while_armed():
+    Path("hanging").touch()
+    while Path("armed").exists():
+        time.sleep(0.01)
+
+
+def hang_in_claim():
+    _around(claims, "acquire", before=_hang_while_armed)
+
+
+def hang_in_backup():
+    _around(backup, "copy_database", before=_hang_while_armed)
+
+
+def fail_in_claim():
+    def fail():
+        raise RuntimeError("a secret of the daemon's")
+
+    _around(claims, "acquire", before=fail)
+
+
+def movable_clock():
+    real = time.time
+    time.time = lambda: real() + float(os.readlink("clock") if os.path.islink("clock") else 0)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv.pop(1)]()
+    raise SystemExit(cli.main())

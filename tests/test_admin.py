@@ -1,0 +1,188 @@
+import os
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from minerd.settings import STORE_NAMES
+from tests.support import legacy
+from tests.support.daemon import CLAIMS, EVENTS, QUEUE, REPO, refused
+from tests.support.github import check
+from tests.support.waiting import until
+
+
+def contents(folder):
+    return {
+        path: (path.read_bytes(), path.stat().st_mode)
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
+
+
+def fill(daemon, github, repo):
+    github.add(7, repo, checks=[check("test")])
+    daemon.call("state.set", repoFullName=repo, state="idle")
+    for number in (1, 2):
+        daemon.on("queue.add", number, repo)
+        daemon.call("queue.next", repoFullName=repo, owner="a")
+    daemon.on("queue.release", 2, repo, owner="a", delaySeconds=600)
+    daemon.on("poll", 7, repo)
+    daemon.on("watch.add", 7, repo)
+
+
+def test_the_doctor_passes_a_healthy_daemon_and_warns_of_what_is_only_odd(daemon):
+    legacy.insert(
+        daemon, CLAIMS, [{"issue_number": 1}, {"issue_number": 1, "repo_full_name": REPO.upper()}]
+    )
+    checks = {check["name"]: check for check in daemon.ok("doctor")["checks"]}
+    assert all(check["ok"] for check in checks.values())
+    assert checks["token"]["warning"]
+    assert REPO.upper() in checks["claim-ledger spellings"]["detail"]
+    daemon.path(QUEUE).chmod(0o644)
+    assert (
+        f"permissions: other users have access; run `chmod 600 {daemon.path(QUEUE)}`"
+        in daemon.fails("doctor")
+    )
+    assert "FAIL  portfolio-queue permissions" in daemon.ctl("doctor").stdout
+
+
+def test_the_doctor_names_the_tokens_source_and_quota(unstarted):
+    text = unstarted.start(GITHUB_TOKEN="test-token").ctl("doctor").stdout
+    assert "from GITHUB_TOKEN" in text
+    assert "5000 of 5000 requests left" in text
+    assert "test-token" not in text
+
+
+def test_check_changes_nothing_and_finds_damage(unstarted):
+    daemon = unstarted
+    daemon.ok("check", program="minerd")
+    assert not daemon.state.exists()
+    daemon.start()
+    legacy.insert(daemon, CLAIMS, ({"issue_number": number} for number in range(1, 500)))
+    daemon.stop()
+    before = contents(daemon.state)
+    daemon.ok("check", program="minerd")
+    assert contents(daemon.state) == before
+    with open(daemon.path(CLAIMS), "r+b") as file:
+        file.seek(-20_000, os.SEEK_END)
+        file.write(b"\xff" * 20_000)
+    error = daemon.fails("check", program="minerd")
+    assert error.startswith(
+        f"doctor_failed: claim-ledger integrity: {daemon.path(CLAIMS)} is damaged"
+    )
+    assert "minerd restore" in error
+
+
+def test_a_restore_brings_the_backup_back_and_voids_every_older_token(daemon, github):
+    fill(daemon, github, REPO)
+    kept = daemon.on("claim", 5, owner="a")["claim"]
+    events = daemon.events()
+    assert (
+        len(daemon.ok("backup", "copy")["files"])
+        == len(list((daemon.root / "copy").iterdir()))
+        == 4
+    )
+    assert "never overwritten" in daemon.fails("backup", "copy")
+    later = daemon.on("claim", 6, owner="a")["claim"]
+    cursor = daemon.events()[-1]["id"]
+    assert daemon.fails("restore", "copy", program="minerd").startswith("already_running")
+    daemon.kill()
+    old = {
+        path.name: data for path, data in contents(daemon.state).items() if "-shm" not in path.name
+    }
+    daemon.ok("restore", "copy", "--dry-run", program="minerd")
+    daemon.ok("restore", "copy", program="minerd")
+    (aside,) = daemon.state.glob("before-restore-*")
+    assert old.items() <= {path.name: data for path, data in contents(aside).items()}.items()
+    assert daemon.start().events() == events
+    with refused("lease_lost"):
+        daemon.on("claim.renew", 5, token=kept["token"])
+    assert daemon.on("claim", 6, owner="b")["claim"]["token"] > later["token"]
+    assert [event["type"] for event in daemon.events(after=cursor)] == ["claim_acquired"]
+    daemon.on("queue.done", 1, owner="a")
+    assert [claim["issueNumber"] for claim in daemon.claims(status="active")] == [5, 6]
+    assert daemon.row(7)["watched"]
+
+
+def test_a_restore_over_garbage_still_voids_older_tokens(daemon):
+    daemon.ok("backup", "copy")
+    token = daemon.on("claim", 1, owner="a")["claim"]["token"]
+    daemon.stop()
+    daemon.path(CLAIMS).write_text("garbage")
+    daemon.ok("restore", "copy", program="minerd")
+    assert daemon.start().on("claim", 1, owner="b")["claim"]["token"] > token
+
+
+def test_a_bad_backup_is_refused_before_anything_moves(daemon):
+    daemon.ok("backup", "copy")
+    assert "not a writable folder" in daemon.fails("backup", "log/inside")
+    daemon.stop()
+    before, file = contents(daemon.state), daemon.root / "copy" / f"{EVENTS}.sqlite3"
+    os.truncate(file, 10_000)
+    assert f"{file} is damaged" in daemon.fails("restore", "copy", program="minerd")
+    file.unlink()
+    assert f"{file} is missing" in daemon.fails("restore", "copy", program="minerd")
+    assert contents(daemon.state) == before
+
+
+def test_writes_go_on_during_a_backup(unstarted):
+    daemon = unstarted.start(fault="hang_in_backup")
+    daemon.on("claim", 1)
+    (daemon.root / "armed").touch()
+    backup = daemon.raw().send("backup", dir=str(daemon.root / "copy"))
+    until((daemon.root / "hanging").exists)
+    daemon.on("claim", 2)
+    assert len(daemon.events()) == 2
+    (daemon.root / "armed").unlink()
+    assert backup.read()["result"]
+    daemon.stop()
+    daemon.ok("restore", "copy", program="minerd")
+    assert len(daemon.start().claims()) == len(daemon.events()) == 1
+
+
+def test_a_purge_leaves_no_bytes_and_spares_the_rest(daemon, github):
+    fill(daemon, github, "Secret/project")
+    fill(daemon, github, REPO)
+    kept = daemon.call("status", repoFullName=REPO)["claims"], daemon.entries(repoFullName=REPO)
+    predicted = daemon.ok("purge", "--repo", "secret/PROJECT", "--dry-run")
+    purged = daemon.ok("purge", "--repo", "secret/PROJECT")
+    assert purged["stores"] == predicted["stores"]
+    assert [store["store"] for store in purged["stores"] if store["purged"]] == list(STORE_NAMES)
+    assert (daemon.call("status")["claims"], daemon.entries()) == kept
+    assert {event["repoFullName"] for event in daemon.events()} == {REPO}
+    for data, _ in contents(daemon.state).values():
+        assert b"secret/project" not in data.lower()
+    assert daemon.ok("purge", "--repo", "secret/project")["totalPurged"] == 0
+    daemon.ok("doctor")
+
+
+def test_an_interrupted_purge_can_be_run_again(unstarted, github):
+    daemon = unstarted.start(fault="die_before_scrubbing")
+    fill(daemon, github, "secret/project")
+    (daemon.root / "armed").touch()
+    assert daemon.fails("purge", "--repo", "secret/project").startswith("daemon_unreachable")
+    assert any(b"secret/project" in data for data, _ in contents(daemon.state).values())
+    daemon.process.wait()
+    daemon.start().ok("purge", "--repo", "secret/project")
+    assert not any(b"secret/project" in data for data, _ in contents(daemon.state).values())
+
+
+def test_metrics(daemon, github):
+    fill(daemon, github, REPO)
+    daemon.call("events.append", type='a"b\\c\nd\x1b')
+    text = daemon.ctl("metrics").stdout
+    samples = {
+        (sample.name, *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+    assert "\x1b" not in text
+    assert samples["loopover_miner_events_total", 'a"b\\c\nd\\x1b'] == 1
+    assert samples["loopover_miner_portfolio_queue_items", "in_progress"] == 1
+    assert samples["loopover_miner_portfolio_queue_oldest_in_progress_lease_age_seconds",] > 0
+    assert samples["minerd_rpc_calls_total", "queue.next", "ok"] == 2
+    assert samples["minerd_rpc_duration_seconds_bucket", "+Inf", "queue.next"] == 2
+    assert samples["minerd_leases", CLAIMS] == 1
+    assert samples["minerd_polls_total", "ok"] >= 1
+    assert samples["minerd_github_quota_limit",] == 5000
+    assert samples["minerd_store_bytes", EVENTS] > 0
+    assert "events_total" not in daemon.ctl("queue", "metrics").stdout
+    assert "events_total" in daemon.ctl("ledger", "metrics").stdout

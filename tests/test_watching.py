@@ -1,0 +1,151 @@
+import threading
+
+import pytest
+
+from tests.support import legacy
+from tests.support.daemon import EVENTS, REPO
+from tests.support.github import check
+from tests.support.terminal import Terminal
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def daemon(unstarted):
+    yield unstarted.start(GH_TOKEN="test-token", MINERD_POLL_INTERVAL="0.1s")
+    assert "Traceback" not in unstarted.log
+
+
+def watched(daemon):
+    return [row["prNumber"] for row in daemon.call("status")["rows"] if row["watched"]]
+
+
+def test_a_watched_pull_request_is_followed_to_its_merge(daemon, github):
+    pull = github.add(7, checks=[check("test", "in_progress")])
+    daemon.on("queue.add", 3)
+    daemon.call("queue.next", owner="a")
+    assert daemon.ok("watch", f"{REPO}#7", "--issue", "3")["rows"][0]["watched"]
+    first = until(lambda: daemon.row(7)["lastPolledAt"])
+    until(lambda: daemon.row(7)["lastPolledAt"] > first)
+    daemon.restart()
+    pull.checks = [check("test")]
+    until(lambda: daemon.row(7)["outcome"] == "ready")
+    assert daemon.claims(status="active")
+    pull.merge()
+    until(lambda: not watched(daemon))
+    assert {e["identifier"]: e["status"] for e in daemon.entries()} == {
+        "issue:3": "done",
+        "pr:7": "done",
+    }
+    assert daemon.claims()[0]["status"] == "released"
+    outcomes = [event["payload"]["outcome"] for event in daemon.events(type="manage_pr_update")]
+    assert outcomes == ["open", "ready", "merged"]
+    asked = github.count("/pulls/7")
+    github.add(8)
+    daemon.on("watch.add", 8)
+    until(lambda: github.count("/pulls/8$") > 5)
+    assert github.count("/pulls/7") == asked
+
+
+def test_closing_stops_the_watch_and_keeps_the_claim(daemon, github):
+    pull = github.add(7, fields={"state": "closed"})
+    daemon.on("claim", 3, owner="a")
+    daemon.on("watch.add", 7, issueNumber=3)
+    until(lambda: not watched(daemon))
+    assert (daemon.row(7)["queueStatus"], daemon.claims()[0]["status"]) == ("done", "active")
+    pull.fields.clear()
+    daemon.on("poll", 7)
+    assert daemon.row(7)["queueStatus"] == "queued"
+
+
+def test_watch_all_takes_the_unfinished_and_a_dry_run_takes_none(daemon, github):
+    updates = [legacy.pr_update(1, outcome="ready"), legacy.pr_update(2, outcome="merged")]
+    legacy.insert(daemon, EVENTS, updates)
+    daemon.on("queue.add", "pr:3")
+    assert len(daemon.ok("watch", "--all", "--dry-run")["rows"]) == 2
+    assert watched(daemon) == []
+    daemon.ok("watch", "--all")
+    assert watched(daemon) == [1, 3]
+    daemon.ok("unwatch", f"{REPO}#1", REPO, "3")
+    assert watched(daemon) == []
+
+
+def test_watch_mine_keeps_finding_until_it_is_stopped(daemon, github):
+    github.add(1, mine=True)
+    github.add(2, mine=True)
+    github.add(9)
+    assert [row["prNumber"] for row in daemon.ok("watch", "--mine")["rows"]] == [1, 2]
+    daemon.on("watch.remove", 2)
+    daemon.on("watch.add", 9)
+    daemon.restart()
+    github.add(3, mine=True)
+    until(lambda: watched(daemon) == [1, 3, 9])
+    daemon.ok("unwatch", "--mine")
+    searches = github.count("/search/")
+    polls = github.count("/pulls/9$")
+    daemon.restart()
+    until(lambda: github.count("/pulls/9$") > polls + 3)
+    assert (watched(daemon), github.count("/search/")) == ([9], searches)
+
+
+def test_watch_mine_needs_a_token(unstarted):
+    assert "needs a token" in unstarted.start().fails("watch", "--mine")
+
+
+def test_a_renamed_repositorys_pull_request_is_not_found_twice(daemon, github):
+    github.add(1, "acme/new", mine=True)
+    github.renamed[REPO] = "acme/new"
+    daemon.on("poll", 1)
+    daemon.ok("watch", "--mine")
+    assert [row["repoFullName"] for row in daemon.call("status")["rows"]] == [REPO]
+
+
+def test_a_bad_pull_request_delays_no_other_and_recovers(daemon, github):
+    answer = threading.Event()
+    github.rules["/pulls/1$"] = lambda: not answer.wait(30)
+    good = github.add(3, checks=[check("test", "queued")])
+    daemon.ok("watch", *(f"{REPO}#{number}" for number in (1, 2, 3)))
+    assert until(lambda: daemon.row(2)["lastError"]).startswith("github_404")
+    good.checks = [check("test")]
+    until(lambda: daemon.row(3)["outcome"] == "ready")
+    assert daemon.row(1)["lastError"] is None
+    answer.set()
+    github.add(2)
+    until(lambda: daemon.row(2)["lastError"] is None)
+    assert daemon.log.count(f"{REPO}#2") == 1
+
+
+def test_the_background_leaves_a_fifth_of_the_quota_and_a_person_goes_ahead(daemon, github):
+    for number in range(1, 21):
+        github.add(number, checks=[check("test")])
+    daemon.on("poll", 1)
+    github.used = 3960
+    daemon.ok("watch", *(f"{REPO}#{number}" for number in range(1, 21)))
+    until(lambda: github.used >= 3980)
+    assert daemon.on("poll", 20)["payload"]["outcome"] == "ready"
+    assert github.used <= 4000
+    assert daemon.row(19)["outcome"] is None
+
+
+def test_status_puts_trouble_first_says_why_and_folds_the_finished(daemon, github):
+    github.add(1, checks=[check("test")]).merge()
+    github.add(2, checks=[check("test")])
+    github.add(3, checks=[check("test")], fields={"mergeable": False})
+    github.add(4, checks=[check("lint", "failure")])
+    for number in range(1, 5):
+        daemon.on("poll", number)
+    lines = daemon.ctl("status").stdout.splitlines()
+    assert [line.split()[0] for line in lines[1:4]] == [f"{REPO}#{n}" for n in (3, 4, 2)]
+    assert lines[1].endswith("merge conflict")
+    assert lines[2].endswith("failed: lint")
+    assert lines[4:] == ["1 merged or closed; --all shows them"]
+    assert f"{REPO}#1" in daemon.ctl("status", "--all").stdout
+    assert [row["prNumber"] for row in daemon.ok("status")["rows"]] == [1, 2, 3, 4]
+
+
+def test_status_watch_redraws(daemon):
+    terminal = Terminal(daemon, "status", "--watch")
+    until(lambda: "no pull requests" in terminal.text())
+    daemon.restart().on("claim", 5, owner="agent-1")
+    until(lambda: "agent-1" in terminal.text().rpartition("\x1b[H")[2])
+    terminal.process.send_signal(2)
+    assert "Traceback" not in terminal.finished()
