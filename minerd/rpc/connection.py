@@ -7,19 +7,18 @@ is simply not read from. A call that has to wait first starts a new task to read
 import select
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Protocol
 
 import anyio
-from anyio.abc import SocketStream
 
 from minerctl import MinerdError
 from minerd.rpc import limits
 from minerd.rpc.dispatch import Dispatcher, refusal
+from minerd.rpc.stream import Stream
 from minerd.wakeup import Wakeup, wait_at_most
 
 _HANG_UP_CHECK_SECONDS = 0.25
-_CLOSED = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 
 class Host(Protocol):
@@ -45,13 +44,12 @@ class Connection:
         self._calls = 0
         self._call_ended = Wakeup()
         self._dropped = False
-        self._sending = anyio.Lock(fast_acquire=True)
 
     async def serve(self) -> None:
         try:
-            self._stream = await SocketStream.from_socket(self._socket)
-            async with self._stream, anyio.create_task_group() as self._tasks:
-                await self._read_and_answer()
+            with closing(await Stream.of(self._socket)) as self._stream:
+                async with anyio.create_task_group() as self._tasks:
+                    await self._read_and_answer()
         finally:
             self._socket.close()
             self.count(-self.buffered)
@@ -147,18 +145,13 @@ class Connection:
         return line
 
     async def _receive(self) -> bool:
-        try:
-            chunk = await self._stream.receive()
-        except (anyio.EndOfStream, *_CLOSED):
-            return False
+        chunk = await self._stream.receive()
         self._input += chunk
         self.count(len(chunk))
-        return True
+        return bool(chunk)
 
     async def _send(self, reply: bytes) -> None:
-        async with self._sending:
-            with suppress(*_CLOSED):
-                await self._stream.send(reply + b"\n")
+        await self._stream.send(reply + b"\n")
 
 
 class Call:

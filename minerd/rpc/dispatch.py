@@ -1,10 +1,10 @@
 """From a request line to a reply line.
 
-The line is parsed once, here, and jsonrpcserver dispatches each call in turn. Its own entry
-point would run a batch's members at once, and fail them all for one bad member.
+The line is parsed once, here, and jsonrpcserver runs each call in turn and shapes its reply.
+Its own entry point would run a batch's members at once, fail them all for one bad member, and
+spend as long again on checking signatures, which the typed parameters make needless.
 """
 
-import inspect
 import logging
 import re
 import time
@@ -17,7 +17,7 @@ from anyio.lowlevel import checkpoint
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
     from jsonrpcserver import codes
-    from jsonrpcserver.async_dispatcher import dispatch_request
+    from jsonrpcserver.async_dispatcher import call as call_method
     from jsonrpcserver.dispatcher import to_response
     from jsonrpcserver.request import Request
     from jsonrpcserver.response import to_serializable_one
@@ -103,7 +103,6 @@ def _adapt(core: Core, method: Method) -> Any:
         finally:
             core.tally.note_call(method.name, outcome, time.perf_counter() - started)
 
-    call.__signature__ = inspect.signature(call)  # type: ignore[attr-defined]
     return call
 
 
@@ -167,9 +166,8 @@ class Dispatcher:
                 reply_id,
             )
             return None if call_id is _ABSENT else reply
-        request, result = await dispatch_request(
-            self._methods, caller, Request(name, [given], reply_id)
-        )
+        request = Request(name, [given], reply_id)
+        result = await call_method(request, caller, self._methods[name])
         if call_id is _ABSENT:
             return None
         return _encode(to_serializable_one(to_response(request, result)))

@@ -57,6 +57,10 @@ _SELECT = f"""SELECT id, api_base_url, repo_full_name, issue_number, claimed_at,
     {leases.COLUMNS}
     FROM miner_claims LEFT JOIN minerd_leases USING (repo_full_name, issue_number, api_base_url)"""
 _FIND = f"{_SELECT} WHERE {names.SAME_PLACE} AND issue_number = ?3"
+_ANY_ROW = "SELECT 1 FROM miner_claims WHERE issue_number = ?2 AND repo_full_name COLLATE NOCASE"
+# Most claims are of a new issue, and this says so in a fraction of the time that _FIND takes.
+_GLANCE = f"""SELECT {names.stored_spelling_sql("miner_claims")},
+    EXISTS ({_ANY_ROW} = ?1) OR EXISTS ({_ANY_ROW} = ?1 || '.git')"""
 
 
 def _stored(row: tuple[Any, ...]) -> Stored:
@@ -114,8 +118,8 @@ def acquire(
     follows: int | None = None,
 ) -> tuple[Stored, bool]:
     """The claim, and whether this call took it."""
-    found = _spellings(tx, issue)
-    old = found[0] if found else None
+    spelling, may_exist = tx.execute(_GLANCE, (issue.repo, issue.number)).fetchone()
+    old = next(iter(_spellings(tx, issue)), None) if may_exist else None
     if old is not None and old.status == "active":
         if not can_share(old.lease, terms):
             raise _held(issue, old.lease, "take another issue, or use --wait")
@@ -129,7 +133,7 @@ def acquire(
             "or raise MINERD_MAX_CLAIMS_PER_REPO",
         )
     url = old.url if old else issue.url
-    repo = old.repo if old else names.stored_spelling(tx, "miner_claims", issue.repo)
+    repo = old.repo if old else spelling
     lease = None
     if terms != Terms():
         lease = leases.grant(tx, url, repo, issue.number, terms, DEFAULT_TTL, follows)

@@ -22,7 +22,11 @@ def delete_rows(tx: Tx, table: str, repo: str) -> int:
 
 def scrub(tx: Tx) -> None:
     """Rewrite the file, so that deleted rows leave no bytes in free space or in the WAL."""
-    tx.execute("VACUUM")
+    tx.execute("PRAGMA temp_store = FILE")
+    try:
+        tx.execute("VACUUM")
+    finally:
+        tx.execute("PRAGMA temp_store = MEMORY")
     if tx.value("PRAGMA wal_checkpoint(TRUNCATE)"):
         path = tx.value("SELECT file FROM pragma_database_list WHERE name = 'main'")
         raise MinerdError(

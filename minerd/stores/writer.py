@@ -44,6 +44,8 @@ class Writer:
         tx.execute("PRAGMA wal_autocheckpoint = 0")
         tx.execute(f"PRAGMA journal_size_limit = {WAL_LIMIT_BYTES}")
         migrate(tx, self.schema)
+        # Keeps savepoints off the disk. Set only now, since building an index may need room there.
+        tx.execute("PRAGMA temp_store = MEMORY")
         self._data_version = self._seen_data_version = tx.value("PRAGMA data_version")
         self._schema_version = tx.value("PRAGMA schema_version")
         self._identity = files.identity(str(self.path))

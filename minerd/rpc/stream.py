@@ -1,0 +1,74 @@
+"""A socket's bytes, with back-pressure both ways.
+
+anyio's own stream turns reading off and on and yields to the loop around every message, which
+here costs as much as the rest of a call.
+"""
+
+import asyncio
+import socket
+from typing import Self, cast
+
+
+class Stream(asyncio.Protocol):
+    _transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._chunks: list[bytes] = []
+        self._ended = False
+        self._receiver: asyncio.Future[None] | None = None
+        self._writable = asyncio.Event()
+        self._writable.set()
+
+    @classmethod
+    async def of(cls, sock: socket.socket) -> Self:
+        return (await asyncio.get_running_loop().connect_accepted_socket(cls, sock))[1]
+
+    async def receive(self) -> bytes:
+        """What has arrived; nothing once the peer has finished sending."""
+        if not self._chunks and not self._ended:
+            self._receiver = self._loop.create_future()
+            self._transport.resume_reading()
+            await self._receiver
+        data = b"".join(self._chunks)
+        self._chunks.clear()
+        return data
+
+    async def send(self, data: bytes) -> None:
+        """Returns once the kernel has it all, or the peer has gone."""
+        if not self._transport.is_closing():
+            self._transport.write(data)
+            await self._writable.wait()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(0)
+
+    def data_received(self, data: bytes) -> None:
+        self._chunks.append(data)
+        if not self._wake_receiver():
+            self._transport.pause_reading()
+
+    def eof_received(self) -> bool:
+        self._ended = True
+        self._wake_receiver()
+        return True  # The peer may still be listening.
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.eof_received()
+        self._writable.set()
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    def _wake_receiver(self) -> bool:
+        if self._receiver is None or self._receiver.done():
+            return False
+        self._receiver.set_result(None)
+        return True
