@@ -26,6 +26,9 @@ from minerd.wakeup import Wakeup
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
+_ENOUGH_FOR_A_COMMIT = 64
+_TURNS_TO_ARRIVE = 3
+"""Turns of the event loop for a reply to go out, and the next request to come in and be queued."""
 
 
 class Database:
@@ -106,7 +109,17 @@ class Database:
         while self._waiting:
             batch, self._waiting = self._waiting, []
             await self._commit(batch)
+            if len(batch) + len(self._waiting) > 1:
+                await self._gather()
         self._committing = None
+
+    async def _gather(self) -> None:
+        """Under load, let the callers just answered join the next commit: it halves the fsyncs."""
+        seen = -1
+        while seen < len(self._waiting) < _ENOUGH_FOR_A_COMMIT:
+            seen = len(self._waiting)
+            for _ in range(_TURNS_TO_ARRIVE):
+                await asyncio.sleep(0)
 
     async def _commit(self, batch: list[tuple[Write, asyncio.Future[Any]]]) -> None:
         writes = [write for write, _ in batch]

@@ -57,7 +57,6 @@ class Writer:
 
     def commit(self, tx: Tx, writes: Sequence[Write]) -> tuple[list[Any], bool]:
         """Each write's result or exception, and whether the store changed."""
-        self.check_file()
         with transaction(tx):
             tx.now = self._clock.now()
             tx.clock_jump = self.clock_jump()
@@ -73,9 +72,9 @@ class Writer:
                 kept = not (dry_run or isinstance(outcome, Exception))
                 changed = changed or (kept and tx.total_changes != before)
                 outcomes.append(outcome)
+            self.check_file()
         self._offset += tx.clock_jump
         self._data_version, self._schema_version = versions
-        self.check_file()
         self.commits += changed
         commits, changes = self._checkpointed
         if (
