@@ -35,8 +35,8 @@ class Caller(Protocol):
     def check_present(self) -> None:
         """Raise if the caller has hung up or the daemon is stopping. Safe on any thread."""
 
-    def holds(self, size: int) -> None:
-        """Count this many bytes against the limit on what is buffered for clients."""
+    def holds(self, size: int) -> bool:
+        """Count this many bytes as held for the call. False once its client has been dropped."""
 
 
 @dataclass(eq=False)

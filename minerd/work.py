@@ -35,11 +35,18 @@ class Work:
         self.claim_line = Line(stores.claims)
         self.queue_line = Line(stores.queue)
         self.needs_healing = False
-        stores.claims.on_change.append(self.queue_line.wake)
+        self._claims_matter = False
+        stores.claims.on_change.append(self._wake_takers)
         stores.claims.writer.before_writes = claims.expire_overdue
         stores.queue.writer.before_writes = partial(
             queue.expire_overdue, max_failures=settings.max_failures
         )
+
+    def _wake_takers(self) -> None:
+        # Workers that wait on an empty queue need not try again after every claim.
+        if self._claims_matter:
+            self._claims_matter = False
+            self.queue_line.wake()
 
     async def claim(
         self,
@@ -108,6 +115,7 @@ class Work:
         issue = item.issue
         if issue is None:
             return None
+        self._claims_matter = True
         claim = self._claims.peek(lambda peek: claims.find_active(peek, issue))
         if claim is None:
             cap = None if terms.owner is None else self._claim_cap

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minerd.rpc.handlers import METHODS
-from tests.support.daemon import REPO, request
-from tests.support.fuzzing import check_reply
+from tests.support.daemon import request
+from tests.support.fuzzing import PLAUSIBLE, check_reply
 
 extremes = st.sampled_from([0, -1, 2**31, 2**63, 2**64, 1e308, 1e-9, "", " ", "\0", "\ud800", "/"])
 anything = st.recursive(
@@ -15,8 +15,6 @@ anything = st.recursive(
     ),
     max_leaves=4,
 )
-PLAUSIBLE = {"repoFullName": REPO, "issueNumber": 1, "prNumber": 1, "identifier": "issue:1"}
-PLAUSIBLE |= {"type": "x", "state": "idle"}
 
 
 @st.composite

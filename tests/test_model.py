@@ -152,7 +152,7 @@ class Model(RuleBasedStateMachine):
         elif item is None or item.status == "done":
             expected = "queue_entry_not_found"
         else:
-            expected = None if force or item.owner == owner else "lease_lost"
+            expected = None if force or item.owner == owner or not item.attempts else "lease_lost"
         method = "queue.release" if failed else "queue.done"
         assert self.attempt(method, issue, owner=owner, force=force) == expected
         if expected is None:

@@ -159,6 +159,8 @@ def test_clients_that_never_read_or_never_finish_cannot_grow_the_daemon(daemon):
     before = memory_mib(daemon.process.pid, "VmHWM")
     greedy = [json.dumps([call("events.read", id=1)] * 1000).encode(), request("events.read")]
     floods = [b"x" * 1_000_000] * 150 + [greedy[0] + b"\n"] * 20 + [(greedy[1] + b"\n") * 500] * 150
+    bloated = request("events.read", after=20, waitSeconds=600)[:-1] + b', "x": [%b[]]}\n'
+    floods += [bloated % (b"[]," * 300_000)] * 10
     for flood in floods:
         with suppress(ConnectionError):
             daemon.raw().socket.sendall(flood)

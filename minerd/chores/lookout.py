@@ -11,13 +11,16 @@ _INTERVAL_SECONDS = 1
 
 async def keep_looking(stores: Stores, work: Work) -> None:
     complaints = {store: Complaints(store.schema.name) for store in stores}
+    healed_after = 0
     while True:
         await anyio.sleep(_INTERVAL_SECONDS)
         for store in stores:
             try:
-                written = await store.look_around()
-                if store is stores.queue and (written or work.needs_healing):
+                await store.look_around()
+                writes = store.foreign_writes
+                if store is stores.queue and (writes != healed_after or work.needs_healing):
                     await work.heal()
+                    healed_after = writes
             except Exception as error:
                 complaints[store].failed(error)
             else:

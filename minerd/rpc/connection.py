@@ -40,18 +40,20 @@ class Connection:
         self.reader: Call | None = None
         self._socket = sock
         self._descriptor = sock.fileno()
+        self._stream = Stream(self._note_input)
         self._input = bytearray()
         self._calls = 0
         self._call_ended = Wakeup()
-        self._dropped = False
+        self.dropped = False
 
     async def serve(self) -> None:
         try:
-            with closing(await Stream.of(self._socket)) as self._stream:
+            with closing(self._stream):
+                await self._stream.attach(self._socket)
                 async with anyio.create_task_group() as self._tasks:
                     await self._read_and_answer()
         finally:
-            self._socket.close()
+            self.dropped = True
             self.count(-self.buffered)
 
     def count(self, change: int) -> None:
@@ -62,7 +64,7 @@ class Connection:
         """False for a client that has only finished sending, as `socat` does, and still listens."""
         poller = select.poll()
         poller.register(self._descriptor, 0)
-        return self._dropped or bool(poller.poll(0))
+        return self.dropped or self._stream.lost or bool(poller.poll(0))
 
     def stop_reading(self) -> None:
         """What has arrived is still answered. A later send fails, so the client may repeat it."""
@@ -71,7 +73,7 @@ class Connection:
         self._end_waits()
 
     def drop(self) -> None:
-        self._dropped = True
+        self.dropped = True
         self.count(-len(self._input))
         self._input.clear()
         with suppress(OSError):
@@ -114,7 +116,7 @@ class Connection:
     async def _next_line(self) -> bytes | None:
         """The next line that is not blank. One that is too long is refused and skipped."""
         searched, skipping = 0, False
-        while not self._dropped:
+        while not self.dropped:
             end = self._input.find(b"\n", searched)
             length = len(self._input) if end < 0 else end
             if length > limits.LINE_BYTES and not skipping:
@@ -122,13 +124,14 @@ class Connection:
                 await self._send(
                     refusal(limits.exceeded("a line is limited to 1 MiB; send less at once"))
                 )
+                continue  # More may have come meanwhile.
             if end >= 0 or skipping:
                 line = self._take(length + 1)
                 if not skipping and not line.isspace():
                     return line
                 skipping = skipping and end < 0
             searched = 0 if end >= 0 else len(self._input)
-            if end < 0 and not await self._receive():
+            if end < 0 and not await self._stream.more():
                 # A last line needs no newline from a client that is there to read the reply.
                 line = self._take(len(self._input))
                 return (
@@ -144,11 +147,10 @@ class Connection:
         self.count(-len(line))
         return line
 
-    async def _receive(self) -> bool:
-        chunk = await self._stream.receive()
-        self._input += chunk
-        self.count(len(chunk))
-        return bool(chunk)
+    def _note_input(self, chunk: bytes) -> None:
+        if not self.dropped:
+            self._input += chunk
+            self.count(len(chunk))
 
     async def _send(self, reply: bytes) -> None:
         await self._stream.send(reply + b"\n")
@@ -162,9 +164,10 @@ class Call:
         self._connection = connection
         self._held = 0
 
-    def holds(self, size: int) -> None:
+    def holds(self, size: int) -> bool:
         self._connection.count(size - self._held)
         self._held = size
+        return not self._connection.dropped
 
     def check_present(self) -> None:
         if self._connection.host.stopping:

@@ -9,11 +9,13 @@ import logging
 import re
 import time
 import warnings
+from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
 import msgspec
 from anyio.lowlevel import checkpoint
+from msgspec import UNSET, Raw
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
     from jsonrpcserver import codes
@@ -33,11 +35,25 @@ from minerd.rpc.registry import Method
 log = logging.getLogger(__name__)
 
 OUR_ERROR_CODE = 1000
-_ABSENT = object()
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
+
+
+class _Envelope(msgspec.Struct):
+    """Parameters stay text until their type is known: a megabyte of `[],` would become twenty."""
+
+    jsonrpc: Any = None
+    method: Any = None
+    params: Raw = Raw(b"{}")
+    id: Any = UNSET
+
+
+_decode_envelope = msgspec.json.Decoder(_Envelope).decode
+_decode_message: Callable[[bytes], list[Raw] | _Envelope] = msgspec.json.Decoder(
+    list[Raw] | _Envelope
+).decode
 
 
 def _failure(code: int, message: str, kind: str, detail: str, call_id: object = None) -> bytes:
@@ -57,6 +73,12 @@ def _invalid(detail: str, call_id: object = None) -> bytes:
     )
 
 
+def _no_such_method(call_id: object) -> bytes:
+    code = codes.ERROR_METHOD_NOT_FOUND
+    detail = f"minerd {__version__} has no such method; `rpc.discover` lists them"
+    return _failure(code, "Method not found", "method_not_found", detail, call_id)
+
+
 def _nests_too_deep(line: bytes) -> bool:
     if line.count(b"[") + line.count(b"{") <= limits.NESTING:
         return False
@@ -65,12 +87,14 @@ def _nests_too_deep(line: bytes) -> bool:
     return any(depth > limits.NESTING for depth in depths)
 
 
-def _read_params(method: Method, given: object) -> Any:
-    if isinstance(given, list) and given:
-        raise MinerdError("invalid_params", "params: give them by name, in an object")
+def _read_params(method: Method, given: Raw) -> Any:
+    if memoryview(given)[0] == ord("["):
+        if bytes(given)[1:-1].strip():
+            raise MinerdError("invalid_params", "params: give them by name, in an object")
+        given = Raw(b"{}")
     try:
-        return msgspec.convert(given or {}, method.params)
-    except msgspec.ValidationError as error:
+        return msgspec.json.decode(given, type=method.params)
+    except msgspec.DecodeError as error:
         problem, _, place = str(error)[:400].partition(" - at `$.")
         detail = f"{place.rstrip('`')}: {problem}" if place else problem
         if not place and ": " in problem:  # One of our own checks, which gives its remedy.
@@ -82,7 +106,7 @@ def _read_params(method: Method, given: object) -> Any:
 def _adapt(core: Core, method: Method) -> Any:
     """Wrap a handler for jsonrpcserver, which would otherwise pass on an exception's text."""
 
-    async def call(caller: Caller, given: object) -> Result:
+    async def call(caller: Caller, given: Raw) -> Result:
         started = time.perf_counter()
         outcome = "ok"
         try:
@@ -90,7 +114,7 @@ def _adapt(core: Core, method: Method) -> Any:
             result = _encode(await method.handler(core, caller, params))
             if getattr(params, "dry_run", False):
                 result = _encode({**_decode(result), "outcome": "dry_run"})
-            return Success(msgspec.Raw(result))
+            return Success(Raw(result))
         except MinerdError as error:
             outcome = error.kind
             code = codes.ERROR_INVALID_PARAMS if outcome == "invalid_params" else OUR_ERROR_CODE
@@ -106,6 +130,24 @@ def _adapt(core: Core, method: Method) -> Any:
     return call
 
 
+def _parse(line: bytes) -> list[Raw] | _Envelope | None:
+    """A batch, a request, or None for any other JSON."""
+    if not line.isascii():
+        line.decode()
+    try:
+        return _decode_message(line)
+    except msgspec.ValidationError:
+        _decode(line)
+        return None
+
+
+def _parse_member(member: Raw) -> _Envelope | None:
+    try:
+        return _decode_envelope(member)
+    except msgspec.DecodeError:
+        return None
+
+
 class Dispatcher:
     def __init__(self, core: Core) -> None:
         self._methods = {name: _adapt(core, method) for name, method in METHODS.items()}
@@ -113,11 +155,9 @@ class Dispatcher:
     async def answer(self, line: bytes, caller: Caller) -> bytes | None:
         """The reply, without its newline; None if none is due."""
         if _nests_too_deep(line):
-            return refusal(
-                limits.exceeded(f"nesting is limited to {limits.NESTING} levels; flatten it")
-            )
+            return refusal(limits.exceeded("nesting is limited to 64 levels; flatten it"))
         try:
-            message = _decode(line)
+            message = _parse(line)
         except (msgspec.DecodeError, UnicodeError):
             detail = "send one JSON value a line, in UTF-8"
             return _failure(codes.ERROR_PARSE_ERROR, "Parse error", "parse_error", detail)
@@ -130,44 +170,33 @@ class Dispatcher:
         replies: list[bytes] = []
         size = 0
         for member in message:
-            if reply := await self._answer_one(member, caller, size > limits.BATCH_REPLY_BYTES):
+            no_room = size > limits.BATCH_REPLY_BYTES
+            if reply := await self._answer_one(_parse_member(member), caller, no_room):
                 replies.append(reply)
                 size += len(reply)
-                caller.holds(len(line) + size)
             await checkpoint()
+            if not caller.holds(len(line) + size):
+                return None
         return b"[" + b",".join(replies) + b"]" if replies else None
 
     async def _answer_one(
-        self, message: object, caller: Caller, no_room: bool = False
+        self, message: _Envelope | None, caller: Caller, no_room: bool = False
     ) -> bytes | None:
-        if not isinstance(message, dict):
+        if message is None:
             return _invalid("a request must be an object")
-        call_id = message.get("id", _ABSENT)
-        reply_id = None if call_id is _ABSENT else call_id
-        if isinstance(reply_id, bool | list | dict):
+        name, wants_reply = message.method, message.id is not UNSET
+        call_id = message.id if wants_reply else None
+        if isinstance(call_id, bool | list | dict):
             return _invalid("id must be a string, a number or null")
-        name, given = message.get("method"), message.get("params", [])
-        if message.get("jsonrpc") != "2.0" or not isinstance(name, str):
-            return _invalid(
-                'a request needs "jsonrpc": "2.0" and a method that is a string', reply_id
-            )
-        if not isinstance(given, dict | list):
-            return _invalid("params must be an object", reply_id)
-        if no_room and call_id is not _ABSENT:
+        if message.jsonrpc != "2.0" or not isinstance(name, str):
+            return _invalid('a request needs "jsonrpc": "2.0" and a method as a string', call_id)
+        if memoryview(message.params)[0] not in b"{[":
+            return _invalid("params must be an object", call_id)
+        if no_room and wants_reply:
             detail = "a batch's reply is limited to 8 MiB, so this call was not run; send it again"
-            return refusal(limits.exceeded(detail), reply_id)
+            return refusal(limits.exceeded(detail), call_id)
         if name not in self._methods:
-            detail = f"minerd {__version__} has no such method; `rpc.discover` lists them"
-            reply = _failure(
-                codes.ERROR_METHOD_NOT_FOUND,
-                "Method not found",
-                "method_not_found",
-                detail,
-                reply_id,
-            )
-            return None if call_id is _ABSENT else reply
-        request = Request(name, [given], reply_id)
+            return _no_such_method(call_id) if wants_reply else None
+        request = Request(name, [message.params], call_id)
         result = await call_method(request, caller, self._methods[name])
-        if call_id is _ABSENT:
-            return None
-        return _encode(to_serializable_one(to_response(request, result)))
+        return _encode(to_serializable_one(to_response(request, result))) if wants_reply else None

@@ -6,33 +6,35 @@ here costs as much as the rest of a call.
 
 import asyncio
 import socket
-from typing import Self, cast
+from collections.abc import Callable
+from typing import cast
 
 
 class Stream(asyncio.Protocol):
     _transport: asyncio.Transport
 
-    def __init__(self) -> None:
+    def __init__(self, on_input: Callable[[bytes], None]) -> None:
+        self.lost = False
+        self._on_input = on_input
         self._loop = asyncio.get_running_loop()
-        self._chunks: list[bytes] = []
+        self._attached = False
         self._ended = False
         self._receiver: asyncio.Future[None] | None = None
         self._writable = asyncio.Event()
         self._writable.set()
 
-    @classmethod
-    async def of(cls, sock: socket.socket) -> Self:
-        return (await asyncio.get_running_loop().connect_accepted_socket(cls, sock))[1]
+    async def attach(self, sock: socket.socket) -> None:
+        """From here on the socket is ours to close."""
+        await self._loop.connect_accepted_socket(lambda: self, sock)
 
-    async def receive(self) -> bytes:
-        """What has arrived; nothing once the peer has finished sending."""
-        if not self._chunks and not self._ended:
-            self._receiver = self._loop.create_future()
-            self._transport.resume_reading()
-            await self._receiver
-        data = b"".join(self._chunks)
-        self._chunks.clear()
-        return data
+    async def more(self) -> bool:
+        """Wait for more input. False once the peer has finished sending."""
+        if self._ended:
+            return False
+        self._receiver = self._loop.create_future()
+        self._transport.resume_reading()
+        await self._receiver
+        return True
 
     async def send(self, data: bytes) -> None:
         """Returns once the kernel has it all, or the peer has gone."""
@@ -41,14 +43,16 @@ class Stream(asyncio.Protocol):
             await self._writable.wait()
 
     def close(self) -> None:
-        self._transport.close()
+        if self._attached:
+            self._transport.close()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(0)
+        self._attached = True
 
     def data_received(self, data: bytes) -> None:
-        self._chunks.append(data)
+        self._on_input(data)
         if not self._wake_receiver():
             self._transport.pause_reading()
 
@@ -58,6 +62,7 @@ class Stream(asyncio.Protocol):
         return True  # The peer may still be listening.
 
     def connection_lost(self, error: Exception | None) -> None:
+        self.lost = True
         self.eof_received()
         self._writable.set()
 

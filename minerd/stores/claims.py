@@ -53,9 +53,14 @@ class Stored(NamedTuple):
         return Claim(*self[:7], *leases.shown(self.lease))
 
 
-_SELECT = f"""SELECT id, api_base_url, repo_full_name, issue_number, claimed_at, status, note,
-    {leases.COLUMNS}
-    FROM miner_claims LEFT JOIN minerd_leases USING (repo_full_name, issue_number, api_base_url)"""
+def _select_from(table: str) -> str:
+    return f"""SELECT id, api_base_url, repo_full_name, issue_number, claimed_at, status, note,
+        {leases.COLUMNS}
+        FROM {table} LEFT JOIN minerd_leases USING (repo_full_name, issue_number, api_base_url)"""
+
+
+_SELECT = _select_from("miner_claims")
+_ACTIVE = "miner_claims INDEXED BY minerd_claims_active"
 _FIND = f"{_SELECT} WHERE {names.SAME_PLACE} AND issue_number = ?3"
 _ANY_ROW = "SELECT 1 FROM miner_claims WHERE issue_number = ?2 AND repo_full_name COLLATE NOCASE"
 # Most claims are of a new issue, and this says so in a fraction of the time that _FIND takes.
@@ -87,8 +92,7 @@ def find_active(tx: Tx, issue: Issue) -> Stored | None:
 def is_full(tx: Tx, repo: str, url: str, cap: int | None) -> bool:
     if cap is None:
         return False
-    sql = f"""SELECT count(*) FROM miner_claims INDEXED BY minerd_claims_active
-        WHERE status = 'active' AND {names.SAME_PLACE}"""
+    sql = f"SELECT count(*) FROM {_ACTIVE} WHERE status = 'active' AND {names.SAME_PLACE}"
     return bool(tx.value(sql, repo, url) >= cap)
 
 
@@ -242,13 +246,14 @@ def end_following(tx: Tx, item_token: int, status: Status) -> None:
 def page(
     tx: Tx, where: names.Filter, status: Status | None, after: int, limit: int
 ) -> tuple[list[Claim], bool]:
-    # The status is spelled out so that the partial index applies.
+    # Both of these run in id order. The index by repository would mean a sort for every page.
+    table = _ACTIVE if status == "active" else "miner_claims NOT INDEXED"
     only = f"AND status = '{status}'" if status else ""
-    sql = f"{_SELECT} WHERE {where.sql} {only} AND id > ? ORDER BY id LIMIT ?"
+    sql = f"{_select_from(table)} WHERE {where.sql} {only} AND id > ? ORDER BY id LIMIT ?"
     rows, more = take_page(tx.execute(sql, (*where.values, after, limit + 1)), limit, 6)
     return [_stored(row).record() for row in rows], more
 
 
 def count_active(tx: Tx, where: names.Filter) -> int:
-    sql = f"SELECT count(*) FROM miner_claims WHERE status = 'active' AND {where.sql}"
+    sql = f"SELECT count(*) FROM {_ACTIVE} WHERE status = 'active' AND {where.sql}"
     return int(tx.value(sql, *where.values))

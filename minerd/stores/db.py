@@ -42,6 +42,8 @@ class Database:
         self.on_change: list[Callable[[], None]] = [self.changed.fire]
         # SQLite puts the WAL beside the real file, not beside a link to it.
         self.writer = Writer(schema, path.resolve(), clock)
+        self.foreign_writes = 0
+        """How often another process has been seen to have written."""
         self._clock = clock
         self._connections = AsyncExitStack()
         self._waiting: list[tuple[Write, asyncio.Future[Any]]] = []
@@ -177,6 +179,7 @@ class Database:
         """Notice other processes' writes, a moved file, a swollen WAL or a clock jump."""
         written = await self.outside_transaction(self.writer.look_around)
         if written:
+            self.foreign_writes += 1
             self._announce_change()
         return written
 

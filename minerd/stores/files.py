@@ -9,8 +9,6 @@ from minerctl import MinerdError
 from minerd.stores.connection import connect_directly
 from minerd.stores.schema import Schema, migrate
 
-Identity = tuple[int, int, int]
-
 
 def companions(path: Path) -> list[Path]:
     return [Path(f"{path}{suffix}") for suffix in ("-wal", "-shm", "-journal")]
@@ -97,13 +95,13 @@ def _create(path: Path, schema: Schema) -> None:
     sync(path.parent)
 
 
-def identity(path: str) -> Identity | None:
-    """Which files the store's name and its WAL's lead to; None if one is gone or emptied."""
+def identity(path: str) -> tuple[int, int, bool] | None:
+    """Which file a name leads to, and whether it holds anything."""
     try:
-        main, wal = os.stat(path), os.stat(path + "-wal")
+        status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return (main.st_dev, main.st_ino, wal.st_ino) if main.st_size else None
+    return status.st_dev, status.st_ino, status.st_size > 0
 
 
 def size(path: Path) -> int:

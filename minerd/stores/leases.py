@@ -149,8 +149,8 @@ def lost(tx: Tx, proof: Proof, subject: str, state: str) -> MinerdError:
     given_up = tx.value("SELECT 1 FROM minerd_given_up WHERE token = ?", proof.token)
     return MinerdError(
         "lease_lost",
-        f"you do not hold {subject}: it is {state}. Stop working on it, or show the holder's "
-        "--owner or --token",
+        f"you do not hold {subject}: it is {state}. Stop working on it; ending it for "
+        "somebody else takes their --owner or --token, or --force",
         {"givenUp": bool(given_up)},
     )
 

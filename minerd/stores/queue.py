@@ -136,7 +136,9 @@ def finish(tx: Tx, key: Key, proof: Proof, stop_command: bool = True) -> tuple[I
     item = find(tx, key)
     if item is None or item.status == "done":
         raise _not_found(key, item)
-    _check_holder(tx, key, item, proof)
+    # Nobody's lease can have run out on an item that was never taken.
+    if item.attempts or item.lease is not None or proof.token is not None:
+        _check_holder(tx, key, item, proof)
     if not (proof.force and stop_command):
         leases.note_given_up(tx, item.lease)
     _update(tx, item, "status = 'done', leased_at = NULL, consecutive_failures = 0")

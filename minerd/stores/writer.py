@@ -1,5 +1,6 @@
 """What runs on a store's write thread: group commit, checkpoints, and watching the file."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
@@ -33,7 +34,9 @@ class Writer:
         self.commits = 0
         self._clock = clock
         self._offset = clock.offset()
-        self._identity: files.Identity | None = None
+        self._main, self._wal = str(path), f"{path}-wal"
+        self._main_identity: object = None
+        self._wal_inode = 0
         self._data_version = self._seen_data_version = self._schema_version = 0
         self._checkpointed = (0, 0)
 
@@ -48,11 +51,13 @@ class Writer:
         tx.execute("PRAGMA temp_store = MEMORY")
         self._data_version = self._seen_data_version = tx.value("PRAGMA data_version")
         self._schema_version = tx.value("PRAGMA schema_version")
-        self._identity = files.identity(str(self.path))
+        self._main_identity = files.identity(self._main)
+        self._wal_inode = os.stat(self._wal).st_ino
         self._checkpointed = (self.commits, tx.total_changes)
 
     def check_file(self) -> None:
-        if files.identity(str(self.path)) != self._identity:
+        # A stat of the WAL would slow its next write by a tenth, so that is left to `look_around`.
+        if files.identity(self._main) != self._main_identity or not os.access(self._wal, os.F_OK):
             raise FileMoved
 
     def commit(self, tx: Tx, writes: Sequence[Write]) -> tuple[list[Any], bool]:
@@ -99,6 +104,9 @@ class Writer:
     def look_around(self, tx: Tx) -> bool:
         """The periodic look at the file. True if another process has written since the last."""
         self.check_file()
+        wal = os.stat(self._wal)
+        if wal.st_ino != self._wal_inode:
+            raise FileMoved
         data_version = tx.value("PRAGMA data_version")
         written: bool = data_version != self._seen_data_version
         if self.clock_jump() or (
@@ -107,7 +115,7 @@ class Writer:
             self.commit(tx, [])
             written = True
         self._seen_data_version = data_version
-        if files.size(Path(f"{self.path}-wal")) > WAL_LIMIT_BYTES:
+        if wal.st_size > WAL_LIMIT_BYTES:
             self.checkpoint(tx, "TRUNCATE")
         return written
 

@@ -5,6 +5,9 @@ from contextlib import suppress
 
 from minerctl import refs
 
+PLAUSIBLE = {"repoFullName": "a/b", "issueNumber": 1, "prNumber": 1, "identifier": "issue:1"}
+PLAUSIBLE |= {"type": "x", "state": "idle"}
+
 
 def check_parsers(text):
     with suppress(ValueError):

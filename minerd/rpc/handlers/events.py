@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import msgspec
+
 from minerd.core import Core
 from minerd.line import Caller
 from minerd.records import Record
@@ -68,8 +70,10 @@ async def read(core: Core, caller: Caller, params: ReadEventsParams) -> EventPag
 @method("events.append")
 async def append(core: Core, caller: Caller, params: AppendParams) -> OneEvent:
     """Append an event of the caller's own."""
+    # Back to text at once: parsed, it may be twenty times the size that was counted for it.
+    payload, params.payload = msgspec.Raw(msgspec.json.encode(params.payload or {})), None
     event = await core.stores.events.write(
-        lambda tx: events.append(tx, params.type, params.repo_full_name, params.payload or {}),
+        lambda tx: events.append(tx, params.type, params.repo_full_name, payload),
         params.dry_run,
     )
     return OneEvent(event)
