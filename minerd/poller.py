@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 _PEOPLE_AT_ONCE = 2
 _QUOTA = "github quota"
 _MAX_FAILED_CHECKS = 50
+_LONG_ROUND_MS = 10 * 60_000
+"""With polls this far apart, skimming any of them would leave a review unseen for too long."""
 
 Plan = Callable[[bool, bool], float]
 """Told whether CI is running and whether anything changed; gives the seconds to the next poll."""
@@ -134,6 +136,8 @@ class Poller:
             memory = msgspec.json.decode(saved or "{}", type=fetch.Memory)
         if watch is None or watch.error is not None:
             depth = "whole"
+        elif depth == "skim" and self._clock.now() - (watch.polled_at or 0) > _LONG_ROUND_MS:
+            depth = "same head"
         snapshot, memory, attempts = await fetch.snapshot(
             self._github, *pr, memory, self._clock.now(), depth
         )
