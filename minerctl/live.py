@@ -96,7 +96,7 @@ def poll_with_progress(daemon: Connection, params: Json) -> Json:
 
 def _report(daemon: Connection, params: Json, finished: threading.Event) -> None:
     started = time.monotonic()
-    state = "asking GitHub"
+    since, state = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime()), "asking GitHub"
     while True:
         line = f"{views.pull_name(params)}: waited {span(time.monotonic() - started)}, {state}"
         size = terminal_size()
@@ -106,5 +106,9 @@ def _report(daemon: Connection, params: Json, finished: threading.Event) -> None
             return
         with suppress(MinerdError):
             for row in daemon.call("status", {"repoFullName": params["repoFullName"]})["rows"]:
-                if row["prNumber"] == params["prNumber"]:
-                    state = row["lastError"] or f"CI is {row['ciState']}"
+                if row["prNumber"] != params["prNumber"]:
+                    continue
+                if (row["lastErrorAt"] or "") >= since:
+                    state = row["lastError"]
+                elif (row["lastPolledAt"] or "") >= since:
+                    state = f"CI is {row['ciState']}"

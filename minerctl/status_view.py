@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from minerctl.errors import printable
 from minerctl.table import Table, relative
 from minerctl.views import issue_name, lease_end, pull_name
 
@@ -33,10 +34,13 @@ def _urgency(row: Json) -> int:
 
 def _why(row: Json) -> str:
     failed = [str(c.get("name") if isinstance(c, dict) else c) for c in row["failedChecks"] or []]
+    kind, _, error = (row["lastError"] or "").partition(": ")
     parts = [
-        row["lastError"] and f"poll failed {relative(row['lastErrorAt'])}: {row['lastError']}",
+        kind and f"{kind} {relative(row['lastErrorAt'])}",
         _REASONS.get(row["reason"], row["reason"]),
         failed and row["outcome"] not in _FINISHED and f"failed: {', '.join(failed)}",
+        row["partial"] and row["reason"] != "partial" and "partial",
+        error,
     ]
     return "; ".join(str(part) for part in parts if part) or row["title"] or row["branch"] or ""
 
@@ -97,6 +101,7 @@ def _runs(repos: list[Json]) -> list[str]:
 
 def status_lines(status: Json, everything: bool) -> list[str]:
     sections = (
+        [printable(notice) for notice in status["notices"]],
         _pulls(status["rows"], everything),
         _claims(status),
         _queue(status["queue"]),

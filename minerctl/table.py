@@ -116,6 +116,7 @@ def _plain(row: list[str], widths: list[int]) -> str:
 def _drawn(row: list[str], widths: list[int], heading: bool) -> str:
     line = ""
     for cell, width in zip(row, widths, strict=False):
-        text = clip(cell, width)
+        # A name ends in its number, which is the part to keep.
+        text = clip(cell[::-1], width)[::-1] if not line and not heading else clip(cell, width)
         line += _paint(text, "1" if heading else _COLOURS.get(cell)) + _padded(text, width)
     return line.rstrip()

@@ -6,7 +6,7 @@ the waiter whose turn it is.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -37,6 +37,13 @@ class Caller(Protocol):
 
     def holds(self, size: int) -> bool:
         """Count this many bytes as held for the call. False once its client has been dropped."""
+
+
+async def unhurried(caller: Caller, work: Callable[[], Awaitable[T]]) -> T:
+    """Do slow work without holding up the caller's other calls, for as long as it is there."""
+    while True:
+        with caller.waiting():  # If it is cut short, entering again raises the reason.
+            return await work()
 
 
 @dataclass(eq=False)

@@ -32,7 +32,7 @@ from minerd.work import Work
 
 log = logging.getLogger(__name__)
 
-_PEOPLE_AT_ONCE = 2
+_PEOPLE_AT_ONCE = 4
 _QUOTA = "github quota"
 _MAX_FAILED_CHECKS = 50
 _LONG_ROUND_MS = 10 * 60_000
@@ -45,7 +45,7 @@ Plan = Callable[[bool, bool], float]
 class Polled(NamedTuple):
     pull: Pull
     judgement: Judgement
-    memory: str
+    memory: fetch.Memory
     attempts: int
     at: int
 
@@ -104,8 +104,17 @@ class Poller:
         if saved := await self._stores.events.read(lambda tx: get_meta(tx, _QUOTA)):
             self._github.quota.load(str(saved))
 
-    async def look(self, pr: Pr, depth: fetch.Depth = "whole") -> Polled:
-        """Fetch and judge. Polls of one PR that overlap share one fetch, unless it only skims."""
+    async def save_quota(self) -> None:
+        quota = self._github.quota.save()
+        await self._stores.events.write(lambda tx: set_meta(tx, _QUOTA, quota))
+
+    async def look(
+        self, pr: Pr, depth: fetch.Depth = "whole", unsaved: fetch.Memory | None = None
+    ) -> Polled:
+        """Fetch and judge. Polls of one PR that overlap share one fetch, unless it only skims.
+
+        `unsaved` is what the last look left, for a dry run, which stores nothing.
+        """
         while flight := self._flights.get(pr.key):
             await flight.landed.wait()
             if isinstance(flight.outcome, MinerdError):
@@ -116,7 +125,7 @@ class Poller:
         try:
             # People have slots of their own, and so never queue behind the background.
             async with self._people if depth == "whole" else nullcontext():
-                flight.outcome = await self._fetch(pr, depth)
+                flight.outcome = await self._fetch(pr, depth, unsaved)
             self.polls["ok"] += 1
             return flight.outcome
         except MinerdError as error:
@@ -127,7 +136,7 @@ class Poller:
             del self._flights[pr.key]
             flight.landed.set()
 
-    async def _fetch(self, pr: Pr, depth: fetch.Depth) -> Polled:
+    async def _fetch(self, pr: Pr, depth: fetch.Depth, unsaved: fetch.Memory | None) -> Polled:
         watch, saved = await self._stores.events.read(
             lambda tx: (watches.get(tx, pr), watches.memory(tx, pr))
         )
@@ -139,12 +148,12 @@ class Poller:
         elif depth == "skim" and self._clock.now() - (watch.polled_at or 0) > _LONG_ROUND_MS:
             depth = "same head"
         snapshot, memory, attempts = await fetch.snapshot(
-            self._github, *pr, memory, self._clock.now(), depth
+            self._github, *pr, unsaved or memory, self._clock.now(), depth
         )
         now = self._clock.now()
         head_age = (now - memory.head_seen_at) / 1000
         judgement = judge(snapshot, max(head_age, 0), self._settings.no_checks_grace)
-        return Polled(snapshot.pull, judgement, msgspec.json.encode(memory).decode(), attempts, now)
+        return Polled(snapshot.pull, judgement, memory, attempts, now)
 
     async def poll_in_background(self, pr: Pr, skim: bool, plan: Plan) -> None:
         try:
@@ -172,6 +181,8 @@ class Poller:
 
         before, watch, memory = await read_current(self._stores.events, recall)
         finished = verdict.outcome in prs.FINISHED
+        if plan is not None and before is not None and before.head_sha == verdict.head_sha:
+            verdict.branch = before.branch  # It may be a person's --branch.
         changed = before is None or verdict != msgspec.structs.replace(
             before, last_polled_at=verdict.last_polled_at
         )
@@ -186,10 +197,12 @@ class Poller:
         if verdict.outcome == "merged" and watch is not None and watch.issue_number is not None:
             await self._work.settle_issue(Issue(watch.repo, watch.url, watch.issue_number))
             columns["issue_number"] = None
+        kept = polled.memory
         if finished:
-            columns.update(source=None, memory=None)
-        elif polled.memory != memory:
-            columns["memory"] = polled.memory
+            columns["source"] = None
+            kept = fetch.Memory(kept.head_sha, kept.head_seen_at)
+        if (text := msgspec.json.encode(kept).decode()) != memory:
+            columns["memory"] = text
         if polled.pull.base and polled.pull.base.repo:
             columns["current_name"] = polled.pull.base.repo.full_name
         if plan is not None:
@@ -215,15 +228,15 @@ class Poller:
 
     async def record_failure(self, pr: Pr, error: MinerdError) -> None:
         """Keep the error beside the last verdict. A PR that we never knew gets no row."""
-        quota = self._github.quota.save()
+        if error.kind.startswith("store_"):
+            return  # It would only fail again.
+        await self.save_quota()
 
         def store(tx: Tx) -> bool:
-            set_meta(tx, _QUOTA, quota)
             watch = watches.get(tx, pr)
             if watch is not None or prs.get(tx, *pr) is not None:
                 watches.put(tx, pr, self._github.api_url, error=str(error), error_at=tx.now)
             return watch is not None and not (watch.error or "").startswith(f"{error.kind}:")
 
-        # A failing store has been met already, and would only fail again.
-        if not error.kind.startswith("store_") and await self._stores.events.write(store):
+        if await self._stores.events.write(store):
             log.warning("%s: %s", pr, error)

@@ -1,3 +1,4 @@
+import re
 import threading
 import time
 
@@ -104,6 +105,23 @@ def test_a_wait_rides_through_empty_polls_and_errors_until_ci_settles(daemon, gi
     assert [event["payload"]["ciState"] for event in updates] == ["pending", "success"]
 
 
+def test_a_conflict_stands_while_github_works_it_out_again(daemon, github):
+    pull = github.add(1, checks=[check("test")], fields={"mergeable": False})
+    daemon.on("poll", 1)
+    pull.fields["mergeable"] = None
+    assert daemon.on("poll", 1)["payload"]["reason"] == "conflict"
+    github.push(pull, [check("test")])
+    answers = [None, False]
+    github.rules["/reviews"] = lambda: pull.fields.update(mergeable=answers.pop(0))
+    assert daemon.on("poll", 1, waitSeconds=600)["payload"]["reason"] == "conflict"
+
+
+def test_a_dry_wait_sees_the_grace_period_end(unstarted, github):
+    github.add(1)
+    daemon = unstarted.start(MINERD_POLL_INTERVAL="0.05s", MINERD_NO_CHECKS_GRACE="0.3s")
+    assert daemon.on("poll", 1, waitSeconds=20, dryRun=True)["payload"]["reason"] == "no_checks"
+
+
 def test_a_wait_ends_when_a_person_is_needed_or_time_is_up(daemon, github):
     github.add(1, workflows=[workflow("ci", "action_required")])
     assert daemon.on("poll", 1, waitSeconds=600)["payload"]["reason"] == "awaiting_approval"
@@ -122,6 +140,7 @@ def test_a_wait_ends_when_a_person_is_needed_or_time_is_up(daemon, github):
         ((404, {}, {"message": f"no such thing for {TOKEN}"}), "github_404"),
         ((401, {}, {"message": "Bad credentials"}), "github_401"),
         ((200, {}, b"<html>sign in</html>"), "github_unreachable"),
+        ((301, {"location": "http://[bad/x"}, {}), "github_unreachable"),
     ],
 )
 def test_a_failure_is_short_and_the_last_verdict_stays(daemon, github, reply, kind):
@@ -133,7 +152,7 @@ def test_a_failure_is_short_and_the_last_verdict_stays(daemon, github, reply, ki
     assert len(error) < 200
     row = daemon.row(1)
     assert (row["outcome"], row["lastError"]) == ("ready", error)
-    assert f"ago: {kind}" in daemon.ctl("status").stdout
+    assert re.search(rf"{kind} \d+s ago", daemon.ctl("status").stdout)
     daemon.fails("poll", f"{REPO}#2")
     assert len(daemon.call("status")["rows"]) == 1
     for file in filter(lambda path: path.is_file(), daemon.root.rglob("*")):

@@ -58,6 +58,16 @@ CASES = {
         },
         PENDING,
     ),
+    "a second attempt with no jobs yet": (
+        {
+            "checks": [check("lint", "failure") | {"completed_at": "2026-07-01T10:00:00Z"}],
+            "workflows": [
+                workflow("ci", "queued")
+                | {"run_attempt": 2, "run_started_at": "2026-07-01T11:00:00Z"}
+            ],
+        },
+        PENDING,
+    ),
     "main workflow queued": (
         {"checks": GREEN, "workflows": [workflow("ci", "queued", 2)]},
         PENDING,

@@ -96,7 +96,39 @@ def test_a_renamed_repositorys_pull_request_is_not_found_twice(daemon, github):
     github.renamed[REPO] = "acme/new"
     daemon.on("poll", 1)
     daemon.ok("watch", "--mine")
+    daemon.on("poll", 1, "acme/new")
     assert [row["repoFullName"] for row in daemon.call("status")["rows"]] == [REPO]
+    daemon.on("watch.remove", 1, "acme/new")
+    assert watched(daemon) == []
+
+
+def test_unwatching_unlinks_the_issue_and_the_background_keeps_a_given_branch(daemon, github):
+    pull = github.add(1, checks=[check("test", "queued")])
+    daemon.on("poll", 1, branch="mine")
+    polled = daemon.on("watch.add", 1, issueNumber=3)["rows"][0]["lastPolledAt"]
+    until(lambda: daemon.row(1)["lastPolledAt"] > polled)
+    assert (daemon.row(1)["branch"], len(daemon.events(type="manage_pr_update"))) == ("mine", 1)
+    daemon.on("watch.remove", 1)
+    daemon.on("claim", 3, owner="other")
+    pull.merge()
+    daemon.on("poll", 1)
+    assert daemon.claims()[0]["status"] == "active"
+
+
+def test_one_repositorys_outage_does_not_hold_up_another(daemon, github):
+    github.rules["/acme/broken/"] = (502, {}, b"")
+    github.add(99, checks=[check("test")])
+    daemon.ok("watch", *(f"acme/broken#{number}" for number in range(1, 31)), f"{REPO}#99")
+    until(lambda: daemon.row(99)["outcome"])
+    assert github.count("/acme/broken/") < 15
+
+
+def test_a_failing_search_shows_in_status(daemon, github):
+    daemon.ok("watch", "--mine")
+    github.rules["/search/"] = (200, {}, {"items": [], "incomplete_results": True})
+    assert "search timed out" in until(lambda: daemon.call("status")["notices"])[0]
+    github.rules.clear()
+    until(lambda: not daemon.call("status")["notices"])
 
 
 def test_a_bad_pull_request_delays_no_other_and_recovers(daemon, github):
@@ -124,6 +156,7 @@ def test_the_background_leaves_a_fifth_of_the_quota_and_a_person_goes_ahead(daem
     assert daemon.on("poll", 20)["payload"]["outcome"] == "ready"
     assert github.used <= 4000
     assert daemon.row(19)["outcome"] is None
+    assert daemon.ctl("status").stdout.startswith("watching is paused for 6")
 
 
 def test_status_puts_trouble_first_says_why_and_folds_the_finished(daemon, github):

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from minerctl import MinerdError
 from minerd.github import fetch
 from minerd.github.client import GitHub
 from minerd.poller import Poller
@@ -25,6 +26,8 @@ class Discovery:
         self._poller = poller
         self.interval = poll_interval * _POLLS_BETWEEN_SEARCHES
         self._started = Wakeup()
+        self.error: MinerdError | None = None
+        """Why the last search in the background failed."""
 
     async def start(self, dry_run: bool) -> list[Pr]:
         found = await self._search()
@@ -49,6 +52,7 @@ class Discovery:
             return [watch.pr for watch in mine]
 
         mine = await self._ledger.write(disable, dry_run)
+        self.error = self.error if dry_run else None
         self._poller.note_list_changed()
         return mine
 
@@ -56,7 +60,12 @@ class Discovery:
         started = self._started.next()
         enabled = await self._ledger.read(lambda tx: get_meta(tx, _ENABLED))
         if enabled and self._github.quota.background_delay(urgent=True) <= 0:
-            await self._ledger.write(partial(self._adopt, found=await self._search(), asked=False))
+            try:
+                found = await self._search()
+            except MinerdError as error:
+                self.error = error
+                raise
+            await self._ledger.write(partial(self._adopt, found=found, asked=False))
             self._poller.note_list_changed()
         await wait_at_most(started, self.interval if enabled else None)
         while started.is_set():  # A person has just searched.
@@ -64,21 +73,21 @@ class Discovery:
             await wait_at_most(started, self.interval)
 
     async def _search(self) -> list[Pr]:
-        return [Pr(*found) for found in await fetch.own_open_pulls(self._github)]
+        try:
+            found = await fetch.own_open_pulls(self._github)
+        except MinerdError as error:
+            if error.kind == "rate_limited":
+                await self._poller.save_quota()
+            raise
+        self.error = None
+        return [Pr(*pull) for pull in found]
 
     def _adopt(self, tx: Tx, found: list[Pr], asked: bool) -> list[Pr]:
         if not get_meta(tx, _ENABLED):
             return []
-        # A renamed repository is found under its new name, and stays under the one we know.
-        known = {
-            Pr(name, watch.number).key: watch
-            for watch in watches.listed(tx)
-            for name in (watch.current_name or watch.repo, watch.repo)
-        }
         mine = []
-        for pr in found:
-            watch = known.get(pr.key)
-            pr = watch.pr if watch else pr
+        for pr in watches.as_stored(tx, found):
+            watch = watches.get(tx, pr)
             verdict = prs.get(tx, *pr)
             # The search index lags, so it may list what we have seen merged.
             if verdict is not None and verdict.outcome == "merged":

@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup
 
 from minerctl import MinerdError
 from minerd.clock import Clock
+from minerd.github.client import may_pass
 from minerd.github.quota import Quota
 from minerd.poller import Poller
 from minerd.stores import watches
@@ -58,6 +59,7 @@ class Watcher:
         self._turns: dict[Pr, _Turn] = {}
         self._busy: list[_Turn] = []
         self._wakeup = poller.list_changed
+        self._troubled_repos: set[str] = set()
         self._loaded: int | None = None
 
     def __len__(self) -> int:
@@ -91,7 +93,9 @@ class Watcher:
             )
             fresh.running = watch.polled_at is not None and interval <= self._poll_interval
             turn = turns[watch.pr.key] = self._turns.get(watch.pr.key, fresh)
-            turn.due = min(turn.due, fresh.due)
+            # A person's poll may have found a change. A failure writes no time, so leaves it old.
+            if watch.error is None:
+                turn.due = min(turn.due, fresh.due)
         self._turns = turns
 
     def _start_due(self, polls: TaskGroup) -> float | None:
@@ -105,14 +109,22 @@ class Watcher:
             ]
             if not idle:
                 return None
-            turn = min(idle, key=lambda t: (not (t.running and t.due <= now), t.due))
-            wait = max(turn.due - now, self._quota.background_delay(urgent=turn.running))
+            due = [turn for turn in idle if turn.due <= now]
+            turn = min(due, key=self._precedence) if due else min(idle, key=lambda t: t.due)
+            wait = max(turn.due - now, self._quota.background_delay(turn.running, turn.failing))
             if wait > 0:
                 return min(max(wait, 0.01), self._poll_interval / 4 + 1)
             turn.in_flight = True
             self._busy.append(turn)
             polls.start_soon(self._poll, turn)
         return None
+
+    def _precedence(self, turn: _Turn) -> tuple[bool, bool, bool, float]:
+        """Repositories whose last poll met an outage go last, and running CI goes first."""
+        troubled = bool(self._troubled_repos) and turn.pr.key.repo in self._troubled_repos
+        # But not for ever: on a list that uses the whole quota, something else is always due.
+        troubled = troubled and anyio.current_time() - turn.due < _SETTLED_SECONDS
+        return troubled, troubled and turn.failing, not turn.running, turn.due
 
     async def _poll(self, turn: _Turn) -> None:
         crowded = len(self._turns) * _SECONDS_PER_PR > _SETTLED_SECONDS
@@ -123,12 +135,15 @@ class Watcher:
                 lambda running, changed: self._plan(turn, running, changed),
             )
             turn.failing = False
+            self._troubled_repos.discard(turn.pr.key.repo)
         except Exception as error:
             if not isinstance(error, MinerdError):
                 log.exception("polling %s failed", turn.pr)
             if not turn.failing:
                 turn.interval = self._poll_interval / 2
             turn.failing = True
+            if isinstance(error, MinerdError) and may_pass(error):
+                self._troubled_repos.add(turn.pr.key.repo)
             self._plan(turn, running=False, changed=False)
             if isinstance(error, MinerdError) and error.kind == "rate_limited":
                 turn.due = anyio.current_time()  # The shared pause holds it back.

@@ -50,6 +50,11 @@ def _origin(url: str) -> tuple[str, str]:
     return parts.scheme, parts.netloc.lower().removesuffix(default_port)
 
 
+def may_pass(error: MinerdError) -> bool:
+    """Whether the same request may well succeed later."""
+    return error.kind in ("github_unreachable", "rate_limited") or error.kind.startswith("github_5")
+
+
 class GitHub:
     def __init__(self, api_url: str, clock: Clock) -> None:
         self.api_url = api_url
@@ -78,11 +83,20 @@ class GitHub:
             what = f"refused the token from {token.source}" if token.value else "wants a token"
             raise MinerdError(
                 "github_401",
-                f"GitHub {what}, so polling has stopped; supply a valid one (a file or "
-                "`gh auth login` needs no restart)",
+                f"GitHub {what}, so polling has stopped; put a valid one there "
+                "(only a variable or a credential needs a restart)",
             )
 
     async def get(self, url: str, token: Token, etag: str | None = None) -> Reply:
+        try:
+            return await self._follow(url, token, etag)
+        except ValueError:
+            raise MinerdError(
+                "github_unreachable",
+                "a reply held a malformed URL; check the API URL and any proxy",
+            ) from None
+
+    async def _follow(self, url: str, token: Token, etag: str | None) -> Reply:
         moved_to, permanent = None, True
         for _ in range(_MAX_REDIRECTS + 1):
             response, body = await self._request(url, token, etag)
@@ -124,7 +138,7 @@ class GitHub:
                 trust_env=not is_loopback(urlsplit(self.api_url).hostname or ""),
             )
         headers = {"Authorization": f"Bearer {token.value}"} if token.value else {}
-        if etag:
+        if etag and etag.isascii():
             headers["If-None-Match"] = etag
         self.quota.note_request()
         try:

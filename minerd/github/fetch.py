@@ -35,6 +35,7 @@ class Memory(Struct):
     head_sha: str | None = None
     head_seen_at: int = 0
     read_whole_at: int = 0
+    conflict: bool = False
     moved_to: str | None = None
     """The repository's API URL, once GitHub has said that it was renamed."""
     pages: dict[str, Page] = {}
@@ -61,7 +62,7 @@ class Fetch:
         self._known = known
         self.pages: dict[str, Page] = {}
         self.moves: dict[str, str] = {}
-        self.changed = False
+        self.changed = self.incomplete = False
         self.trusting = False
         """Whether a page that we have is used without asking."""
 
@@ -92,6 +93,7 @@ class Fetch:
                 return items
             body, next_url = await self.page(next_url, shape)
             items += _items(body)
+            self.incomplete |= getattr(body, "incomplete_results", False)
         raise MinerdError("github_unreachable", f"a list went on past {_MAX_PAGES} pages")
 
     async def readable(
@@ -167,7 +169,11 @@ async def snapshot(
             break
     seen_at = min(memory.head_seen_at, now) if sha == memory.head_sha else now
     read_whole_at = memory.read_whole_at if fetch.trusting else now
-    return found, Memory(sha, seen_at, read_whole_at, fetch.moved_to, fetch.pages), attempts
+    if found.pull.mergeable is None and memory.conflict and sha == memory.head_sha:
+        found.pull.mergeable = False  # GitHub is working it out again; until then it stands.
+    conflict = found.pull.mergeable is False
+    kept = Memory(sha, seen_at, read_whole_at, conflict, fetch.moved_to, fetch.pages)
+    return found, kept, attempts
 
 
 async def own_open_pulls(github: GitHub) -> list[tuple[str, int]]:
@@ -181,8 +187,11 @@ async def own_open_pulls(github: GitHub) -> list[tuple[str, int]]:
     fetch = Fetch(github, token, {})
     user, _ = await fetch.page(f"{github.api_url}/user", models.User)
     query = urlencode({"q": f"is:pr is:open author:{user.login}"})
+    results = await fetch.every(f"{github.api_url}/search/issues?{query}", models.Search)
+    if fetch.incomplete and not results:
+        raise MinerdError("github_unreachable", "GitHub's search timed out; try again later")
     pulls = []
-    for found in await fetch.every(f"{github.api_url}/search/issues?{query}", models.Search):
+    for found in results:
         try:
             if found.repository_url:
                 repo = refs.parse_repo("/".join(found.repository_url.split("/")[-2:]))

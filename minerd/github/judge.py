@@ -1,6 +1,7 @@
 """From what GitHub says of a pull request to a verdict. Pure functions only."""
 
 from collections.abc import Callable, Hashable, Iterable
+from itertools import filterfalse
 from typing import Any, NamedTuple, TypeVar
 
 from minerd.github.models import CheckRun, Review, Snapshot, Status, WorkflowRun
@@ -105,8 +106,18 @@ def current_checks(snapshot: Snapshot) -> list[Check]:
     def age(run: CheckRun) -> tuple[str, int]:
         return run.started_at or ("" if run.status == "completed" else "not yet"), run.id
 
-    live = (run for run in snapshot.check_runs or [] if _suite(run) not in superseded)
-    runs = _newest(live, identity, age)
+    # A second attempt lists the first one's failures until its own jobs appear.
+    retried_at = {
+        run.check_suite_id: run.run_started_at or ""
+        for run in workflows
+        if run.run_attempt > 1 and run.status != "completed"
+    }
+
+    def is_superseded(run: CheckRun) -> bool:
+        earlier = run.completed_at and run.completed_at < retried_at.get(_suite(run), "")
+        return _suite(run) in superseded or bool(earlier and run.conclusion in _FAILED)
+
+    runs = _newest(filterfalse(is_superseded, snapshot.check_runs or []), identity, age)
     checks = [_from_check_run(run) for run in runs]
     for workflow in workflows:
         # A workflow is listed only if it says something that its jobs do not.

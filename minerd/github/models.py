@@ -78,6 +78,7 @@ class WorkflowRun(Struct):
     check_suite_id: int | None = None
     html_url: str | None = None
     created_at: str | None = None
+    run_attempt: int = 1
     run_started_at: str | None = None
     updated_at: str | None = None
 
@@ -105,6 +106,7 @@ class Found(Struct):
 
 class Search(Struct):
     items: list[Found]
+    incomplete_results: bool = False
 
 
 class Snapshot(Struct):

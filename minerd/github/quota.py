@@ -22,6 +22,7 @@ _URGENT_ONLY = 0.2
 _IN_FLIGHT = 20
 _FIRST_PAUSE, _LONGEST_PAUSE = 60, 3600
 _FAILURES_BEFORE_BACKOFF = 5
+_FIRST_TRY_SECONDS = 3
 
 
 @dataclass
@@ -64,7 +65,7 @@ class Quota:
         self._clock = clock
         self.limit: int | None = None
         self.remaining: int | None = None
-        self._reset_at = self._paused_until = self._backoff_until = 0.0
+        self._reset_at = self._paused_until = self._failed_at = self._backoff = 0.0
         self._refusals = self._failures = 0
         # 200 at once and 11 a second stay under GitHub's 900 a minute.
         self._all = Bucket(200, 11, 200, self._now())
@@ -84,15 +85,31 @@ class Quota:
                 {"retryAfterSeconds": math.ceil(left)},
             )
 
-    def background_delay(self, urgent: bool) -> float:
+    def _reserve_delay(self) -> float:
+        if not self.limit or self.remaining is None:
+            return 0
+        floor = self.limit * _RESERVE + min(_IN_FLIGHT, self.limit / 15)
+        return self._reset_at - self._now() if self.remaining <= floor else 0
+
+    def why_held(self) -> str | None:
+        """What keeps the background from polling, if that will last."""
+        for left, why in (
+            (self._paused_until - self._now(), "GitHub has asked us to slow down"),
+            (self._reserve_delay(), "the rest of the hour's quota is left for your other tools"),
+        ):
+            if left > 0:
+                return f"watching is paused for {math.ceil(left / 60)} min: {why}"
+        return None
+
+    def background_delay(self, urgent: bool, failing: bool = False) -> float:
         """Seconds until a background poll may start. A person's poll obeys the pause alone."""
         now = self._now()
-        until = max(self._paused_until, self._backoff_until)
-        delays = [until - now, self._all.delay(now, urgent)]
-        if self.limit and self.remaining is not None:
+        # One that has not failed itself soon gets its try, since the trouble may be the others'.
+        backoff = self._backoff if failing else min(self._backoff, _FIRST_TRY_SECONDS)
+        until = max(self._paused_until, self._failed_at + backoff)
+        delays = [until - now, self._all.delay(now, urgent), self._reserve_delay()]
+        if self.limit:
             delays.append(self._counted.delay(now, urgent))
-            if self.remaining <= self.limit * _RESERVE + min(_IN_FLIGHT, self.limit / 15):
-                delays.append(self._reset_at - now)
         return max(delays)
 
     def note_request(self) -> None:
@@ -102,13 +119,13 @@ class Quota:
         """A 5xx or a network error. Many in a row mean that GitHub is down, not one PR bad."""
         self._failures += 1
         if (excess := self._failures - _FAILURES_BEFORE_BACKOFF) >= 0:
-            self._backoff_until = self._now() + min(2 ** min(excess, 10), 300)
+            self._failed_at, self._backoff = self._now(), min(2 ** min(excess, 10), 300)
 
     def note_reply(self, status: int, headers: Mapping[str, str], counted: bool) -> None:
         if status >= 500:
             self.note_failure()
         else:
-            self._failures, self._backoff_until = 0, 0
+            self._failures, self._backoff = 0, 0
         if status < 400:
             self._refusals = 0
         limit, remaining = (_number(headers, f"x-ratelimit-{n}") for n in ("limit", "remaining"))

@@ -173,7 +173,7 @@ class Call:
         if self._connection.host.stopping:
             raise MinerdError(
                 "daemon_unreachable",
-                "the daemon is stopping, and this call changed nothing; repeat it when it is back",
+                "the daemon is stopping, and gave up this wait; repeat the call when it is back",
             )
         if self._connection.has_hung_up():
             raise MinerdError("hung_up", "the caller has gone")

@@ -72,6 +72,14 @@ def listed(tx: Tx, repo: str | None = None) -> list[Watch]:
     return [Watch._make(row) for row in tx.execute(f"{_SELECT} WHERE {where.sql}", where.values)]
 
 
+def as_stored(tx: Tx, named: list[Pr]) -> list[Pr]:
+    """A renamed repository's pull requests stay under the name by which we first knew them."""
+    sql = """SELECT current_name, pr_number, repo_full_name FROM minerd_watches
+        WHERE repo_full_name <> current_name"""
+    renamed = {Pr(new, number).key: Pr(old, number) for new, number, old in tx.execute(sql)}
+    return [pr if get(tx, pr) else renamed.get(pr.key, pr) for pr in named]
+
+
 def memory(tx: Tx, pr: Pr) -> str | None:
     """What the GitHub client kept from its last poll."""
     text: str | None = tx.value(f"SELECT memory FROM minerd_watches WHERE {_THIS}", *pr)

@@ -12,7 +12,7 @@ from minerd.admin import backup, doctor
 from minerd.admin.inspection import Finding
 from minerd.clock import timestamp
 from minerd.core import Core
-from minerd.line import Caller
+from minerd.line import Caller, unhurried
 from minerd.records import Record
 from minerd.rpc import openrpc
 from minerd.rpc.params import InRepo, Params
@@ -83,8 +83,8 @@ async def metrics(core: Core, caller: Caller, params: MetricsParams) -> Metrics:
 @method("doctor")
 async def examine(core: Core, caller: Caller, params: Params) -> Findings:
     """Check the stores, the disk and the token."""
-    findings: list[Finding] | None = None
-    with caller.waiting():
+
+    async def findings() -> list[Finding]:
         in_use = []
         for store in core.stores:
             try:
@@ -93,11 +93,11 @@ async def examine(core: Core, caller: Caller, params: Params) -> Findings:
                     await portfolio.catch_up(store)
             except MinerdError as error:
                 in_use.append(Finding(f"{store.schema.name} in use", False, error.detail))
-        findings = in_use + await doctor.examine(core.settings, core.github, live=True)
-    if findings is None:
-        caller.check_present()
-    doctor.raise_on_failure(findings or [])
-    return Findings(findings or [])
+        return in_use + await doctor.examine(core.settings, core.github, live=True)
+
+    checks = await unhurried(caller, findings)
+    doctor.raise_on_failure(checks)
+    return Findings(checks)
 
 
 @method("backup")

@@ -7,8 +7,9 @@ import anyio
 from minerctl import MinerdError
 from minerd import portfolio
 from minerd.core import Core
+from minerd.github.client import may_pass
 from minerd.github.judge import Check, Judgement
-from minerd.line import Caller
+from minerd.line import Caller, unhurried
 from minerd.poller import Polled
 from minerd.portfolio import Row
 from minerd.records import Record
@@ -20,8 +21,8 @@ from minerd.stores.events import Event
 from minerd.stores.prs import Verdict
 from minerd.stores.watches import Pr
 
-_POLL_SECONDS = 25
-"""Under the client's usual time-out, so that it hears why a poll failed."""
+_MERGEABLE_TRIES, _MERGEABLE_SECONDS = 2, 2
+"""A wait gives GitHub this long to work out whether a green pull request has a conflict."""
 
 
 class OnPull(InRepo, kw_only=True):
@@ -87,42 +88,48 @@ def _is_settled(judged: Judgement) -> bool:
     return judged.ci_state != "pending" or not judged.running or stuck
 
 
-def _may_pass(error: MinerdError) -> bool:
-    return error.kind in ("github_unreachable", "rate_limited") or error.kind.startswith("github_5")
+async def _as_stored(core: Core, named: list[Pr]) -> list[Pr]:
+    return await core.stores.events.read(lambda tx: watches.as_stored(tx, named))
 
 
-async def _look(core: Core, caller: Caller, pr: Pr, dry_run: bool) -> Polled:
+async def _look(core: Core, caller: Caller, pr: Pr, last: Polled | None, dry_run: bool) -> Polled:
+    unsaved = last.memory if last and dry_run else None
     try:
-        with caller.waiting(_POLL_SECONDS):
-            return await core.poller.look(pr)
-        caller.check_present()
-        raise MinerdError(
-            "github_unreachable", f"GitHub took more than {_POLL_SECONDS}s; try again later"
-        )
+        return await unhurried(caller, partial(core.poller.look, pr, unsaved=unsaved))
     except MinerdError as error:
         if not dry_run and error.kind.startswith(("github_", "rate_limited")):
             await core.poller.record_failure(pr, error)
         raise
 
 
+async def _pause(core: Core, caller: Caller, at_most: float) -> None:
+    with caller.waiting(min(at_most, core.settings.poll_interval)):
+        await anyio.sleep_forever()
+
+
 @method("poll")
 async def poll(core: Core, caller: Caller, params: PollParams) -> Poll:
     """Ask GitHub about a pull request now, and record the verdict."""
-    pr = Pr(params.repo_full_name, params.pr_number)
+    (pr,) = await _as_stored(core, [Pr(params.repo_full_name, params.pr_number)])
     url = params.api_base_url or core.settings.github_api_url
     deadline = anyio.current_time() + params.wait_seconds
-    attempts = 0
+    attempts, doubts, polled = 0, 0, None
     while True:
         try:
-            polled = await _look(core, caller, pr, params.dry_run)
+            polled = await _look(core, caller, pr, polled, params.dry_run)
         except MinerdError as error:
-            if not (params.wait_seconds and _may_pass(error)):
+            if not (params.wait_seconds and may_pass(error)):
                 raise
             state = f"unknown ({error})"
         else:
             attempts += polled.attempts
-            judged = polled.judgement
+            judged, state = polled.judgement, "pending"
             final = not params.wait_seconds or _is_settled(judged)
+            unsure = judged.outcome == "ready" and polled.pull.mergeable is None
+            if unsure and doubts < _MERGEABLE_TRIES and anyio.current_time() < deadline:
+                doubts += 1
+                await _pause(core, caller, _MERGEABLE_SECONDS)
+                continue
             verdict = polled.verdict(pr.number, (params.branch or "").strip())
             event = None
             if not params.dry_run:
@@ -131,7 +138,6 @@ async def poll(core: Core, caller: Caller, params: PollParams) -> Poll:
                 head = polled.pull.head.sha
                 result = PollResult(judged.ci_state, judged.checks, head, attempts, judged.partial)
                 return Poll(result, verdict, event)
-            state = "pending"
         left = deadline - anyio.current_time()
         if left <= 0:
             raise MinerdError(
@@ -139,8 +145,7 @@ async def poll(core: Core, caller: Caller, params: PollParams) -> Poll:
                 f"after {params.wait_seconds:g}s the CI of {pr} is still {state}; "
                 "wait longer, or `minerctl watch` it",
             )
-        with caller.waiting(min(left, core.settings.poll_interval)):
-            await anyio.sleep_forever()
+        await _pause(core, caller, left)
 
 
 async def _rows_of(core: Core, chosen: list[Pr], watched: bool) -> Rows:
@@ -158,21 +163,14 @@ async def _rows_of(core: Core, chosen: list[Pr], watched: bool) -> Rows:
 async def watch(core: Core, caller: Caller, params: WatchParams) -> Rows:
     """Keep polling pull requests until they are merged or closed."""
     url = params.api_base_url or core.settings.github_api_url
-    mine: list[Pr] | None = None if params.mine else []
+    shown: list[Pr] = []
     if params.mine:
-        with caller.waiting(_POLL_SECONDS):
-            mine = await core.discovery.start(params.dry_run)
-    if mine is None:
-        caller.check_present()
-        raise MinerdError("github_unreachable", "GitHub's search took too long; try again later")
-    chosen = params.named()
-    if params.all:
-        chosen += [
-            Pr(row.repo_full_name, row.pr_number)
-            for row in await portfolio.rows(core.stores)
-            if row.outcome not in prs.FINISHED and row.queue_status != "done"
-        ]
-    columns: dict[str, object] = {"source": "user"}
+        shown = await unhurried(caller, partial(core.discovery.start, params.dry_run))
+    chosen = await _as_stored(core, params.named())
+    for row in await portfolio.rows(core.stores) if params.all else []:
+        if row.watched or (row.outcome not in prs.FINISHED and row.queue_status != "done"):
+            (shown if row.watched else chosen).append(Pr(row.repo_full_name, row.pr_number))
+    columns: dict[str, object] = {"source": "user", "api_base_url": url}
     if params.issue_number is not None:
         columns["issue_number"] = params.issue_number
 
@@ -181,16 +179,24 @@ async def watch(core: Core, caller: Caller, params: WatchParams) -> Rows:
             watches.put(tx, pr, url, **columns)
 
     await core.stores.events.write(add, params.dry_run)
-    result = await _rows_of(core, chosen + mine, watched=True)
     core.poller.note_list_changed()
+    result = await _rows_of(core, chosen + shown, watched=True)
+    for row in result.rows:
+        row.issue_number = params.issue_number or row.issue_number
     return result
 
 
 def _decline(tx: Tx, named: list[Pr], everything: bool) -> list[Pr]:
-    found = watches.listed(tx) if everything else [watches.get(tx, pr) for pr in named]
+    found = (
+        watches.listed(tx)
+        if everything
+        else [watches.get(tx, pr) for pr in watches.as_stored(tx, named)]
+    )
     stopped = [watch for watch in found if watch is not None and watch.watched]
     for watch in stopped:
-        watches.put(tx, watch.pr, watch.url, source="declined", next_poll_at=None)
+        watches.put(
+            tx, watch.pr, watch.url, source="declined", issue_number=None, next_poll_at=None
+        )
     return [watch.pr for watch in stopped]
 
 

@@ -51,6 +51,7 @@ class Status(Record):
     claims: list[Claim]
     claim_count: int
     queue: QueueView
+    notices: list[str]
 
 
 @method("ping")
@@ -99,4 +100,14 @@ async def status(core: Core, caller: Caller, params: AnyRepo) -> Status:
         [repos[name] for name in sorted(repos)],
         *await core.stores.claims.read(live_claims),
         await core.stores.queue.read(queue_view),
+        _notices(core),
     )
+
+
+def _notices(core: Core) -> list[str]:
+    """Why verdicts may be older, or fewer, than they look."""
+    held = core.github.quota.why_held() if len(core.watcher) else None
+    search = (
+        core.discovery.error and f"the search for your pull requests fails: {core.discovery.error}"
+    )
+    return [notice for notice in (held, search) if notice]
