@@ -107,7 +107,7 @@ def _suggestion(typed: str) -> str:
 
 
 def _next_word(words: list[str], what: str) -> str:
-    if not words:
+    if not words or not words[0].strip():
         raise ValueError(f"{what} is missing")
     return words.pop(0)
 

@@ -12,6 +12,7 @@ from minerctl.errors import MinerdError, printable
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from typing import TextIO
 
     from minerctl.wire import Json
 
@@ -33,18 +34,27 @@ def print_failure(error: Exception, as_json: bool) -> None:
     elif not isinstance(error, MinerdError):
         what = f"minerctl could not make sense of a reply ({type(error).__name__})"
         error = MinerdError("internal_error", f"{what}; if you have upgraded, restart the daemon")
+    line = json.dumps({"ok": False, "error": str(error)}) + "\n" if as_json else ""
+    if not (_write(sys.stdout, line) and as_json):
+        warn(str(error))
+
+
+def warn(text: str) -> None:
+    _write(sys.stderr, printable(text) + "\n")
+
+
+def _write(stream: TextIO | None, text: str) -> bool:
+    """A full or closed stream must not change the exit code."""
+    if stream is None:
+        return False
     try:
-        if as_json:
-            print(json.dumps({"ok": False, "error": str(error)}))
-        sys.stdout.flush()
-    except BrokenPipeError:
-        raise
+        stream.write(text)
+        stream.flush()
     except OSError:
-        # Python would try the flush again on its way out, and change the exit code.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        as_json = False
-    if not as_json and sys.stderr is not None:
-        print(printable(str(error)), file=sys.stderr)
+        # Python would try the flush again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return False
+    return True
 
 
 def print_listing(pages: Iterator[Json], key: str, as_json: bool) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import sys
 
 from minerctl import refs
 from minerctl.errors import MinerdError
@@ -12,6 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from minerctl.wire import Connection, Json
 
+_STDIN = 0
 _ITEMS_PER_CALL = 4000
 """With the longest names, this many still fit a request line."""
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
@@ -58,7 +58,7 @@ def parse(data: bytes, source: str) -> list[Json]:
 def add_from(daemon: Connection, params: Json) -> Json:
     source = params.pop("from")
     try:
-        with open(sys.stdin.fileno() if source == "-" else source, "rb") as file:
+        with open(_STDIN if source == "-" else source, "rb") as file:
             items = parse(file.read(), "standard input" if source == "-" else source)
     except OSError as error:
         raise MinerdError(

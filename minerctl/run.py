@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from minerctl.wire import Json
 
 _CHECK_SECONDS = 0.5
-_GRACE_SECONDS = 10
 _PASSING = ("daemon_unreachable", "timeout", "store_busy", "store_error", "limit_exceeded")
 _ONLY_WITH_NEXT = ("repo", "global-wip", "per-repo-wip")
 _FROM_THE_TERMINAL = 0x80
@@ -155,12 +154,13 @@ def _supervise(
                 if info.si_code != _FROM_THE_TERMINAL:
                     os.kill(child.pid, info.si_signo)
             continue
-        if loss is not None:
-            child.signal_family(signal.SIGKILL)
-        elif loss := held.loss(daemon):
-            print("minerctl: the lease was taken away; stopping the command", file=sys.stderr)
-            child.signal_family(signal.SIGTERM)
-        next_check = time.monotonic() + (_CHECK_SECONDS if loss is None else _GRACE_SECONDS)
+        if loss := held.loss(daemon):
+            output.warn("minerctl: the lease was taken away; stopping the command")
+            child.stop_family()
+        next_check = time.monotonic() + _CHECK_SECONDS
+    if code < 0 or (code and received - {signal.SIGUSR1, signal.SIGUSR2}):
+        # It was killed, and its children must not work on once the lease is given back.
+        child.stop_family()
     # One that came with the command's end must not kill us before we have reported.
     while info := signal.sigtimedwait(FORWARDED, 0):
         received.add(info.si_signo)

@@ -15,6 +15,7 @@ import msgspec
 
 from minerctl import MinerdError, __version__, paths
 from minerctl.errors import printable
+from minerctl.output import print_failure
 from minerctl.views import show_findings
 from minerd import daemon, logs, settings
 from minerd.admin import backup, doctor, service
@@ -52,7 +53,9 @@ def parser() -> argparse.ArgumentParser:
         parents=[shared],
         allow_abbrev=False,
     )
-    top.add_argument("--version", action="version", version=f"minerd {__version__}")
+    as_json = json.dumps({"ok": True, "version": __version__})
+    version = as_json if "--json" in sys.argv else f"minerd {__version__}"
+    top.add_argument("--version", action="version", version=version)
     commands = top.add_subparsers(dest="command", metavar="COMMAND")
     for name, (summary, example) in _COMMANDS.items():
         command = commands.add_parser(
@@ -116,13 +119,15 @@ def _change(chosen: settings.Settings, flags: Flags) -> None:
             print(heading, *(f"  {printable(line)}" for line in result[key]), sep="\n")
 
 
-def _cause(error: BaseException) -> MinerdError:
+def _cause(error: BaseException) -> Exception:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, MinerdError):
         return error
     if isinstance(error, OSError) and error.filename:
         return MinerdError("store_error", f"{error.filename}: {error.strerror}; put that right")
+    if isinstance(error, OSError):
+        return error
     logging.getLogger(__name__).error("unexpected failure", exc_info=error)
     return MinerdError("internal_error", "minerd met a fault of its own; its log has the details")
 
@@ -139,13 +144,10 @@ def main() -> int:
             anyio.run(_check, chosen, flags)
         else:
             _change(chosen, flags)
+        print(end="", flush=True)
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        message = str(_cause(error))
-        if "--json" in sys.argv:
-            _print_json({"ok": False, "error": message})
-        else:
-            print(printable(message), file=sys.stderr)
+        print_failure(_cause(error), as_json="--json" in sys.argv)
         return 2
     return 0

@@ -52,7 +52,7 @@ class Core:
         tasks.start_soon(repeat, "claim expiry", self._claim_expiry.step)
         tasks.start_soon(repeat, "queue expiry", self._queue_expiry.step)
         tasks.start_soon(repeat, "lease refresh", partial(expiry.refresh_leased_at, stores.queue))
-        tasks.start_soon(lookout.keep_looking, stores, self.work)
+        tasks.start_soon(lookout.keep_looking, stores, self.work, self.clock)
         tasks.start_soon(self.watcher.run)
         tasks.start_soon(repeat, "watch --mine", self.discovery.step, self.discovery.interval)
         if settings.retention_days or settings.retention_max_rows:

@@ -23,8 +23,8 @@ def lock_state_folder(folder: Path) -> Iterator[None]:
         except BlockingIOError:
             raise MinerdError(
                 "already_running",
-                f"minerd is already running on {folder}; stop it first (`minerctl ping` gives its "
-                "pid), or use another --state-dir",
+                f"minerd is already running on {folder}; stop it, or use another --state-dir. "
+                "If its socket was deleted, `pgrep -af minerd` finds it",
             ) from None
         except OSError as error:
             raise MinerdError(

@@ -35,8 +35,9 @@ class Work:
         self.claim_line = Line(stores.claims)
         self.queue_line = Line(stores.queue)
         self.needs_healing = False
-        self._claims_matter = False
+        self._claims_matter = self._items_matter = False
         stores.claims.on_change.append(self._wake_takers)
+        stores.queue.on_change.append(self._wake_claimants)
         stores.claims.writer.before_writes = claims.expire_overdue
         stores.queue.writer.before_writes = partial(
             queue.expire_overdue, max_failures=settings.max_failures
@@ -46,6 +47,17 @@ class Work:
         # Workers that wait on an empty queue need not try again after every claim.
         if self._claims_matter:
             self._claims_matter = False
+            self.queue_line.wake()
+
+    def _wake_claimants(self) -> None:
+        if self._items_matter:
+            self._items_matter = False
+            self.claim_line.wake()
+
+    async def wake_for_abandoned(self, now: int) -> None:
+        if len(self.queue_line) > 0 and await self._queue.read(
+            lambda tx: bool(queue.abandoned(tx, now))
+        ):
             self.queue_line.wake()
 
     async def claim(
@@ -58,11 +70,20 @@ class Work:
         dry_run: bool,
     ) -> tuple[claims.Stored, bool]:
         def acquire(tx: Tx) -> tuple[claims.Stored, bool]:
-            return claims.acquire(tx, issue, terms, note, self._claim_cap)
+            item_lease = partial(self._item_lease, issue)
+            return claims.acquire(tx, issue, terms, note, self._claim_cap, item_lease=item_lease)
 
         if dry_run:
             return await self._claims.write(acquire, dry_run=True)
         return await self.claim_line.enter(acquire, caller, patience)
+
+    def _item_lease(self, issue: Issue) -> Lease | None:
+        self._items_matter = True
+        try:
+            item = self._queue.peek(lambda tx: queue_items.find(tx, _key_of(issue)))
+        except MinerdError:
+            return None  # A failing queue stops no claim.
+        return item.lease if item else None
 
     async def renew_claim(
         self, issue: Issue, proof: Proof, ttl: int | None, dry_run: bool
@@ -130,7 +151,7 @@ class Work:
             leftovers.append(lease.follows)
             return None
         overdue = lease is not None and lease.expires_at is not None and lease.expires_at <= tx.now
-        return None if overdue or claims.can_share(lease, terms) else "claimed"
+        return None if overdue or claims.can_share(lease, terms, with_item=True) else "claimed"
 
     async def _claim_taken(self, items: list[Item], leftovers: list[int]) -> list[Item]:
         """Claim each item's issue, and put back the items for which that fails."""
@@ -198,7 +219,7 @@ class Work:
 
     async def settle_issue(self, issue: Issue) -> None:
         """Its pull request has merged: finish its item and free its claim, whoever holds them."""
-        key, force = Key(issue.repo, issue.url, f"issue:{issue.number}"), Proof(force=True)
+        key, force = _key_of(issue), Proof(force=True)
 
         def settle(tx: Tx) -> None:
             if claims.find_active(tx, issue):
@@ -232,6 +253,10 @@ class Work:
         for item in running:
             if item.lease is not None and item.lease.token in claimed:
                 await self._claims.write(partial(_keep_in_step, item.lease))
+
+
+def _key_of(issue: Issue) -> Key:
+    return Key(issue.repo, issue.url, f"issue:{issue.number}")
 
 
 def _keep_in_step(item_lease: Lease, tx: Tx) -> None:

@@ -111,6 +111,26 @@ def test_a_restore_over_garbage_still_voids_older_tokens(daemon):
     assert daemon.start().on("claim", 1, owner="b")["claim"]["token"] > token
 
 
+def test_tokens_stay_exact_in_json_however_often_they_are_reissued(daemon):
+    daemon.on("claim", 1, owner="a")
+    tokens = []
+    for folder in ("first", "second"):
+        daemon.ok("backup", folder)
+        daemon.stop()
+        daemon.ok("restore", folder, program="minerd")
+        tokens.append(daemon.start().claims()[0]["token"])
+    assert tokens[0] < tokens[1] < tokens[0] * 1.01 < 2**53
+
+
+def test_a_purge_of_one_host_spares_the_others(daemon):
+    daemon.on("claim", 1)
+    daemon.on("claim", 2, apiBaseUrl="https://ghe.example")
+    assert (
+        daemon.ok("purge", "--repo", REPO, "--api-base-url=https://ghe.example")["totalPurged"] == 1
+    )
+    assert [claim["issueNumber"] for claim in daemon.claims()] == [1]
+
+
 def test_a_bad_backup_is_refused_before_anything_moves(daemon):
     daemon.ok("backup", "copy")
     assert "not a writable folder" in daemon.fails("backup", "log/inside")

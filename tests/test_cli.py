@@ -138,7 +138,21 @@ def test_a_long_listing_comes_whole_through_a_slow_pipe(daemon):
     cut_short = daemon.spawn("minerctl", "ledger", "list")
     cut_short.stdout.close()
     assert (cut_short.wait(), cut_short.stderr.read()) == (-signal.SIGPIPE, "")
-    assert daemon.run("sh", "-c", "minerctl ping --json > /dev/full").returncode == 2
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "minerctl ping --json >",
+        "minerctl wrong 2>",
+        "minerd --global-wip x 2>",
+        "minerd --json --global-wip x >",
+        "minerd check >",
+    ],
+)
+def test_a_full_disk_under_the_output_is_exit_2(daemon, line):
+    done = daemon.run("sh", "-c", f"{line} /dev/full")
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
 
 
 def test_an_unknown_method_names_both_versions_and_says_to_restart(daemon):

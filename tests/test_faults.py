@@ -1,6 +1,5 @@
 """Each fault ends in a clear error, loses no acknowledged write, and passes without a restart."""
 
-import os
 import resource
 import shutil
 import sys
@@ -133,14 +132,50 @@ def test_a_file_deleted_or_replaced_under_the_daemon(daemon, harm):
     check_recovered(daemon, [1])
 
 
-def test_a_file_truncated_under_the_daemon_takes_no_more_writes(daemon):
+@pytest.mark.parametrize("harm", ["truncate", "copy over"])
+def test_a_file_written_over_in_place_takes_no_more_writes(daemon, harm):
+    path = daemon.path(CLAIMS)
+    daemon.ok("backup", "before")
+    wrong = b"" if harm == "truncate" else (daemon.root / "before" / path.name).read_bytes()
     daemon.on("claim", 1)
-    os.truncate(daemon.restart().path(CLAIMS), 0)
-    with refused("store_error", str(daemon.path(CLAIMS))):
-        daemon.on("claim", 2)
+    daemon.restart().on("claim", 2)
+    original = path.read_bytes()
+    path.write_bytes(wrong)
+    with refused("store_error", f"{path} was truncated or written over"):
+        daemon.on("claim", 3)
     assert daemon.on("queue.add", "other-store")["entry"]
-    daemon.stop()
-    assert str(daemon.path(CLAIMS)) in daemon.fails(program="minerd")
+    path.write_bytes(original)
+    check_recovered(daemon, [1, 2])
+    daemon.on("claim", 4)
+    path.write_bytes(wrong)
+    assert daemon.stop() == 0
+    assert path.read_bytes() == wrong
+
+
+def test_another_programs_checkpoint_is_no_fault(daemon):
+    for number in (1, 2):
+        daemon.on("claim", number)
+        daemon.sql(CLAIMS, "VACUUM")
+        daemon.sql(CLAIMS, "PRAGMA wal_checkpoint(TRUNCATE)")
+    check_recovered(daemon, [1, 2])
+
+
+def test_another_programs_unfinished_checkpoints_are_no_fault(daemon):
+    for number in range(1, 31):
+        reader = daemon.connect(CLAIMS)
+        reader.execute("BEGIN")
+        reader.execute("SELECT count(*) FROM miner_claims").fetchall()
+        daemon.on("claim", number, note="x" * 9000 * (number % 3))
+        daemon.sql(CLAIMS, "PRAGMA wal_checkpoint(PASSIVE)")
+        daemon.on("claim.renew", number, ttlSeconds=600)
+        reader.close()
+    check_recovered(daemon, list(range(1, 31)))
+
+
+def test_a_restart_after_a_deletion_goes_on_from_the_rescued_copy(daemon):
+    daemon.on("claim", 1)
+    daemon.path(CLAIMS).unlink()
+    check_recovered(daemon.restart(), [1])
 
 
 @pytest.mark.parametrize("days", [400, -400])

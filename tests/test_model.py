@@ -85,8 +85,10 @@ class Model(RuleBasedStateMachine):
 
     @rule(issue=issues, owner=owners)
     def claim(self, issue, owner):
-        free = issue not in self.claims
-        expected = None if free or self.claims[issue] == owner else "claim_held"
+        item_owner = self.items[issue].owner if issue in self.items else None
+        allowed = self.claims.get(issue, item_owner or owner) == owner
+        free = allowed and issue not in self.claims
+        expected = None if allowed else "claim_held"
         assert self.attempt("claim", issue, owner=owner) == expected
         if expected is None:
             assert self.result["acquired"] == free

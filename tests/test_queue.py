@@ -1,3 +1,5 @@
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from tests.support import legacy
@@ -99,6 +101,8 @@ def test_next_passes_over_a_capped_repository(unstarted):
 def test_next_passes_over_claimed_issues_and_pr_rows(daemon):
     daemon.on("queue.add", "pr:7", priority=9)
     assert take(daemon) == "empty"
+    daemon.on("queue.add", "pr:7-notes")
+    assert take(daemon) == "pr:7-notes"
     daemon.on("queue.add", 1)
     daemon.on("claim", 1, owner="a")
     assert take(daemon, owner="b") == take(daemon) == "claimed"
@@ -155,6 +159,23 @@ def test_an_owner_takes_the_claim_with_the_item_and_loses_it_with_the_item(daemo
     assert daemon.on("claim", 1, owner="b")["acquired"]
 
 
+def test_an_item_holds_its_issue_even_after_its_owner_releases_the_claim(daemon):
+    daemon.on("queue.add", 1)
+    token = daemon.call("queue.next", owner="a")["entry"]["token"]
+    claim_token = daemon.on("claim.renew", 1, token=token)["claim"]["token"]
+    with refused("lease_lost"):
+        daemon.on("queue.done", 1, token=claim_token)
+    daemon.on("claim.release", 1, owner="a")
+    waiter = daemon.raw().send(
+        "claim", repoFullName=REPO, issueNumber=1, owner="b", waitSeconds=600
+    )
+    daemon.await_waiters(CLAIMS, 1)
+    with refused("claim_held", "queue item"):
+        daemon.on("claim", 1, owner="c")
+    daemon.on("queue.done", 1, owner="a")
+    assert waiter.read()["result"]["acquired"]
+
+
 def test_forcing_the_claim_takes_the_item_too(daemon):
     daemon.on("queue.add", 1)
     take(daemon, owner="a")
@@ -190,6 +211,9 @@ def test_sharing_the_queue_with_loopover_miner(daemon):
     abandoned = {"identifier": "old", "status": "in_progress", "leased_at": "2020-01-01T00:00:00Z"}
     legacy.insert(daemon, QUEUE, [abandoned])
     assert take(daemon) == "old"
+    almost = (datetime.now(UTC) - timedelta(minutes=29, seconds=58)).strftime("%FT%T.000Z")
+    legacy.insert(daemon, QUEUE, [abandoned | {"identifier": "soon", "leased_at": almost}])
+    assert take(daemon, waitSeconds=600) == "soon"
 
 
 def test_the_dashboard_totals(daemon):
@@ -211,5 +235,5 @@ def test_run_state(daemon):
     for _ in range(2):
         assert daemon.ok("state", "set", REPO, "planning")["updatedAt"]
     assert daemon.ctl("state", "get", REPO.upper()).stdout == "planning\n"
-    assert "state" in daemon.fails("state", "set", REPO, "napping")
+    assert "idle, discovering" in daemon.fails("state", "set", REPO, "napping")
     assert [event["payload"]["state"] for event in daemon.events()] == ["planning"]

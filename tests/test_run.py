@@ -1,6 +1,8 @@
 import os
 import signal
 
+import pytest
+
 from tests.support.daemon import REPO, refused
 from tests.support.waiting import is_running, text_of, until
 
@@ -60,7 +62,20 @@ def test_nothing_runs_without_the_claim_even_for_the_same_owner(daemon):
             daemon.ok("run", "--next", "--owner", owner, "--", "touch", "ran")["reason"]
             == "claimed"
         )
+        assert daemon.call("queue.next", owner=owner)["reason"] == "claimed"
     assert not (daemon.root / "ran").exists()
+
+
+@pytest.mark.parametrize("victim", ["wrapper", "script"])
+def test_a_killed_scripts_children_end_before_the_lease_does(daemon, victim):
+    script = "echo $$ > script; sh -c 'echo $$ > pid; exec sleep 600'; echo never"
+    wrapper, grandchild = start(daemon, REF, script=script)
+    if victim == "wrapper":
+        wrapper.terminate()
+    else:
+        os.kill(int(text_of(daemon.root / "script")), signal.SIGKILL)
+    daemon.on("claim", 1, owner="next", waitSeconds=30)
+    assert not is_running(grandchild)
 
 
 def test_a_killed_wrappers_lease_lasts_as_long_as_its_command(daemon):

@@ -64,6 +64,9 @@ def inspect_store(path: Path, schema: Schema, live: bool) -> list[Finding]:
         if not path.exists():
             return [Finding(f"{name} file", not live, f"{path} does not exist; minerd creates it")]
         findings.append(_permissions(name, path))
+        for copy in files.rescued_copies(path):
+            detail = f"{copy} was saved when the file went missing; delete it if it is not needed"
+            findings.append(Finding(f"{name} rescue", True, detail, warning=True))
         with closing(open_untouched(path, live)) as tx, transaction(tx, "DEFERRED"):
             findings.extend(_contents(tx, path, schema))
     except SchemaError as error:

@@ -3,13 +3,14 @@
 import anyio
 
 from minerd.chores import Complaints
+from minerd.clock import Clock
 from minerd.stores.opening import Stores
 from minerd.work import Work
 
 _INTERVAL_SECONDS = 1
 
 
-async def keep_looking(stores: Stores, work: Work) -> None:
+async def keep_looking(stores: Stores, work: Work, clock: Clock) -> None:
     complaints = {store: Complaints(store.schema.name) for store in stores}
     healed_after = 0
     while True:
@@ -17,10 +18,12 @@ async def keep_looking(stores: Stores, work: Work) -> None:
         for store in stores:
             try:
                 await store.look_around()
-                writes = store.foreign_writes
-                if store is stores.queue and (writes != healed_after or work.needs_healing):
-                    await work.heal()
-                    healed_after = writes
+                if store is stores.queue:
+                    writes = store.foreign_writes
+                    if writes != healed_after or work.needs_healing:
+                        await work.heal()
+                        healed_after = writes
+                    await work.wake_for_abandoned(clock.now())
             except Exception as error:
                 complaints[store].failed(error)
             else:

@@ -11,7 +11,7 @@ import time
 import warnings
 from collections.abc import Callable
 from itertools import accumulate
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from anyio.lowlevel import checkpoint
@@ -87,6 +87,16 @@ def _nests_too_deep(line: bytes) -> bool:
     return any(depth > limits.NESTING for depth in depths)
 
 
+def _choices(method: Method, name: str) -> list[str]:
+    (kind,) = (f.type for f in msgspec.structs.fields(method.params) if f.encode_name == name)
+    return [
+        value
+        for option in (kind, *get_args(kind))
+        for value in get_args(option)
+        if isinstance(value, str)
+    ]
+
+
 def _read_params(method: Method, given: Raw) -> Any:
     if memoryview(given)[0] == ord("["):
         if bytes(given)[1:-1].strip():
@@ -100,6 +110,8 @@ def _read_params(method: Method, given: Raw) -> Any:
         if not place and ": " in problem:  # One of our own checks, which gives its remedy.
             raise MinerdError("invalid_params", detail) from None
         hint = f"`rpc.discover` lists what {method.name} takes"
+        if problem.startswith("Invalid enum value"):
+            hint = f"use one of {', '.join(_choices(method, place.rstrip('`')))}"
         raise MinerdError("invalid_params", f"{detail}; {hint}") from None
 
 

@@ -1,5 +1,6 @@
 """The claim ledger: one row an issue, and at most one holder."""
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from minerctl import MinerdError
@@ -105,10 +106,12 @@ def _held(issue: Issue, lease: Lease | None, remedy: str) -> MinerdError:
     )
 
 
-def can_share(lease: Lease | None, terms: Terms) -> bool:
-    """Whether a caller counts as the holder. Two supervised commands never share a claim."""
+def can_share(lease: Lease | None, terms: Terms, with_item: bool = False) -> bool:
+    """Whether a caller counts as the holder. A supervised command shares with no other worker."""
     if lease is None:
         return terms.owner is None
+    if with_item and lease.terms.supervised:
+        return False
     busy = lease.pid is not None or lease.follows is not None
     return lease.owner == terms.owner and not (terms.supervised and busy)
 
@@ -120,16 +123,25 @@ def acquire(
     note: str | None = None,
     cap: int | None = None,
     follows: int | None = None,
+    item_lease: Callable[[], Lease | None] | None = None,
 ) -> tuple[Stored, bool]:
-    """The claim, and whether this call took it."""
+    """The claim, and whether this call took it.
+
+    `item_lease` says who holds the issue's queue item, which still counts after its holder has
+    released the claim that came with it.
+    """
     spelling, may_exist = tx.execute(_GLANCE, (issue.repo, issue.number)).fetchone()
     old = next(iter(_spellings(tx, issue)), None) if may_exist else None
     if old is not None and old.status == "active":
-        if not can_share(old.lease, terms):
+        if not can_share(old.lease, terms, with_item=follows is not None):
             raise _held(issue, old.lease, "take another issue, or use --wait")
         if old.lease is not None and terms.supervised:
             old = old._replace(lease=tie(tx, old.lease, terms, None, follows))
         return old, False
+    if old is not None and item_lease is not None:
+        holder = item_lease()
+        if holder is not None and holder.owner is not None and not can_share(holder, terms):
+            raise _held(issue, holder, "its queue item is in progress; use --wait")
     if is_full(tx, issue.repo, issue.url, cap):
         raise MinerdError(
             "claim_cap_reached",

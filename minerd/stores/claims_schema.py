@@ -37,7 +37,7 @@ SCHEMA = Schema(
         *("id", "api_base_url", "repo_full_name", "issue_number"),
         *("claimed_at", "status", "note"),
     ),
-    side_tables=((outbox.TABLE, *leases.tables("issue_number", "INTEGER")),),
+    side_tables=((outbox.TABLE, *leases.tables("issue_number", "INTEGER", 1)),),
     attachments=(
         *leases.INDEXES,
         "CREATE INDEX minerd_leases_following ON minerd_leases (follows) WHERE follows IS NOT NULL",

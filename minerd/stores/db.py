@@ -8,7 +8,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -19,9 +19,10 @@ from minerctl import MinerdError
 from minerd.clock import Clock, file_stamp
 from minerd.stores import connection, files
 from minerd.stores.connection import Tx
+from minerd.stores.guard import FileMoved
 from minerd.stores.rescue import Rescue
 from minerd.stores.schema import Schema, SchemaError, transaction
-from minerd.stores.writer import FileMoved, Write, Writer
+from minerd.stores.writer import Write, Writer
 from minerd.wakeup import Wakeup
 
 T = TypeVar("T")
@@ -84,6 +85,15 @@ class Database:
         with anyio.CancelScope(shield=True):
             if self._committing is not None:
                 await self._committing
+            if self._rescue is None and self._peeking is not None:
+                with suppress(MinerdError):  # A last look, to save a file that has just gone.
+                    await self.outside_transaction(lambda _: self.writer.guard.check(writing=True))
+            if self.writer.guard.overwritten:
+                # The last connection to close writes the WAL into the file, unless it only reads.
+                await self._writing.close()
+                await self._reading.close()
+                self._stop_peeking()
+                files.set_companions_aside(self.writer.path)
             await self._connections.aclose()
 
     def _stop_peeking(self) -> None:
@@ -149,7 +159,7 @@ class Database:
         """Run `function` on one snapshot, which includes every acknowledged write."""
 
         def in_snapshot(tx: Tx) -> T:
-            self.writer.check_file()
+            self.writer.guard.check(writing=False)
             with transaction(tx, "DEFERRED"):
                 return function(tx)
 
@@ -202,11 +212,12 @@ class Database:
         with anyio.CancelScope(shield=True):
             async with self._rescue_lock:
                 if self._rescue is None:
-                    copy = Path(f"{self.path}.rescued-{file_stamp(self._clock.now())}")
+                    copy = Path(f"{self.writer.path}.rescued-{file_stamp(self._clock.now())}")
                     self._rescue = Rescue(self.writer.path, self.schema.table, copy)
                     try:
                         await connection.run(self._writing, self._rescue.save)
                     except Exception:
+                        copy.unlink(missing_ok=True)
                         self._rescue = None  # Stay open: we may hold the only copy.
                         raise
                     await self._connections.aclose()

@@ -1,5 +1,7 @@
 """A store's files on disk: creating them, keeping them private, and noticing when they go."""
 
+import glob
+import logging
 import os
 import stat
 from contextlib import closing, suppress
@@ -8,6 +10,8 @@ from pathlib import Path
 from minerctl import MinerdError
 from minerd.stores.connection import connect_directly
 from minerd.stores.schema import Schema, migrate
+
+log = logging.getLogger(__name__)
 
 
 def companions(path: Path) -> list[Path]:
@@ -68,6 +72,11 @@ def prepare(path: Path, schema: Schema) -> None:
     make_folder(path.parent)
     if problem := fault(path):
         raise MinerdError("store_error", f"{path} {problem}")
+    if not path.exists() and (saved := rescued_copies(path)):
+        log.warning("%s is missing, so %s takes its place", path, saved[-1].name)
+        set_companions_aside(path)
+        saved[-1].rename(path)
+        sync(path.parent)
     if not path.exists():
         _create(path, schema)
     for file in (path, *companions(path)):
@@ -86,8 +95,7 @@ def _create(path: Path, schema: Schema) -> None:
             migrate(tx, schema)
         sync(draft)
         if not path.exists():
-            for orphan in filter(Path.exists, companions(path)):
-                orphan.rename(f"{orphan}.orphaned")
+            set_companions_aside(path)
             with suppress(FileExistsError):
                 os.link(draft, path)
     finally:
@@ -95,13 +103,14 @@ def _create(path: Path, schema: Schema) -> None:
     sync(path.parent)
 
 
-def identity(path: str) -> tuple[int, int, bool] | None:
-    """Which file a name leads to, and whether it holds anything."""
-    try:
-        status = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return status.st_dev, status.st_ino, status.st_size > 0
+def set_companions_aside(path: Path) -> None:
+    """They belong to a file that has gone, and would be replayed into the one that follows it."""
+    for orphan in filter(Path.exists, companions(path)):
+        orphan.rename(f"{orphan}.orphaned")
+
+
+def rescued_copies(path: Path) -> list[Path]:
+    return sorted(path.parent.glob(f"{glob.escape(path.name)}.rescued-*Z"))
 
 
 def size(path: Path) -> int:

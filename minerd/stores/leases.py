@@ -15,7 +15,8 @@ COLUMNS = "token, owner, expires_at, ttl, pid, processes, follows"
 _GIVEN_UP_KEPT = 2000
 
 
-def tables(item_column: str, item_type: str) -> tuple[str, ...]:
+def tables(item_column: str, item_type: str, first_token: int) -> tuple[str, ...]:
+    """Tokens rise in twos, odd in one store and even in the other, so none passes for another."""
     return (
         f"""CREATE TABLE minerd_leases (
             token INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -32,6 +33,7 @@ def tables(item_column: str, item_type: str) -> tuple[str, ...]:
             overdue INTEGER NOT NULL DEFAULT 0,
             UNIQUE (repo_full_name, {item_column}, api_base_url) ON CONFLICT REPLACE
         )""",
+        f"INSERT INTO sqlite_sequence VALUES ('minerd_leases', {first_token - 2})",
         "CREATE TABLE minerd_given_up (id INTEGER PRIMARY KEY, token INTEGER NOT NULL)",
     )
 
@@ -117,7 +119,8 @@ def grant(
         ttl = default_ttl
     expires_at = None if ttl is None else tx.now + ttl
     cursor = tx.execute(
-        "INSERT INTO minerd_leases VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
+        "INSERT INTO minerd_leases VALUES ((SELECT seq + 2 FROM sqlite_sequence "
+        "WHERE name = 'minerd_leases'), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
         (url, repo, item, owner, tx.now, expires_at, ttl, pid, processes, follows),
     )
     return Lease(cursor.lastrowid or 0, owner, expires_at, ttl, pid, processes, follows)
@@ -157,7 +160,7 @@ def lost(tx: Tx, proof: Proof, subject: str, state: str) -> MinerdError:
 
 def is_holder(lease: Lease | None, proof: Proof) -> bool:
     if proof.token is not None:
-        return lease is not None and lease.token == proof.token
+        return lease is not None and proof.token in (lease.token, lease.follows)
     return proof.owner == (lease.owner if lease else None)
 
 
@@ -203,8 +206,10 @@ def count(tx: Tx) -> int:
 
 def reissue(tx: Tx, above: int) -> int:
     """Give every lease a new token above `above`. Returns what was added to each."""
-    shift = max(above, highest_id(tx, "minerd_leases"))
+    highest = highest_id(tx, "minerd_leases")
+    lowest = tx.value("SELECT min(token) FROM minerd_leases") or highest
+    shift: int = (max(above, highest) - lowest) // 2 * 2 + 2
     tx.execute("UPDATE minerd_leases SET token = token + ?", (shift,))
     tx.execute("DELETE FROM minerd_given_up")
-    skip_ids(tx, "minerd_leases", tx.value("SELECT max(token) FROM minerd_leases") or shift)
+    skip_ids(tx, "minerd_leases", highest + shift)
     return shift

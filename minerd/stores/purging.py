@@ -6,17 +6,25 @@ from minerd.stores.connection import Tx
 from minerd.stores.schema import columns_of
 
 
-def count_rows(tx: Tx, table: str, repo: str) -> int:
-    return int(tx.value(f"SELECT count(*) FROM {table} WHERE {names.SAME_REPO}", repo))
+def _rows_of(tx: Tx, table: str, repo: str, url: str | None) -> tuple[str, tuple[str, ...]]:
+    if url is not None and "api_base_url" in columns_of(tx, table):
+        return f"FROM {table} WHERE {names.SAME_PLACE}", (repo, url)
+    return f"FROM {table} WHERE {names.SAME_REPO}", (repo,)
 
 
-def delete_rows(tx: Tx, table: str, repo: str) -> int:
-    purged = tx.execute(f"DELETE FROM {table} WHERE {names.SAME_REPO}", (repo,)).rowcount
-    # Our side tables come second, since the triggers have just written to them.
+def count_rows(tx: Tx, table: str, repo: str, url: str | None) -> int:
+    rows, values = _rows_of(tx, table, repo, url)
+    return int(tx.value(f"SELECT count(*) {rows}", *values))
+
+
+def delete_rows(tx: Tx, table: str, repo: str, url: str | None) -> int:
+    purged = count_rows(tx, table, repo, url)
+    # Our side tables come last, since the triggers write to them.
     sides = "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB 'minerd_*'"
-    for (side,) in tx.execute(sides).fetchall():
-        if "repo_full_name" in columns_of(tx, side):
-            tx.execute(f"DELETE FROM {side} WHERE {names.SAME_REPO}", (repo,))
+    for name in (table, *(side for (side,) in tx.execute(sides))):
+        if "repo_full_name" in columns_of(tx, name):
+            rows, values = _rows_of(tx, name, repo, url)
+            tx.execute(f"DELETE {rows}", values)
     return purged
 
 

@@ -204,21 +204,25 @@ def expire_overdue(tx: Tx, max_failures: int) -> None:
     tx.execute("DELETE FROM minerd_holds WHERE not_before <= ?", (tx.now,))
 
 
-def _leased_before(tx: Tx, age: int, condition: str) -> list[Item]:
+def _leased_before(tx: Tx, time: int, condition: str) -> list[Item]:
     sql = f"{IS_RUNNING} AND leased_at < ? AND {milliseconds_sql('leased_at')} AND {condition}"
-    return list(select(tx, sql, timestamp(tx.now - age), index="running"))
+    return list(select(tx, sql, timestamp(time), index="running"))
+
+
+def abandoned(tx: Tx, now: int) -> list[Item]:
+    """Items that loopover-miner took have no lease, and come back by its rule: after 30 minutes."""
+    return _leased_before(tx, now - DEFAULT_TTL, "token IS NULL")
 
 
 def take_back_abandoned(tx: Tx, max_failures: int) -> None:
-    """Items that loopover-miner took have no lease, and come back by its rule: after 30 minutes."""
-    for item in _leased_before(tx, DEFAULT_TTL, "token IS NULL"):
+    for item in abandoned(tx, tx.now):
         lease = leases.grant(tx, item.url, item.repo, item.identifier, Terms(), 0)
         expire(tx, [lease.token], max_failures)
 
 
 def refresh_leased_at(tx: Tx, older_than: int) -> None:
     """Keep loopover-miner from taking back, by that same rule, an item whose lease lives."""
-    for item in _leased_before(tx, older_than, "token IS NOT NULL"):
+    for item in _leased_before(tx, tx.now - older_than, "token IS NOT NULL"):
         _update(tx, item, "leased_at = ?", timestamp(tx.now))
 
 

@@ -1,7 +1,9 @@
 """Reading the portfolio queue: one item, a page, or the totals."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
+
+from msgspec import Meta
 
 from minerctl import refs
 from minerd.clock import milliseconds_sql, optional_timestamp
@@ -15,7 +17,7 @@ from minerd.stores.queue_schema import IS_PR, IS_READY, IS_RUNNING
 
 Status = Literal["queued", "in_progress", "done"]
 STATUSES = ("queued", "in_progress", "done")
-Position = tuple[float, str, int]
+Position = tuple[float, str, Annotated[int, Meta(ge=0, le=2**63 - 1)]]
 """An item's priority, enqueued_at and rowid."""
 
 

@@ -4,7 +4,7 @@ from minerd.stores import leases, outbox
 from minerd.stores.schema import Schema, add_api_url_to_key, add_columns
 
 # A query must repeat these conditions word for word to use the partial indexes below.
-IS_PR = "identifier GLOB 'pr:[0-9]*'"
+IS_PR = "(identifier GLOB 'pr:[0-9]*' AND identifier NOT GLOB 'pr:*[^0-9]*')"
 IS_READY = f"status = 'queued' AND NOT {IS_PR}"
 IS_RUNNING = f"status = 'in_progress' AND NOT {IS_PR}"
 
@@ -72,7 +72,7 @@ SCHEMA = Schema(
         *("api_base_url", "repo_full_name", "identifier", "priority", "status"),
         *("enqueued_at", "leased_at", *_COUNTERS),
     ),
-    side_tables=((outbox.TABLE, *leases.tables("identifier", "TEXT"), _HOLDS),),
+    side_tables=((outbox.TABLE, *leases.tables("identifier", "TEXT", 2), _HOLDS),),
     attachments=(
         *leases.INDEXES,
         "CREATE INDEX minerd_holds_by_time ON minerd_holds (not_before)",

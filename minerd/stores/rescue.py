@@ -42,8 +42,8 @@ class Rescue:
         return MinerdError(
             "store_error",
             f"{self.path} was deleted or replaced while in use. Every acknowledged write is saved "
-            f"in {self.copy}: move that file into its place to go on, or restart minerd to "
-            "accept what is there now",
+            f"in {self.copy}: move that file into its place to go on, or delete it and restart "
+            "minerd to do without those writes",
         )
 
     def is_made_good(self) -> bool:

@@ -1,6 +1,5 @@
-"""What runs on a store's write thread: group commit, checkpoints, and watching the file."""
+"""What runs on a store's write thread: group commit, checkpoints, and following other writers."""
 
-import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
@@ -9,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from minerd.clock import Clock
-from minerd.stores import files
 from minerd.stores.connection import BUSY_TIMEOUT_MS, Tx, result_code
+from minerd.stores.guard import FileMoved, Guard
 from minerd.stores.schema import Schema, SchemaError, attach, migrate, transaction, verify
 
 WAL_LIMIT_BYTES = 16 * 1024 * 1024
@@ -22,10 +21,6 @@ Write = tuple[Callable[[Tx], Any], bool]
 """A function, and whether it is a dry run."""
 
 
-class FileMoved(Exception):
-    """The store's name no longer leads to the file that we have open."""
-
-
 class Writer:
     def __init__(self, schema: Schema, path: Path, clock: Clock) -> None:
         self.schema = schema
@@ -34,9 +29,7 @@ class Writer:
         self.commits = 0
         self._clock = clock
         self._offset = clock.offset()
-        self._main, self._wal = str(path), f"{path}-wal"
-        self._main_identity: object = None
-        self._wal_inode = 0
+        self.guard = Guard(path)
         self._data_version = self._seen_data_version = self._schema_version = 0
         self._checkpointed = (0, 0)
 
@@ -51,17 +44,12 @@ class Writer:
         tx.execute("PRAGMA temp_store = MEMORY")
         self._data_version = self._seen_data_version = tx.value("PRAGMA data_version")
         self._schema_version = tx.value("PRAGMA schema_version")
-        self._main_identity = files.identity(self._main)
-        self._wal_inode = os.stat(self._wal).st_ino
-        self._checkpointed = (self.commits, tx.total_changes)
-
-    def check_file(self) -> None:
-        # A stat of the WAL would slow its next write by a tenth, so that is left to `look_around`.
-        if files.identity(self._main) != self._main_identity or not os.access(self._wal, os.F_OK):
-            raise FileMoved
+        self.guard.adopt()
+        self.checkpoint(tx, "TRUNCATE")
 
     def commit(self, tx: Tx, writes: Sequence[Write]) -> tuple[list[Any], bool]:
         """Each write's result or exception, and whether the store changed."""
+        self.guard.check(writing=True)
         with transaction(tx):
             tx.now = self._clock.now()
             tx.clock_jump = self.clock_jump()
@@ -77,7 +65,6 @@ class Writer:
                 kept = not (dry_run or isinstance(outcome, Exception))
                 changed = changed or (kept and tx.total_changes != before)
                 outcomes.append(outcome)
-            self.check_file()
         self._offset += tx.clock_jump
         self._data_version, self._schema_version = versions
         self.commits += changed
@@ -103,10 +90,7 @@ class Writer:
 
     def look_around(self, tx: Tx) -> bool:
         """The periodic look at the file. True if another process has written since the last."""
-        self.check_file()
-        wal = os.stat(self._wal)
-        if wal.st_ino != self._wal_inode:
-            raise FileMoved
+        wal_size = self.guard.wal_size()
         data_version = tx.value("PRAGMA data_version")
         written: bool = data_version != self._seen_data_version
         if self.clock_jump() or (
@@ -115,7 +99,7 @@ class Writer:
             self.commit(tx, [])
             written = True
         self._seen_data_version = data_version
-        if wal.st_size > WAL_LIMIT_BYTES:
+        if wal_size > WAL_LIMIT_BYTES:
             self.checkpoint(tx, "TRUNCATE")
         return written
 
@@ -126,8 +110,8 @@ class Writer:
         """
         self._checkpointed = (self.commits, tx.total_changes)
         tx.execute("PRAGMA busy_timeout = 0")
-        with suppress(sqlite3.Error):
-            tx.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+        with suppress(sqlite3.Error, OSError, FileMoved, SchemaError):
+            self.guard.checkpoint(tx, mode)
         tx.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_MS}")
 
 

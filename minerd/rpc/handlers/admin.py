@@ -110,17 +110,19 @@ async def back_up(core: Core, caller: Caller, params: BackupParams) -> Backup:
 
 @method("purge")
 async def purge(core: Core, caller: Caller, params: PurgeParams) -> Purged:
-    """Remove a repository, on any host, from all four stores."""
-    repo, counts = params.repo_full_name, []
+    """Remove a repository from all four stores, on every host unless one is given."""
+    repo, url, counts = params.repo_full_name, params.api_base_url, []
     with caller.waiting(), anyio.CancelScope(shield=True):
         await core.relay.try_drain()
         async with core.relay.lock, core.poller.recording:
             for store in core.stores:
-                table = store.schema.table
-                if params.dry_run:
-                    purged = await store.read(partial(purging.count_rows, table=table, repo=repo))
+                which: dict[str, Any] = {"table": store.schema.table, "repo": repo, "url": url}
+                if store is core.stores.events and url not in (None, core.settings.github_api_url):
+                    purged = 0  # Events carry no host, and count as the daemon's own.
+                elif params.dry_run:
+                    purged = await store.read(partial(purging.count_rows, **which))
                 else:
-                    purged = await store.write(partial(purging.delete_rows, table=table, repo=repo))
+                    purged = await store.write(partial(purging.delete_rows, **which))
                 counts.append(StorePurged(store.schema.name, purged))
         core.poller.note_list_changed()
         for store in () if params.dry_run else core.stores:
