@@ -35,6 +35,8 @@ class Work:
         self.claim_line = Line(stores.claims)
         self.queue_line = Line(stores.queue)
         self.needs_healing = False
+        # Set when one store's transaction has looked at the other. Only then can a change there
+        # help a waiter, so workers that wait on an empty queue do not try again after every claim.
         self._claims_matter = self._items_matter = False
         stores.claims.on_change.append(self._wake_takers)
         stores.queue.on_change.append(self._wake_claimants)
@@ -44,7 +46,6 @@ class Work:
         )
 
     def _wake_takers(self) -> None:
-        # Workers that wait on an empty queue need not try again after every claim.
         if self._claims_matter:
             self._claims_matter = False
             self.queue_line.wake()
@@ -150,8 +151,8 @@ class Work:
                 return "claimed"
             leftovers.append(lease.follows)
             return None
-        overdue = lease is not None and lease.expires_at is not None and lease.expires_at <= tx.now
-        return None if overdue or claims.can_share(lease, terms, with_item=True) else "claimed"
+        ended = lease is not None and lease.has_ended(tx.now)
+        return None if ended or claims.can_share(lease, terms, with_item=True) else "claimed"
 
     async def _claim_taken(self, items: list[Item], leftovers: list[int]) -> list[Item]:
         """Claim each item's issue, and put back the items for which that fails."""

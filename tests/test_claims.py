@@ -164,6 +164,16 @@ def test_a_pid_lease_outlives_a_restart_and_ends_with_its_process(daemon):
         daemon.on("claim", 1, pid=worker.pid)
 
 
+def test_a_claim_can_be_taken_the_moment_its_process_has_died(daemon):
+    daemon.on("queue.add", 1)
+    worker = daemon.spawn("sleep", 600)
+    daemon.call("queue.next", owner="a", pid=worker.pid)
+    worker.kill()
+    worker.wait()
+    assert daemon.on("claim", 1, owner="b")["acquired"]
+    assert daemon.event_types("claim") == ["claim_acquired", "claim_expired", "claim_acquired"]
+
+
 @pytest.mark.parametrize("forged", ["processes || '0'", "'another-boot-' || processes"])
 def test_a_reused_pid_or_a_reboot_keeps_nothing_alive(daemon, forged):
     daemon.on("claim", 1, owner="a", pid=os.getpid())

@@ -132,14 +132,14 @@ class Connection:
                 skipping = skipping and end < 0
             searched = 0 if end >= 0 else len(self._input)
             if end < 0 and not await self._stream.more():
-                # A last line needs no newline from a client that is there to read the reply.
-                line = self._take(len(self._input))
-                return (
-                    line
-                    if line.strip() and not self.host.stopping and not self.has_hung_up()
-                    else None
-                )
+                return self._unended_line()
         return None
+
+    def _unended_line(self) -> bytes | None:
+        """A last line needs no newline from a client that is there to read the reply."""
+        line = self._take(len(self._input))
+        cut_off = self.host.stopping or self.has_hung_up()
+        return line if line.strip() and not cut_off else None
 
     def _take(self, length: int) -> bytes:
         line = bytes(self._input[:length])

@@ -132,6 +132,9 @@ def acquire(
     """
     spelling, may_exist = tx.execute(_GLANCE, (issue.repo, issue.number)).fetchone()
     old = next(iter(_spellings(tx, issue)), None) if may_exist else None
+    if old is not None and old.lease is not None and old.lease.has_ended(tx.now):
+        _end(tx, old, "expired")
+        old = _spellings(tx, issue)[0]
     if old is not None and old.status == "active":
         if not can_share(old.lease, terms, with_item=follows is not None):
             raise _held(issue, old.lease, "take another issue, or use --wait")
@@ -140,7 +143,8 @@ def acquire(
         return old, False
     if old is not None and item_lease is not None:
         holder = item_lease()
-        if holder is not None and holder.owner is not None and not can_share(holder, terms):
+        owned = holder is not None and holder.owner is not None and not holder.has_ended(tx.now)
+        if owned and not can_share(holder, terms):
             raise _held(issue, holder, "its queue item is in progress; use --wait")
     if is_full(tx, issue.repo, issue.url, cap):
         raise MinerdError(

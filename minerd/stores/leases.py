@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from minerctl import MinerdError
 from minerd.clock import optional_timestamp, timestamp
+from minerd.processes import any_alive
 from minerd.stores.connection import Tx
 from minerd.stores.schema import highest_id, skip_ids
 
@@ -79,6 +80,12 @@ class Lease(NamedTuple):
     @property
     def terms(self) -> Terms:
         return Terms(self.owner, self.ttl, self.pid, self.processes)
+
+    def has_ended(self, now: int) -> bool:
+        """True a moment before the expiry chore gets to it."""
+        if self.expires_at is not None and self.expires_at <= now:
+            return True
+        return self.processes is not None and not any_alive(self.processes)
 
 
 class Proof(NamedTuple):
