@@ -47,7 +47,7 @@ def _why(row: Json) -> str:
 
 def _pulls(rows: list[Json], everything: bool) -> list[str]:
     shown = [row for row in rows if everything or row["outcome"] not in _FINISHED]
-    lines = Table("PULL REQUEST", "OUTCOME", "CI", "POLLED", "WATCHED", "DETAIL").lines(
+    lines = Table("PULL REQUEST", "OUTCOME", "CI", "POLLED", "WATCHED?", "DETAIL").lines(
         (
             *(pull_name(row), row["outcome"], row["ciState"], relative(row["lastPolledAt"])),
             *("yes" if row["watched"] else "no", _why(row)),
@@ -60,7 +60,7 @@ def _pulls(rows: list[Json], everything: bool) -> list[str]:
 
 
 def _claims(status: Json) -> list[str]:
-    lines = Table("CLAIM", "OWNER", "SINCE", "ENDS", "NOTE").lines(
+    lines = Table("CLAIM", "OWNER", "SINCE?", "ENDS", "NOTE").lines(
         (issue_name(c), c["owner"], relative(c["claimedAt"]), lease_end(c), c["note"] or "")
         for c in status["claims"]
     )
@@ -70,7 +70,7 @@ def _claims(status: Json) -> list[str]:
 
 
 def _queue(queue: Json) -> list[str]:
-    lines = Table("QUEUE", "STATUS", "PRIORITY", "OWNER", "ENDS").lines(
+    lines = Table("QUEUE", "STATUS", "PRIORITY?", "OWNER", "ENDS").lines(
         (
             f"{e['repoFullName']} {e['identifier']}",
             e["status"],

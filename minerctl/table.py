@@ -65,7 +65,10 @@ def relative(timestamp: object) -> str | None:
 
 
 class Table:
-    """Takes its rows a page at a time. The heading comes with the first."""
+    """Takes its rows a page at a time. The heading comes with the first.
+
+    A heading that ends in `?` marks a column that is left out before any other is cut.
+    """
 
     def __init__(self, *headings: str) -> None:
         self._headings = headings
@@ -77,14 +80,25 @@ class Table:
             return []
         first = not self._widths
         if first:
-            cells.insert(0, list(self._headings))
+            cells.insert(0, [heading.rstrip("?") for heading in self._headings])
         widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
         self._widths = list(map(max, widths, self._widths or widths))
         size = terminal_size()
         if size is None:
             return [_plain(row, self._widths) for row in cells]
-        widths = _fitted(self._widths, size.columns)
-        return [_drawn(row, widths, first and n == 0) for n, row in enumerate(cells)]
+        kept = self._columns_for(size.columns)
+        widths = _fitted([self._widths[column] for column in kept], size.columns)
+        return [
+            _drawn([row[column] for column in kept], widths, first and n == 0)
+            for n, row in enumerate(cells)
+        ]
+
+    def _columns_for(self, room: int) -> list[int]:
+        kept = dict(enumerate([*self._widths[:-1], min(self._widths[-1], room // 4)]))
+        for column, heading in reversed(list(enumerate(self._headings))):
+            if heading.endswith("?") and sum(kept.values()) + _GAP * (len(kept) - 1) > room:
+                del kept[column]
+        return list(kept)
 
 
 def _fitted(natural: list[int], room: int) -> list[int]:

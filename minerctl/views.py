@@ -66,8 +66,8 @@ def _event_row(event: Json) -> tuple[object, ...]:
 
 
 _LISTINGS = {
-    "claims": ("ISSUE STATUS OWNER CLAIMED ENDS NOTE", _claim_row),
-    "entries": ("REPOSITORY ITEM STATUS PRIORITY TRIES QUEUED OWNER ENDS", _entry_row),
+    "claims": ("ISSUE STATUS OWNER CLAIMED? ENDS NOTE", _claim_row),
+    "entries": ("REPOSITORY ITEM STATUS PRIORITY? TRIES? QUEUED? OWNER ENDS", _entry_row),
     "events": ("ID WHEN TYPE REPOSITORY PAYLOAD", _event_row),
 }
 

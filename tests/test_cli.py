@@ -124,6 +124,14 @@ def test_tables_fit_a_terminal_and_are_whole_and_plain_in_a_pipe(daemon):
     assert daemon.ctl("claim", "list", env={"PYTHONIOENCODING": "ascii"}).returncode == 0
 
 
+def test_a_narrow_terminal_loses_the_least_useful_columns_first(daemon):
+    daemon.on("queue.add", 12345, "a-long-owner/a-long-repository")
+    daemon.call("queue.next", owner="agent-1")
+    text = Terminal(daemon, "queue", "list", env={"NO_COLOR": "1"}).finished()
+    assert "a-long-owner/a-long-repository  issue:12345  in_progress  agent-1" in text
+    assert "TRIES" in daemon.ctl("queue", "list").stdout
+
+
 def test_a_long_listing_comes_whole_through_a_slow_pipe(daemon):
     legacy.insert(daemon, EVENTS, [legacy.event(text="x" * 5000)] * 3000)
     lister = daemon.spawn("minerctl", "ledger", "list", "--json")
