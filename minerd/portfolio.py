@@ -2,13 +2,12 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import anyio
 import msgspec
 
 from minerd.clock import optional_timestamp
-from minerd.records import Record
 from minerd.stores import prs, queue_items, watches
 from minerd.stores.connection import Tx
 from minerd.stores.db import Database
@@ -20,20 +19,8 @@ log = logging.getLogger(__name__)
 _PROGRESS_SECONDS = 1
 
 
-class Row(Record):
+class Row(prs.Verdict, kw_only=True):
     repo_full_name: str
-    pr_number: int
-    branch: str | None = None
-    ci_state: str | None = None
-    gate_verdict: str | None = None
-    outcome: str | None = None
-    last_polled_at: str | None = None
-    reason: str | None = None
-    head_sha: str | None = None
-    title: str | None = None
-    url: str | None = None
-    failed_checks: list[Any] | None = None
-    partial: bool | None = None
     queue_status: str | None = None
     priority: float | None = None
     watched: bool = False
@@ -67,12 +54,16 @@ async def rows(stores: Stores, repo: str | None = None) -> list[Row]:
     )
     queued = await stores.queue.read(lambda tx: queue_items.pr_rows(tx, repo))
     joined = {
-        (name.lower(), verdict.pr_number): Row(name, *msgspec.structs.astuple(verdict))
+        (name.lower(), verdict.pr_number): Row(
+            *msgspec.structs.astuple(verdict), repo_full_name=name
+        )
         for name, verdict in verdicts
     }
 
     def row_of(pr: Pr) -> Row:
-        return joined.get(pr.key) or joined.setdefault(pr.key, Row(*pr))
+        return joined.get(pr.key) or joined.setdefault(
+            pr.key, Row(pr.number, repo_full_name=pr.repo)
+        )
 
     for name, number, status, priority in queued:
         row = row_of(Pr(name, number))

@@ -153,7 +153,7 @@ async def _rows_of(core: Core, chosen: list[Pr], watched: bool) -> Rows:
     known = {
         Pr(row.repo_full_name, row.pr_number).key: row for row in await portfolio.rows(core.stores)
     }
-    rows = {pr.key: known.get(pr.key) or Row(*pr) for pr in chosen}
+    rows = {pr.key: known.get(pr.key) or Row(pr.number, repo_full_name=pr.repo) for pr in chosen}
     for row in rows.values():
         row.watched = watched
     return Rows([rows[key] for key in sorted(rows)])
