@@ -38,6 +38,10 @@ class Core:
         self._claim_expiry = Expiry.of_claims(stores.claims, clock)
         self._queue_expiry = Expiry.of_queue(stores.queue, clock, settings.max_failures)
 
+    def api_url(self, given: str | None) -> str:
+        """The host in a key: the one that the caller gave, else our GitHub."""
+        return given or self.settings.github_api_url
+
     async def recover(self) -> None:
         """Catch up on what happened while no daemon ran, before the first call is served."""
         await self._queue_expiry.sweep()

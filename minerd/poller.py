@@ -230,9 +230,10 @@ class Poller:
         """Keep the error beside the last verdict. A PR that we never knew gets no row."""
         if error.kind.startswith("store_"):
             return  # It would only fail again.
-        await self.save_quota()
+        quota = self._github.quota.save()
 
         def store(tx: Tx) -> bool:
+            set_meta(tx, _QUOTA, quota)
             watch = watches.get(tx, pr)
             if watch is not None or prs.get(tx, *pr) is not None:
                 watches.put(tx, pr, self._github.api_url, error=str(error), error_at=tx.now)

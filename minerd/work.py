@@ -105,7 +105,7 @@ class Work:
             if claim and claim.lease and (item_token := claim.lease.follows):
                 # The item goes too, or its holder would work on without the claim.
                 await self._queue.write(partial(self._take_away, item_token))
-                await self._end_claim(item_token, "released")
+                await self._release_claim_of(item_token)
                 return claim._replace(status="released", lease=None).record()
         return await self._claims.write(lambda tx: claims.release(tx, issue, proof), dry_run)
 
@@ -207,12 +207,12 @@ class Work:
         """Run a change that may end an item's lease, then free the claim that came with it."""
         item, ended = await self._queue.write(change, dry_run)
         if item.issue and ended is not None and ended.owner is not None and not dry_run:
-            await self._end_claim(ended.token, "released")
+            await self._release_claim_of(ended.token)
         return item
 
-    async def _end_claim(self, item_token: int, status: claims.Status) -> None:
+    async def _release_claim_of(self, item_token: int) -> None:
         try:
-            await self._claims.write(lambda tx: claims.end_following(tx, item_token, status))
+            await self._claims.write(lambda tx: claims.end_following(tx, item_token, "released"))
         except MinerdError as error:
             # The item's change is durable, so the caller is not told that it failed.
             log.warning("a claim will be freed later: %s", error)
@@ -242,7 +242,7 @@ class Work:
         ended = await self._queue.read(lambda tx: [t for t in tokens if not leases.is_live(tx, t)])
         self.needs_healing = False
         for token in ended:
-            await self._end_claim(token, "released")
+            await self._release_claim_of(token)
 
     async def recover(self) -> None:
         """At start-up: also finish the takes and renewals that a crash cut off halfway."""

@@ -2,7 +2,6 @@
 
 import logging
 import random
-from contextlib import suppress
 from dataclasses import dataclass
 
 import anyio
@@ -35,7 +34,7 @@ def settled_interval(watched: int, poll_interval: float) -> float:
     )
 
 
-@dataclass
+@dataclass(eq=False)
 class _Turn:
     pr: Pr
     due: float
@@ -44,7 +43,6 @@ class _Turn:
     running: bool = False
     """Whether its CI is running, which puts it ahead of the settled ones."""
     failing: bool = False
-    in_flight: bool = False
 
 
 class Watcher:
@@ -57,7 +55,7 @@ class Watcher:
         self._clock = clock
         self._poll_interval = poll_interval
         self._turns: dict[Pr, _Turn] = {}
-        self._busy: list[_Turn] = []
+        self._busy: set[_Turn] = set()
         self._wakeup = poller.list_changed
         self._troubled_repos: set[str] = set()
         self._loaded: int | None = None
@@ -105,7 +103,9 @@ class Watcher:
             # Failing PRs share one slot, so that their time-outs delay no others.
             slot_taken = any(turn.failing for turn in self._busy)
             idle = [
-                t for t in self._turns.values() if not (t.in_flight or (t.failing and slot_taken))
+                t
+                for t in self._turns.values()
+                if not (t in self._busy or (t.failing and slot_taken))
             ]
             if not idle:
                 return None
@@ -114,8 +114,7 @@ class Watcher:
             wait = max(turn.due - now, self._quota.background_delay(turn.running, turn.failing))
             if wait > 0:
                 return min(max(wait, 0.01), self._poll_interval / 4 + 1)
-            turn.in_flight = True
-            self._busy.append(turn)
+            self._busy.add(turn)
             polls.start_soon(self._poll, turn)
         return None
 
@@ -148,9 +147,7 @@ class Watcher:
             if isinstance(error, MinerdError) and error.kind == "rate_limited":
                 turn.due = anyio.current_time()  # The shared pause holds it back.
         finally:
-            turn.in_flight = False
-            with suppress(ValueError):
-                self._busy.remove(turn)
+            self._busy.remove(turn)
             self._wakeup.fire()
 
     def _plan(self, turn: _Turn, running: bool, changed: bool) -> float:

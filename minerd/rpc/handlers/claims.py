@@ -35,7 +35,7 @@ class OnIssue(InRepo, kw_only=True):
         self.owner = owner_name(self.owner)
 
     def issue(self, core: Core) -> Issue:
-        url = self.api_base_url or core.settings.github_api_url
+        url = core.api_url(self.api_base_url)
         return Issue(self.repo_full_name, url, self.issue_number)
 
 

@@ -111,7 +111,7 @@ async def _pause(core: Core, caller: Caller, at_most: float) -> None:
 async def poll(core: Core, caller: Caller, params: PollParams) -> Poll:
     """Ask GitHub about a pull request now, and record the verdict."""
     (pr,) = await _as_stored(core, [Pr(params.repo_full_name, params.pr_number)])
-    url = params.api_base_url or core.settings.github_api_url
+    url = core.api_url(params.api_base_url)
     deadline = anyio.current_time() + params.wait_seconds
     attempts, doubts, polled = 0, 0, None
     while True:
@@ -162,7 +162,7 @@ async def _rows_of(core: Core, chosen: list[Pr], watched: bool) -> Rows:
 @method("watch.add")
 async def watch(core: Core, caller: Caller, params: WatchParams) -> Rows:
     """Keep polling pull requests until they are merged or closed."""
-    url = params.api_base_url or core.settings.github_api_url
+    url = core.api_url(params.api_base_url)
     shown: list[Pr] = []
     if params.mine:
         shown = await unhurried(caller, partial(core.discovery.start, params.dry_run))

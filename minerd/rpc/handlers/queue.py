@@ -96,7 +96,7 @@ class OnItem(InRepo, kw_only=True):
     dry_run: bool = False
 
     def key(self, core: Core) -> Key:
-        url = self.api_base_url or core.settings.github_api_url
+        url = core.api_url(self.api_base_url)
         return Key(self.repo_full_name, url, self.identifier.strip())
 
 
@@ -161,7 +161,7 @@ class Added(Record, omit_defaults=True):
 @method("queue.add")
 async def add(core: Core, caller: Caller, params: AddParams) -> Added:
     """Queue one item, or all of `items` together."""
-    url = params.api_base_url or core.settings.github_api_url
+    url = core.api_url(params.api_base_url)
     if params.repo_full_name is not None and params.identifier is not None:
         key = Key(params.repo_full_name, url, params.identifier)
         item = await core.stores.queue.write(

@@ -22,7 +22,7 @@ class CurrentState(Record):
 @method("state.get")
 async def get(core: Core, caller: Caller, params: InRepo) -> CurrentState:
     """A repository's run state, or null."""
-    url = params.api_base_url or core.settings.github_api_url
+    url = core.api_url(params.api_base_url)
     found = await core.stores.runs.read(lambda tx: runs.get(tx, params.repo_full_name, url))
     return CurrentState(found.repo_full_name, found.state)
 
@@ -30,7 +30,7 @@ async def get(core: Core, caller: Caller, params: InRepo) -> CurrentState:
 @method("state.set")
 async def put(core: Core, caller: Caller, params: SetStateParams) -> RunState:
     """Set a repository's run state."""
-    url = params.api_base_url or core.settings.github_api_url
+    url = core.api_url(params.api_base_url)
     return await core.stores.runs.write(
         lambda tx: runs.put(tx, params.repo_full_name, url, params.state), params.dry_run
     )
