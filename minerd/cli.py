@@ -14,14 +14,15 @@ import anyio
 import msgspec
 
 from minerctl import MinerdError, __version__, paths
+from minerctl.cli.output import print_failure
+from minerctl.cli.views import show_findings
 from minerctl.errors import printable
-from minerctl.output import print_failure
-from minerctl.views import show_findings
-from minerd import daemon, logs, settings
+from minerd import daemon, settings
 from minerd.admin import backup, doctor, service
-from minerd.clock import Clock
 from minerd.github.client import GitHub
-from minerd.lock import lock_state_folder
+from minerd.host import logs
+from minerd.host.clock import Clock
+from minerd.host.lock import lock_state_folder
 
 Flags = Mapping[str, Any]
 

@@ -10,15 +10,15 @@ from contextlib import AsyncExitStack, suppress
 import anyio
 
 from minerd import __version__
-from minerd.clock import Clock
-from minerd.core import Core
+from minerd.app import App
 from minerd.github.client import GitHub
-from minerd.lock import lock_state_folder
+from minerd.host.clock import Clock
+from minerd.host.lock import lock_state_folder
+from minerd.host.systemd import Systemd
 from minerd.rpc import listener
 from minerd.rpc.server import Server
 from minerd.settings import Settings
 from minerd.stores.opening import open_stores
-from minerd.systemd import Systemd
 
 log = logging.getLogger(__name__)
 _LAST_RELAY_SECONDS = 2
@@ -45,7 +45,7 @@ async def serve(settings: Settings, on_ready: Callable[[], None]) -> None:
             starting.start_soon(systemd.extend_start)
             starting.start_soon(_on_signal, signals, starting.cancel_scope.cancel)
             stores = await stack.enter_async_context(open_stores(settings.store_paths, clock))
-            recovering = Core(settings, stores, github, clock)
+            recovering = App(settings, stores, github, clock)
             await recovering.recover()
             core = recovering
             starting.cancel_scope.cancel()

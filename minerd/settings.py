@@ -43,6 +43,10 @@ def _interval(text: str) -> float:
     return seconds
 
 
+def _globs(text: str) -> tuple[str, ...]:
+    return tuple(glob.strip() for glob in text.split(",") if glob.strip())
+
+
 def _days(text: str) -> float:
     try:
         return _interval(f"{text}d") / 86400
@@ -76,6 +80,7 @@ OPTIONS = (
     _option("max_failures", _at_least_one, "N", "failures in a row that park an item (5)"),
     _option("poll_interval", _interval, "DURATION", "how often running CI is polled (30s)"),
     _option("no_checks_grace", refs.parse_duration, "DURATION", "wait for a first check (5m)"),
+    _option("ignore_checks", _globs, "GLOBS", "optional checks that do not count, by commas"),
     _option("retention_days", _days, "DAYS", "delete events older than this (off)"),
     _option("retention_max_rows", _at_least_one, "N", "keep only this many events (off)"),
 )
@@ -93,6 +98,7 @@ class Settings:
     max_failures: int = 5
     poll_interval: float = 30.0
     no_checks_grace: float = 300.0
+    ignore_checks: tuple[str, ...] = ()
     retention_days: float | None = None
     retention_max_rows: int | None = None
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import minerctl
-from minerctl.args import Arguments
-from minerctl.commands import COMMANDS
-from minerctl.helptext import help_text
+from minerctl.cli.args import Arguments
+from minerctl.cli.commands import COMMANDS
+from minerctl.cli.helptext import help_text
 from tests.support import legacy
 from tests.support.daemon import EVENTS, REPO, refused
 from tests.support.github import check

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from minerctl.commands import COMMANDS, FLAGS
+from minerctl.cli.commands import COMMANDS, FLAGS
 from minerd import cli, settings
 from minerd.rpc.handlers import METHODS
 from tests.support.daemon import REPO

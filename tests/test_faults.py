@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from minerctl import MinerdError
-from minerd.stores.writer import WAL_LIMIT_BYTES
+from minerd.sqlite.writer import WAL_LIMIT_BYTES
 from tests.support.daemon import CLAIMS, EVENTS, REPO, refused
 from tests.support.processes import descriptors
 from tests.support.waiting import until

@@ -4,9 +4,9 @@ import sqlite3
 from hypothesis import given
 from hypothesis import strategies as st
 
+from minerd.sqlite.connection import Tx
+from minerd.sqlite.schema import migrate
 from minerd.stores import events, prs
-from minerd.stores.connection import Tx
-from minerd.stores.schema import migrate
 from tests.support import legacy
 from tests.support.daemon import EVENTS, QUEUE, REPO
 

@@ -6,14 +6,14 @@ from contextlib import closing
 
 import pytest
 
+from minerd.sqlite.connection import Tx
+from minerd.sqlite.schema import migrate
 from minerd.stores import claims, claims_schema, events, prs, queue, queue_items, queue_schema
 from minerd.stores.claims import Issue
-from minerd.stores.connection import Tx
 from minerd.stores.leases import Proof, Terms
 from minerd.stores.names import Filter
 from minerd.stores.picking import Picker, Wish
 from minerd.stores.queue_items import Key
-from minerd.stores.schema import migrate
 
 URL = "https://api.github.com"
 ROWS = {

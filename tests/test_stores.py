@@ -10,9 +10,10 @@ import anyio
 import pytest
 
 from minerd import settings
-from minerd.clock import Clock
-from minerd.stores import claims, connection, events, queue, runs
-from minerd.stores.db import Database
+from minerd.host.clock import Clock
+from minerd.sqlite import connection
+from minerd.sqlite.database import Database
+from minerd.stores import claims, events, queue, runs
 from minerd.stores.leases import Terms
 from minerd.stores.opening import SCHEMAS, open_stores
 from minerd.stores.queue_items import Key

@@ -8,14 +8,15 @@ import anyio
 
 from minerctl import MinerdError
 from minerd.admin.inspection import open_untouched, verify_whole
-from minerd.chores.relay import Relay
-from minerd.clock import Clock, file_stamp
+from minerd.host.clock import Clock, file_stamp
+from minerd.ledger.relay import Relay
 from minerd.settings import Settings
-from minerd.stores import events, files, leases
-from minerd.stores.connection import Tx, connect_directly, explain
+from minerd.sqlite import files
+from minerd.sqlite.connection import Tx, connect_directly, explain
+from minerd.sqlite.rescue import copy_database
+from minerd.sqlite.schema import Schema, SchemaError, highest_id, migrate, skip_ids, transaction
+from minerd.stores import events, leases
 from minerd.stores.opening import SCHEMAS, Stores
-from minerd.stores.rescue import copy_database
-from minerd.stores.schema import Schema, SchemaError, highest_id, migrate, skip_ids, transaction
 
 
 def file_in(folder: Path, schema: Schema) -> Path:

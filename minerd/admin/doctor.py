@@ -11,7 +11,7 @@ from minerctl import MinerdError
 from minerd.admin.inspection import Finding, inspect_store
 from minerd.github.client import GitHub
 from minerd.settings import Settings
-from minerd.stores import files
+from minerd.sqlite import files
 from minerd.stores.opening import SCHEMAS
 
 _MIB = 1024 * 1024

@@ -6,10 +6,11 @@ from contextlib import closing
 from pathlib import Path
 
 from minerctl import MinerdError
-from minerd.records import Record
-from minerd.stores import files, prs
-from minerd.stores.connection import Tx, connect_directly, explain
-from minerd.stores.schema import Schema, SchemaError, own_version, transaction, verify
+from minerd.sqlite import files
+from minerd.sqlite.connection import Tx, connect_directly, explain
+from minerd.sqlite.schema import Schema, SchemaError, own_version, transaction, verify
+from minerd.stores import prs
+from minerd.stores.records import Record
 
 _EXAMPLES = 5
 _UNREADABLE = {

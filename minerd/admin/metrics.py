@@ -10,9 +10,10 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from minerctl.errors import printable
-from minerd.core import Core
-from minerd.stores import events, files, leases, outbox, queue_items
-from minerd.tally import BUCKET_SECONDS, Tally
+from minerd.admin.tally import BUCKET_SECONDS, Tally
+from minerd.app import App
+from minerd.sqlite import files
+from minerd.stores import events, leases, outbox, queue_items
 
 
 class _Gathered(Collector):
@@ -37,7 +38,7 @@ def _labelled(
     return metric
 
 
-async def render(core: Core, scope: str | None) -> str:
+async def render(core: App, scope: str | None) -> str:
     metrics: list[Metric] = []
     registry = CollectorRegistry()
     if scope != "ledger":
@@ -53,7 +54,7 @@ async def render(core: Core, scope: str | None) -> str:
     return generate_latest(registry).decode()
 
 
-async def _queue(core: Core) -> list[Metric]:
+async def _queue(core: App) -> list[Metric]:
     now = core.clock.now()
     totals, oldest = await core.stores.queue.read(
         lambda tx: (queue_items.dashboard(tx, now), queue_items.oldest_lease_start(tx))
@@ -90,7 +91,7 @@ def _calls(tally: Tally) -> list[Metric]:
     ]
 
 
-async def _stores(core: Core) -> list[Metric]:
+async def _stores(core: App) -> list[Metric]:
     runs, claims, queue, _ = stores = core.stores
     gauges = {
         "leases": (
@@ -126,11 +127,15 @@ async def _stores(core: Core) -> list[Metric]:
     ]
 
 
-def _github(core: Core) -> list[Metric]:
+def _github(core: App) -> list[Metric]:
     quota, replies = core.github.quota, core.github.replies
     return [
-        GaugeMetricFamily("minerd_watched_prs", "Pull requests being watched.", len(core.watcher)),
-        _labelled(CounterMetricFamily, "minerd_polls", "Polls made.", "outcome", core.poller.polls),
+        GaugeMetricFamily(
+            "minerd_watched_prs", "Pull requests being watched.", len(core.pulls.watcher)
+        ),
+        _labelled(
+            CounterMetricFamily, "minerd_polls", "Polls made.", "outcome", core.pulls.poller.polls
+        ),
         _labelled(
             CounterMetricFamily, "minerd_github_requests", "Requests made.", "status", replies
         ),

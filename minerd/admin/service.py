@@ -9,7 +9,7 @@ from pathlib import Path
 
 from minerctl import MinerdError, paths
 from minerd.settings import OPTIONS, Settings, given, store_variables
-from minerd.stores.files import make_folder
+from minerd.sqlite.files import make_folder
 
 _PACKAGE = Path(__file__).parent.parent
 _MARK = "# Written by `minerd install-service`. Keep your own changes in `systemctl --user edit`.\n"

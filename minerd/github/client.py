@@ -9,9 +9,9 @@ import msgspec
 
 from minerctl import MinerdError, __version__
 from minerctl.errors import printable
-from minerd.clock import Clock
 from minerd.github.quota import Quota
 from minerd.github.token import Token, TokenFinder
+from minerd.host.clock import Clock
 from minerd.settings import is_loopback
 
 if TYPE_CHECKING:

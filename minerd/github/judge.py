@@ -5,7 +5,7 @@ from itertools import filterfalse
 from typing import Any, NamedTuple, TypeVar
 
 from minerd.github.models import CheckRun, Review, Snapshot, Status, WorkflowRun
-from minerd.records import Record
+from minerd.stores.records import Record
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from email.utils import parsedate_to_datetime
 import msgspec
 
 from minerctl import MinerdError
-from minerd.clock import Clock, timestamp
+from minerd.host.clock import Clock, timestamp
 
 _RESERVE = 0.2
 """The share of the hourly quota that is left for the user's other tools."""

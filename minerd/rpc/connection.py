@@ -16,7 +16,7 @@ from minerctl import MinerdError
 from minerd.rpc import limits
 from minerd.rpc.dispatch import Dispatcher, refusal
 from minerd.rpc.stream import Stream
-from minerd.wakeup import Wakeup, wait_at_most
+from minerd.tasks.wakeup import Wakeup, wait_at_most
 
 _HANG_UP_CHECK_SECONDS = 0.25
 

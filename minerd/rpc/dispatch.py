@@ -26,11 +26,11 @@ with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
     from jsonrpcserver.result import Error, Result, Success
 
 from minerctl import MinerdError, __version__
-from minerd.core import Core
-from minerd.line import Caller
+from minerd.app import App
 from minerd.rpc import limits
 from minerd.rpc.handlers import METHODS
 from minerd.rpc.registry import Method
+from minerd.tasks.caller import Caller
 
 log = logging.getLogger(__name__)
 
@@ -115,15 +115,17 @@ def _read_params(method: Method, given: Raw) -> Any:
         raise MinerdError("invalid_params", f"{detail}; {hint}") from None
 
 
-def _adapt(core: Core, method: Method) -> Any:
+def _adapt(core: App, method: Method) -> Any:
     """Wrap a handler for jsonrpcserver, which would otherwise pass on an exception's text."""
+    services = {name: core.service(kind) for name, kind in method.services.items()}
 
     async def call(caller: Caller, given: Raw) -> Result:
         started = time.perf_counter()
         outcome = "ok"
         try:
             params = _read_params(method, given)
-            result = _encode(await method.handler(core, caller, params))
+            extra = {"caller": caller} if method.wants_caller else {}
+            result = _encode(await method.handler(params=params, **services, **extra))
             if getattr(params, "dry_run", False):
                 result = _encode({**_decode(result), "outcome": "dry_run"})
             return Success(Raw(result))
@@ -161,7 +163,7 @@ def _parse_member(member: Raw) -> _Envelope | None:
 
 
 class Dispatcher:
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: App) -> None:
         self._methods = {name: _adapt(core, method) for name, method in METHODS.items()}
 
     async def answer(self, line: bytes, caller: Caller) -> bytes | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from minerctl import MinerdError
 from minerctl.paths import SocketAddress
-from minerd.stores.files import make_folder
+from minerd.sqlite.files import make_folder
 
 _BACKLOG = 2048
 

@@ -7,10 +7,10 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from minerctl import refs
-from minerd import processes
-from minerd.line import Caller
+from minerd.host import processes
 from minerd.stores.leases import Terms
 from minerd.stores.names import Filter
+from minerd.tasks.caller import Caller
 
 Number = Annotated[int, Meta(ge=1, le=refs.MAX_NUMBER)]
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]

@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from minerctl import MinerdError
-from minerd.core import Core
+from minerd.app import App
 from minerd.rpc import limits
 from minerd.rpc.connection import Connection
 from minerd.rpc.dispatch import Dispatcher, refusal
@@ -22,7 +22,7 @@ _STOP_SECONDS = 8
 
 
 class Server:
-    def __init__(self, core: Core, listener: socket.socket) -> None:
+    def __init__(self, core: App, listener: socket.socket) -> None:
         self.dispatcher = Dispatcher(core)
         self.stopping = False
         self.waits = 0

@@ -1,1 +1,1 @@
-"""The four SQLite stores. Nothing in this package uses the network."""
+"""The tables of the four files, and all SQL on them."""

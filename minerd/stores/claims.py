@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from minerctl import MinerdError
-from minerd.clock import DAY_MS, milliseconds_sql, timestamp
-from minerd.records import Record
+from minerd.host.clock import DAY_MS, milliseconds_sql, timestamp
+from minerd.sqlite.connection import Tx
 from minerd.stores import leases, names
-from minerd.stores.connection import Tx
 from minerd.stores.leases import Lease, Proof, Terms
 from minerd.stores.paging import take_page
+from minerd.stores.records import Record
 
 DEFAULT_TTL = 14 * DAY_MS
 Status = Literal["active", "released", "expired"]

@@ -1,7 +1,7 @@
 """The claim ledger's tables, indexes and triggers."""
 
+from minerd.sqlite.schema import Schema, add_api_url_to_key, add_columns
 from minerd.stores import leases, outbox
-from minerd.stores.schema import Schema, add_api_url_to_key, add_columns
 
 _COLUMNS = """repo_full_name TEXT NOT NULL,
     issue_number INTEGER NOT NULL,

@@ -8,13 +8,13 @@ from typing import Any
 import msgspec
 
 from minerctl import MinerdError
-from minerd.clock import timestamp
-from minerd.records import Record
+from minerd.host.clock import timestamp
+from minerd.sqlite.connection import Tx
+from minerd.sqlite.schema import Schema, add_columns, get_meta, highest_id, set_meta
 from minerd.stores import names, prs, watches
-from minerd.stores.connection import Tx
 from minerd.stores.outbox import Note
 from minerd.stores.paging import take_page
-from minerd.stores.schema import Schema, add_columns, get_meta, highest_id, set_meta
+from minerd.stores.records import Record
 
 SCHEMA = Schema(
     name="event-ledger",
@@ -27,7 +27,7 @@ SCHEMA = Schema(
         created_at TEXT NOT NULL""",
     steps={2: add_columns("tenant_id TEXT")},
     columns=("id", "seq", "event_type", "repo_full_name", "payload_json", "created_at"),
-    side_tables=((*prs.TABLES, watches.TABLE),),
+    side_tables=((*prs.TABLES, watches.TABLE), watches.FORMAT_2),
     attachments=(
         "CREATE INDEX minerd_events_by_type ON miner_event_ledger (event_type)",
         "CREATE INDEX minerd_events_by_repo ON miner_event_ledger (repo_full_name COLLATE NOCASE)",

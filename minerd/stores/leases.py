@@ -7,10 +7,10 @@ can name the owner, and so that a release by loopover-miner ends the lease too.
 from typing import NamedTuple
 
 from minerctl import MinerdError
-from minerd.clock import optional_timestamp, timestamp
-from minerd.processes import any_alive
-from minerd.stores.connection import Tx
-from minerd.stores.schema import highest_id, skip_ids
+from minerd.host.clock import optional_timestamp, timestamp
+from minerd.host.processes import any_alive
+from minerd.sqlite.connection import Tx
+from minerd.sqlite.schema import highest_id, skip_ids
 
 COLUMNS = "token, owner, expires_at, ttl, pid, processes, follows"
 _GIVEN_UP_KEPT = 2000

@@ -1,6 +1,6 @@
 """SQL for matching repositories and API URLs the way people mean them."""
 
-from minerd.stores.connection import Tx
+from minerd.sqlite.connection import Tx
 
 # loopover-miner stores names and URLs as they were typed, so each may have several spellings.
 SAME_REPO = "repo_full_name COLLATE NOCASE IN (?1, ?1 || '.git')"

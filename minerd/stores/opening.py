@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from minerd.clock import Clock
+from minerd.host.clock import Clock
+from minerd.sqlite.database import Database
 from minerd.stores import claims_schema, events, queue_schema, runs
-from minerd.stores.db import Database
 
 SCHEMAS = (runs.SCHEMA, claims_schema.SCHEMA, queue_schema.SCHEMA, events.SCHEMA)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from minerd.stores.connection import Tx
+from minerd.sqlite.connection import Tx
 
 BATCH = 2000
 

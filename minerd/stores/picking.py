@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from minerctl import MinerdError
+from minerd.sqlite.connection import Tx
 from minerd.stores import names, queue, queue_items
-from minerd.stores.connection import Tx
 from minerd.stores.leases import Terms
 from minerd.stores.queue_items import Item
 from minerd.stores.queue_schema import IS_READY, IS_RUNNING

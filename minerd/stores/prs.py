@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 
 from minerctl.refs import MAX_NUMBER
-from minerd.records import Record
+from minerd.sqlite.connection import Tx
+from minerd.sqlite.schema import get_meta, set_meta
 from minerd.stores import names
-from minerd.stores.connection import Tx
-from minerd.stores.schema import get_meta, set_meta
+from minerd.stores.records import Record
 
 EVENT_TYPE = "manage_pr_update"
 FINISHED = ("merged", "closed")

@@ -1,9 +1,9 @@
 """Removing every trace of one repository from a store."""
 
 from minerctl import MinerdError
+from minerd.sqlite.connection import Tx
+from minerd.sqlite.schema import columns_of
 from minerd.stores import names
-from minerd.stores.connection import Tx
-from minerd.stores.schema import columns_of
 
 
 def _rows_of(tx: Tx, table: str, repo: str, url: str | None) -> tuple[str, tuple[str, ...]]:

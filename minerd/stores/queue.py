@@ -1,9 +1,9 @@
 """Changing the portfolio queue. An item is queued, in progress under a lease, or done."""
 
 from minerctl import MinerdError
-from minerd.clock import milliseconds_sql, timestamp
+from minerd.host.clock import milliseconds_sql, timestamp
+from minerd.sqlite.connection import Tx
 from minerd.stores import leases, names, outbox
-from minerd.stores.connection import Tx
 from minerd.stores.leases import Lease, Proof, Terms
 from minerd.stores.queue_items import Item, Key, by_token, find, select
 from minerd.stores.queue_schema import IS_RUNNING

@@ -6,14 +6,14 @@ from typing import Annotated, Any, Literal, NamedTuple
 from msgspec import Meta
 
 from minerctl import refs
-from minerd.clock import milliseconds_sql, optional_timestamp
-from minerd.records import Record
+from minerd.host.clock import milliseconds_sql, optional_timestamp
+from minerd.sqlite.connection import Tx
 from minerd.stores import leases, names
 from minerd.stores.claims import Issue
-from minerd.stores.connection import Tx
 from minerd.stores.leases import Lease
 from minerd.stores.paging import take_page
 from minerd.stores.queue_schema import IS_PR, IS_READY, IS_RUNNING
+from minerd.stores.records import Record
 
 Status = Literal["queued", "in_progress", "done"]
 STATUSES = ("queued", "in_progress", "done")

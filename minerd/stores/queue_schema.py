@@ -1,7 +1,7 @@
 """The portfolio queue's tables, indexes and triggers."""
 
+from minerd.sqlite.schema import Schema, add_api_url_to_key, add_columns
 from minerd.stores import leases, outbox
-from minerd.stores.schema import Schema, add_api_url_to_key, add_columns
 
 # A query must repeat these conditions word for word to use the partial indexes below.
 IS_PR = "(identifier GLOB 'pr:[0-9]*' AND identifier NOT GLOB 'pr:*[^0-9]*')"

@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from minerd.clock import timestamp
-from minerd.records import Record
+from minerd.host.clock import timestamp
+from minerd.sqlite.connection import Tx
+from minerd.sqlite.schema import Schema, add_api_url_to_key, add_columns
 from minerd.stores import names, outbox
-from minerd.stores.connection import Tx
-from minerd.stores.schema import Schema, add_api_url_to_key, add_columns
+from minerd.stores.records import Record
 
 State = Literal["idle", "discovering", "planning", "preparing"]
 

@@ -2,8 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from minerd.sqlite.connection import Tx
 from minerd.stores import names
-from minerd.stores.connection import Tx
 
 Source = Literal["user", "mine", "declined"]
 """Why a PR is watched, or `declined` if a person unwatched it, which a search must respect."""
@@ -22,6 +22,7 @@ TABLE = """CREATE TABLE minerd_watches (
     memory TEXT,
     PRIMARY KEY (repo_full_name, pr_number)
 )"""
+FORMAT_2: tuple[str, ...] = ()
 _THIS = "repo_full_name = ?1 AND pr_number = ?2"
 
 

@@ -13,9 +13,9 @@ import atheris
 
 with atheris.instrument_imports(include=["minerd", "minerctl"], enable_loader_override=False):
     from minerd import settings
-    from minerd.clock import Clock
-    from minerd.core import Core
+    from minerd.app import App
     from minerd.github.client import GitHub
+    from minerd.host.clock import Clock
     from minerd.rpc.dispatch import Dispatcher
     from minerd.rpc.handlers import METHODS
     from minerd.stores.opening import open_stores
@@ -61,7 +61,7 @@ async def start(stack):
     github.transport = httpx2.MockTransport(lambda _: httpx2.Response(404))
     del METHODS["backup"]  # It would write wherever the fuzzer pointed it.
     stores = await stack.enter_async_context(open_stores(chosen.store_paths, clock))
-    return Dispatcher(Core(chosen, stores, github, clock))
+    return Dispatcher(App(chosen, stores, github, clock))
 
 
 def main(folder, runner):

@@ -21,10 +21,10 @@ import anyio
 import httpx2
 
 from minerd import settings
-from minerd.core import Core
+from minerd.app import App
 from minerd.github.client import GitHub
+from minerd.sqlite.connection import connect_directly
 from minerd.stores import watches
-from minerd.stores.connection import connect_directly
 from minerd.stores.opening import open_stores
 from tests.support import virtual_time
 from tests.support.daemon import EVENTS, REPO, isolated_environment
@@ -107,7 +107,7 @@ async def run_daemon(world, seconds, watch):
     github = GitHub(URL, world.clock)
     github.transport = httpx2.MockTransport(world.answer)
     async with open_stores(chosen.store_paths, world.clock) as stores:
-        core = Core(chosen, stores, github, world.clock)
+        core = App(chosen, stores, github, world.clock)
         await core.recover()
         for number in watch:
             pr = watches.Pr(REPO, number)

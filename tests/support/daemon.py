@@ -12,12 +12,15 @@ from pathlib import Path
 
 import pytest
 
+import minerd
 from minerctl import Client, MinerdError
 from minerctl.paths import SocketAddress
 from minerd.settings import STORE_NAMES
 from tests.support.waiting import PATIENCE, until
 
 BIN = Path(sys.executable).parent
+SOURCE = Path(minerd.__file__).parent.parent
+"""Every process runs the code that the tests imported, whatever else is installed."""
 REPO = "acme/widgets"
 RUNS, CLAIMS, QUEUE, EVENTS = STORE_NAMES
 
@@ -29,6 +32,7 @@ def isolated_environment(root, api_url):
     (stubs / "gh").chmod(0o755)
     return {
         "PATH": f"{stubs}:{BIN}:/usr/bin:/bin",
+        "PYTHONPATH": str(SOURCE),
         "HOME": str(root / "home"),
         "LANG": "C.UTF-8",
         "MINERD_STATE_DIR": str(root / "state"),

@@ -4,8 +4,8 @@ import asyncio
 import selectors
 from unittest import mock
 
-from minerd.clock import Clock
-from minerd.stores import connection
+from minerd.host.clock import Clock
+from minerd.sqlite import connection
 
 EPOCH = 1_800_000_000
 

@@ -7,17 +7,17 @@ from typing import Any, Literal
 import anyio
 
 from minerctl import MinerdError
-from minerd import portfolio
 from minerd.admin import backup, doctor
 from minerd.admin.inspection import Finding
-from minerd.clock import timestamp
-from minerd.core import Core
-from minerd.line import Caller, unhurried
-from minerd.records import Record
+from minerd.app import App
+from minerd.host.clock import timestamp
+from minerd.pulls import portfolio
 from minerd.rpc import openrpc
 from minerd.rpc.params import InRepo, Params
 from minerd.rpc.registry import method
 from minerd.stores import prs, purging
+from minerd.stores.records import Record
+from minerd.tasks.caller import Caller, unhurried
 
 
 class MetricsParams(Params, kw_only=True):
@@ -72,7 +72,7 @@ class Purged(Record):
 
 
 @method("metrics")
-async def metrics(core: Core, caller: Caller, params: MetricsParams) -> Metrics:
+async def metrics(core: App, caller: Caller, params: MetricsParams) -> Metrics:
     """Metrics, as Prometheus text."""
     from minerd.admin.metrics import render  # Its library is loaded only where it is used.
 
@@ -81,7 +81,7 @@ async def metrics(core: Core, caller: Caller, params: MetricsParams) -> Metrics:
 
 
 @method("doctor")
-async def examine(core: Core, caller: Caller, params: Params) -> Findings:
+async def examine(core: App, caller: Caller, params: Params) -> Findings:
     """Check the stores, the disk and the token."""
 
     async def findings() -> list[Finding]:
@@ -101,7 +101,7 @@ async def examine(core: Core, caller: Caller, params: Params) -> Findings:
 
 
 @method("backup")
-async def back_up(core: Core, caller: Caller, params: BackupParams) -> Backup:
+async def back_up(core: App, caller: Caller, params: BackupParams) -> Backup:
     """Copy the four stores, as of one moment, into a folder, and verify the copies."""
     with caller.waiting(), anyio.CancelScope(shield=True):
         written = await backup.write(core.stores, core.relay, Path(params.dir), params.dry_run)
@@ -109,12 +109,12 @@ async def back_up(core: Core, caller: Caller, params: BackupParams) -> Backup:
 
 
 @method("purge")
-async def purge(core: Core, caller: Caller, params: PurgeParams) -> Purged:
+async def purge(core: App, caller: Caller, params: PurgeParams) -> Purged:
     """Remove a repository from all four stores, on every host unless one is given."""
     repo, url, counts = params.repo_full_name, params.api_base_url, []
     with caller.waiting(), anyio.CancelScope(shield=True):
         await core.relay.try_drain()
-        async with core.relay.lock, core.poller.recording:
+        async with core.relay.lock, core.pulls.poller.recording:
             for store in core.stores:
                 which: dict[str, Any] = {"table": store.schema.table, "repo": repo, "url": url}
                 if store is core.stores.events and url not in (None, core.settings.github_api_url):
@@ -124,7 +124,7 @@ async def purge(core: Core, caller: Caller, params: PurgeParams) -> Purged:
                 else:
                     purged = await store.write(partial(purging.delete_rows, **which))
                 counts.append(StorePurged(store.schema.name, purged))
-        core.poller.note_list_changed()
+        core.pulls.poller.note_list_changed()
         for store in () if params.dry_run else core.stores:
             await store.outside_transaction(purging.scrub)
     total = sum(count.purged for count in counts)
@@ -132,13 +132,13 @@ async def purge(core: Core, caller: Caller, params: PurgeParams) -> Purged:
 
 
 @method("portfolio.rebuild")
-async def rebuild(core: Core, caller: Caller, params: RebuildParams) -> Rebuilt:
+async def rebuild(core: App, caller: Caller, params: RebuildParams) -> Rebuilt:
     """Derive the PR portfolio from the ledger again."""
     await core.stores.events.write(prs.forget, params.dry_run)
     return Rebuilt(len(await portfolio.rows(core.stores)))
 
 
 @method("rpc.discover")
-async def discover(core: Core, caller: Caller, params: Params) -> dict[str, Any]:
+async def discover(core: App, caller: Caller, params: Params) -> dict[str, Any]:
     """This interface, as an OpenRPC document."""
     return openrpc.document()

@@ -1,9 +1,7 @@
 """`claim` and `claim.*`."""
 
-from minerd.clock import DAY_MS
-from minerd.core import Core
-from minerd.line import Caller
-from minerd.records import Record
+from minerd.app import App
+from minerd.host.clock import DAY_MS
 from minerd.rpc import limits
 from minerd.rpc.params import (
     DEFAULT_LIMIT,
@@ -23,6 +21,8 @@ from minerd.rpc.registry import method
 from minerd.stores import claims
 from minerd.stores.claims import Claim, Issue
 from minerd.stores.leases import Proof
+from minerd.stores.records import Record
+from minerd.tasks.caller import Caller
 
 
 class OnIssue(InRepo, kw_only=True):
@@ -34,7 +34,7 @@ class OnIssue(InRepo, kw_only=True):
         super().__post_init__()
         self.owner = owner_name(self.owner)
 
-    def issue(self, core: Core) -> Issue:
+    def issue(self, core: App) -> Issue:
         url = core.api_url(self.api_base_url)
         return Issue(self.repo_full_name, url, self.issue_number)
 
@@ -94,7 +94,7 @@ class Reclaimed(Record):
 
 
 @method("claim")
-async def claim(core: Core, caller: Caller, params: ClaimParams) -> Claimed:
+async def claim(core: App, caller: Caller, params: ClaimParams) -> Claimed:
     """Claim an issue, unless somebody else holds it."""
     wanted = terms(
         caller,
@@ -111,21 +111,21 @@ async def claim(core: Core, caller: Caller, params: ClaimParams) -> Claimed:
 
 
 @method("claim.renew")
-async def renew(core: Core, caller: Caller, params: RenewClaimParams) -> OneClaim:
+async def renew(core: App, caller: Caller, params: RenewClaimParams) -> OneClaim:
     """Extend a claim that the caller still holds."""
     proof, ttl = Proof(params.owner, params.token), milliseconds(params.ttl_seconds)
     return OneClaim(await core.work.renew_claim(params.issue(core), proof, ttl, params.dry_run))
 
 
 @method("claim.release")
-async def release(core: Core, caller: Caller, params: ReleaseClaimParams) -> OneClaim:
+async def release(core: App, caller: Caller, params: ReleaseClaimParams) -> OneClaim:
     """Give up a claim."""
     proof = Proof(params.owner, params.token, params.force)
     return OneClaim(await core.work.release_claim(params.issue(core), proof, params.dry_run))
 
 
 @method("claim.list")
-async def listed(core: Core, caller: Caller, params: ListClaimsParams) -> ClaimPage:
+async def listed(core: App, caller: Caller, params: ListClaimsParams) -> ClaimPage:
     """A page of claims, by id."""
     owner = owner_name(params.owner)
     where = params.filter().add("owner = ?", owner)
@@ -136,7 +136,7 @@ async def listed(core: Core, caller: Caller, params: ListClaimsParams) -> ClaimP
 
 
 @method("claim.reclaim")
-async def reclaim(core: Core, caller: Caller, params: ReclaimParams) -> Reclaimed:
+async def reclaim(core: App, caller: Caller, params: ReclaimParams) -> Reclaimed:
     """Expire old claims that have no lease."""
     return Reclaimed(
         await core.stores.claims.write(

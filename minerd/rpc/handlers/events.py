@@ -4,14 +4,14 @@ from typing import Any
 
 import msgspec
 
-from minerd.core import Core
-from minerd.line import Caller
-from minerd.records import Record
+from minerd.app import App
 from minerd.rpc.params import DEFAULT_LIMIT, AnyRepo, Count, Limit, Name, Seconds, plain_name
 from minerd.rpc.registry import method
 from minerd.stores import events
 from minerd.stores.events import Event
 from minerd.stores.names import Filter
+from minerd.stores.records import Record
+from minerd.tasks.caller import Caller
 
 
 class ReadEventsParams(AnyRepo, kw_only=True):
@@ -43,7 +43,7 @@ class OneEvent(Record):
 
 
 @method("events.read")
-async def read(core: Core, caller: Caller, params: ReadEventsParams) -> EventPage:
+async def read(core: App, caller: Caller, params: ReadEventsParams) -> EventPage:
     """A page of events after a cursor, waiting for the first if asked to."""
     ledger = core.stores.events
     where = Filter(params.repo_full_name).add("event_type = ?", params.type)
@@ -68,7 +68,7 @@ async def read(core: Core, caller: Caller, params: ReadEventsParams) -> EventPag
 
 
 @method("events.append")
-async def append(core: Core, caller: Caller, params: AppendParams) -> OneEvent:
+async def append(core: App, caller: Caller, params: AppendParams) -> OneEvent:
     """Append an event of the caller's own."""
     # Back to text at once: parsed, it may be twenty times the size that was counted for it.
     payload, params.payload = msgspec.Raw(msgspec.json.encode(params.payload or {})), None

@@ -5,21 +5,21 @@ from functools import partial
 import anyio
 
 from minerctl import MinerdError
-from minerd import portfolio
-from minerd.core import Core
+from minerd.app import App
 from minerd.github.client import may_pass
 from minerd.github.judge import Check, Judgement
-from minerd.line import Caller, unhurried
-from minerd.poller import Polled
-from minerd.portfolio import Row
-from minerd.records import Record
+from minerd.pulls import portfolio
+from minerd.pulls.poller import Polled
+from minerd.pulls.portfolio import Row
 from minerd.rpc.params import AnyRepo, InRepo, Name, Number, Seconds
 from minerd.rpc.registry import method
+from minerd.sqlite.connection import Tx
 from minerd.stores import prs, watches
-from minerd.stores.connection import Tx
 from minerd.stores.events import Event
 from minerd.stores.prs import Verdict
+from minerd.stores.records import Record
 from minerd.stores.watches import Pr
+from minerd.tasks.caller import Caller, unhurried
 
 _MERGEABLE_TRIES, _MERGEABLE_SECONDS = 2, 2
 """A wait gives GitHub this long to work out whether a green pull request has a conflict."""
@@ -88,27 +88,27 @@ def _is_settled(judged: Judgement) -> bool:
     return judged.ci_state != "pending" or not judged.running or stuck
 
 
-async def _as_stored(core: Core, named: list[Pr]) -> list[Pr]:
+async def _as_stored(core: App, named: list[Pr]) -> list[Pr]:
     return await core.stores.events.read(lambda tx: watches.as_stored(tx, named))
 
 
-async def _look(core: Core, caller: Caller, pr: Pr, last: Polled | None, dry_run: bool) -> Polled:
+async def _look(core: App, caller: Caller, pr: Pr, last: Polled | None, dry_run: bool) -> Polled:
     unsaved = last.memory if last and dry_run else None
     try:
-        return await unhurried(caller, partial(core.poller.look, pr, unsaved=unsaved))
+        return await unhurried(caller, partial(core.pulls.poller.look, pr, unsaved=unsaved))
     except MinerdError as error:
         if not dry_run and error.kind.startswith(("github_", "rate_limited")):
-            await core.poller.record_failure(pr, error)
+            await core.pulls.poller.record_failure(pr, error)
         raise
 
 
-async def _pause(core: Core, caller: Caller, at_most: float) -> None:
+async def _pause(core: App, caller: Caller, at_most: float) -> None:
     with caller.waiting(min(at_most, core.settings.poll_interval)):
         await anyio.sleep_forever()
 
 
 @method("poll")
-async def poll(core: Core, caller: Caller, params: PollParams) -> Poll:
+async def poll(core: App, caller: Caller, params: PollParams) -> Poll:
     """Ask GitHub about a pull request now, and record the verdict."""
     (pr,) = await _as_stored(core, [Pr(params.repo_full_name, params.pr_number)])
     url = core.api_url(params.api_base_url)
@@ -133,7 +133,7 @@ async def poll(core: Core, caller: Caller, params: PollParams) -> Poll:
             verdict = polled.verdict(pr.number, (params.branch or "").strip())
             event = None
             if not params.dry_run:
-                event = await core.poller.record(pr, url, polled, verdict, always=final)
+                event = await core.pulls.poller.record(pr, url, polled, verdict, always=final)
             if final:
                 head = polled.pull.head.sha
                 result = PollResult(judged.ci_state, judged.checks, head, attempts, judged.partial)
@@ -148,7 +148,7 @@ async def poll(core: Core, caller: Caller, params: PollParams) -> Poll:
         await _pause(core, caller, left)
 
 
-async def _rows_of(core: Core, chosen: list[Pr], watched: bool) -> Rows:
+async def _rows_of(core: App, chosen: list[Pr], watched: bool) -> Rows:
     """The rows as they are after the change, which in a dry run has not been made."""
     known = {
         Pr(row.repo_full_name, row.pr_number).key: row for row in await portfolio.rows(core.stores)
@@ -160,12 +160,12 @@ async def _rows_of(core: Core, chosen: list[Pr], watched: bool) -> Rows:
 
 
 @method("watch.add")
-async def watch(core: Core, caller: Caller, params: WatchParams) -> Rows:
+async def watch(core: App, caller: Caller, params: WatchParams) -> Rows:
     """Keep polling pull requests until they are merged or closed."""
     url = core.api_url(params.api_base_url)
     shown: list[Pr] = []
     if params.mine:
-        shown = await unhurried(caller, partial(core.discovery.start, params.dry_run))
+        shown = await unhurried(caller, partial(core.pulls.discovery.start, params.dry_run))
     chosen = await _as_stored(core, params.named())
     for row in await portfolio.rows(core.stores) if params.all else []:
         if row.watched or (row.outcome not in prs.FINISHED and row.queue_status != "done"):
@@ -179,7 +179,7 @@ async def watch(core: Core, caller: Caller, params: WatchParams) -> Rows:
             watches.put(tx, pr, url, **columns)
 
     await core.stores.events.write(add, params.dry_run)
-    core.poller.note_list_changed()
+    core.pulls.poller.note_list_changed()
     result = await _rows_of(core, chosen + shown, watched=True)
     for row in result.rows:
         row.issue_number = params.issue_number or row.issue_number
@@ -201,11 +201,11 @@ def _decline(tx: Tx, named: list[Pr], everything: bool) -> list[Pr]:
 
 
 @method("watch.remove")
-async def unwatch(core: Core, caller: Caller, params: UnwatchParams) -> Rows:
+async def unwatch(core: App, caller: Caller, params: UnwatchParams) -> Rows:
     """Stop polling pull requests. Gives the rows of those that were watched."""
-    mine = await core.discovery.stop(params.dry_run) if params.mine or params.all else []
+    mine = await core.pulls.discovery.stop(params.dry_run) if params.mine or params.all else []
     stopped = await core.stores.events.write(
         partial(_decline, named=params.named(), everything=params.all), params.dry_run
     )
-    core.poller.note_list_changed()
+    core.pulls.poller.note_list_changed()
     return await _rows_of(core, stopped + mine, watched=False)

@@ -5,9 +5,7 @@ from typing import Annotated
 import msgspec
 
 from minerctl import MinerdError, refs
-from minerd.core import Core
-from minerd.line import Caller
-from minerd.records import Record
+from minerd.app import App
 from minerd.rpc.params import (
     DEFAULT_LIMIT,
     AnyRepo,
@@ -25,11 +23,13 @@ from minerd.rpc.params import (
     terms,
 )
 from minerd.rpc.registry import method
+from minerd.sqlite.connection import Tx
 from minerd.stores import queue, queue_items
-from minerd.stores.connection import Tx
 from minerd.stores.leases import Lease, Proof
 from minerd.stores.picking import NothingToTake, Wish
 from minerd.stores.queue_items import Dashboard, Entry, Item, Key, Position
+from minerd.stores.records import Record
+from minerd.tasks.caller import Caller
 
 Priority = Annotated[float, msgspec.Meta(ge=0, le=1e300)]
 
@@ -95,7 +95,7 @@ class OnItem(InRepo, kw_only=True):
     identifier: Name
     dry_run: bool = False
 
-    def key(self, core: Core) -> Key:
+    def key(self, core: App) -> Key:
         url = core.api_url(self.api_base_url)
         return Key(self.repo_full_name, url, self.identifier.strip())
 
@@ -159,7 +159,7 @@ class Added(Record, omit_defaults=True):
 
 
 @method("queue.add")
-async def add(core: Core, caller: Caller, params: AddParams) -> Added:
+async def add(core: App, caller: Caller, params: AddParams) -> Added:
     """Queue one item, or all of `items` together."""
     url = core.api_url(params.api_base_url)
     if params.repo_full_name is not None and params.identifier is not None:
@@ -182,7 +182,7 @@ async def add(core: Core, caller: Caller, params: AddParams) -> Added:
     return Added(entries=await core.stores.queue.write(add_all, params.dry_run))
 
 
-async def _take(core: Core, caller: Caller, params: TakeParams, spread: bool) -> Batch:
+async def _take(core: App, caller: Caller, params: TakeParams, spread: bool) -> Batch:
     def tightest(*caps: int | None) -> int | None:
         return min((cap for cap in caps if cap is not None), default=1 if spread else None)
 
@@ -208,20 +208,20 @@ async def _take(core: Core, caller: Caller, params: TakeParams, spread: bool) ->
 
 
 @method("queue.next")
-async def take_next(core: Core, caller: Caller, params: TakeParams) -> Next:
+async def take_next(core: App, caller: Caller, params: TakeParams) -> Next:
     """Take the best eligible item, or say why there is none."""
     taken = await _take(core, caller, params, spread=False)
     return Next(taken.claimed[0] if taken.claimed else None, taken.reason, taken.detail)
 
 
 @method("queue.claimBatch")
-async def take_batch(core: Core, caller: Caller, params: TakeParams) -> Batch:
+async def take_batch(core: App, caller: Caller, params: TakeParams) -> Batch:
     """Fill every free slot, spreading across repositories."""
     return await _take(core, caller, params, spread=True)
 
 
 @method("queue.renew")
-async def renew(core: Core, caller: Caller, params: RenewItemParams) -> OneEntry:
+async def renew(core: App, caller: Caller, params: RenewItemParams) -> OneEntry:
     """Extend the lease on an item."""
     proof, ttl = Proof(params.owner, params.token), milliseconds(params.ttl_seconds)
     item = await core.work.renew_item(params.key(core), proof, ttl, params.dry_run)
@@ -229,7 +229,7 @@ async def renew(core: Core, caller: Caller, params: RenewItemParams) -> OneEntry
 
 
 @method("queue.done")
-async def done(core: Core, caller: Caller, params: DoneParams) -> OneEntry:
+async def done(core: App, caller: Caller, params: DoneParams) -> OneEntry:
     """Mark an item done."""
     key, proof = params.key(core), Proof(params.owner, params.token, params.force)
     item = await core.work.end_item(lambda tx: queue.finish(tx, key, proof), params.dry_run)
@@ -237,7 +237,7 @@ async def done(core: Core, caller: Caller, params: DoneParams) -> OneEntry:
 
 
 @method("queue.release")
-async def release(core: Core, caller: Caller, params: ReleaseItemParams) -> OneEntry:
+async def release(core: App, caller: Caller, params: ReleaseItemParams) -> OneEntry:
     """Give an item back, as a failure."""
     key, proof = params.key(core), Proof(params.owner, params.token, params.force)
     grows = params.backoff and params.delay_seconds is None
@@ -249,7 +249,7 @@ async def release(core: Core, caller: Caller, params: ReleaseItemParams) -> OneE
 
 
 @method("queue.requeue")
-async def requeue(core: Core, caller: Caller, params: OnItem) -> OneEntry:
+async def requeue(core: App, caller: Caller, params: OnItem) -> OneEntry:
     """Queue a done or parked item again."""
     key = params.key(core)
     item = await core.stores.queue.write(lambda tx: queue.requeue(tx, key), params.dry_run)
@@ -257,7 +257,7 @@ async def requeue(core: Core, caller: Caller, params: OnItem) -> OneEntry:
 
 
 @method("queue.remove")
-async def remove(core: Core, caller: Caller, params: OnItem) -> OneEntry:
+async def remove(core: App, caller: Caller, params: OnItem) -> OneEntry:
     """Delete an item, whoever holds it."""
 
     def delete(tx: Tx) -> tuple[Item, Lease | None]:
@@ -268,7 +268,7 @@ async def remove(core: Core, caller: Caller, params: OnItem) -> OneEntry:
 
 
 @method("queue.list")
-async def listed(core: Core, caller: Caller, params: ListItemsParams) -> EntryPage:
+async def listed(core: App, caller: Caller, params: ListItemsParams) -> EntryPage:
     """A page of items, in queue order."""
     where = params.filter().add("status = ?", params.status)
     try:
@@ -282,6 +282,6 @@ async def listed(core: Core, caller: Caller, params: ListItemsParams) -> EntryPa
 
 
 @method("queue.dashboard")
-async def dashboard(core: Core, caller: Caller, params: Params) -> Dashboard:
+async def dashboard(core: App, caller: Caller, params: Params) -> Dashboard:
     """Totals by status and by repository."""
     return await core.stores.queue.read(lambda tx: queue_items.dashboard(tx, core.clock.now()))

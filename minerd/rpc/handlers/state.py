@@ -1,12 +1,12 @@
 """`state.get` and `state.set`."""
 
-from minerd.core import Core
-from minerd.line import Caller
-from minerd.records import Record
+from minerd.app import App
 from minerd.rpc.params import InRepo
 from minerd.rpc.registry import method
 from minerd.stores import runs
+from minerd.stores.records import Record
 from minerd.stores.runs import RunState
+from minerd.tasks.caller import Caller
 
 
 class SetStateParams(InRepo, kw_only=True):
@@ -20,7 +20,7 @@ class CurrentState(Record):
 
 
 @method("state.get")
-async def get(core: Core, caller: Caller, params: InRepo) -> CurrentState:
+async def get(core: App, caller: Caller, params: InRepo) -> CurrentState:
     """A repository's run state, or null."""
     url = core.api_url(params.api_base_url)
     found = await core.stores.runs.read(lambda tx: runs.get(tx, params.repo_full_name, url))
@@ -28,7 +28,7 @@ async def get(core: Core, caller: Caller, params: InRepo) -> CurrentState:
 
 
 @method("state.set")
-async def put(core: Core, caller: Caller, params: SetStateParams) -> RunState:
+async def put(core: App, caller: Caller, params: SetStateParams) -> RunState:
     """Set a repository's run state."""
     url = core.api_url(params.api_base_url)
     return await core.stores.runs.write(

@@ -4,18 +4,18 @@ import os
 from itertools import islice
 
 from minerctl import __version__
-from minerd import portfolio
-from minerd.core import Core
-from minerd.line import Caller
-from minerd.portfolio import Row
-from minerd.records import Record
+from minerd.app import App
+from minerd.pulls import portfolio
+from minerd.pulls.portfolio import Row
 from minerd.rpc.params import AnyRepo, Params
 from minerd.rpc.registry import method
+from minerd.sqlite.connection import Tx
 from minerd.stores import claims, queue_items, runs
 from minerd.stores.claims import Claim
-from minerd.stores.connection import Tx
 from minerd.stores.queue_items import Entry
 from minerd.stores.queue_schema import IS_READY, IS_RUNNING
+from minerd.stores.records import Record
+from minerd.tasks.caller import Caller
 
 PROTOCOL = 1
 _HOLDERS_SHOWN = 50
@@ -55,13 +55,13 @@ class Status(Record):
 
 
 @method("ping")
-async def ping(core: Core, caller: Caller, params: Params) -> Pong:
+async def ping(core: App, caller: Caller, params: Params) -> Pong:
     """The daemon's version and process id."""
     return Pong(__version__, PROTOCOL, os.getpid())
 
 
 @method("status")
-async def status(core: Core, caller: Caller, params: AnyRepo) -> Status:
+async def status(core: App, caller: Caller, params: AnyRepo) -> Status:
     """Every pull request and run state, and the first of the live claims and queued items."""
     where = params.filter()
 
@@ -100,14 +100,5 @@ async def status(core: Core, caller: Caller, params: AnyRepo) -> Status:
         [repos[name] for name in sorted(repos)],
         *await core.stores.claims.read(live_claims),
         await core.stores.queue.read(queue_view),
-        _notices(core),
+        core.pulls.notices(),
     )
-
-
-def _notices(core: Core) -> list[str]:
-    """Why verdicts may be older, or fewer, than they look."""
-    held = core.github.quota.why_held() if len(core.watcher) else None
-    search = (
-        core.discovery.error and f"the search for your pull requests fails: {core.discovery.error}"
-    )
-    return [notice for notice in (held, search) if notice]

@@ -1,0 +1,81 @@
+"""What reaches stdout and stderr: one JSON object under `--json`, or text."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import sys
+
+from minerctl.errors import MinerdError, printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import TextIO
+
+    from minerctl.wire import Json
+
+
+def prepare() -> None:
+    if sys.stdout is None:
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may be plain ASCII.
+
+
+def json_line(result: Json) -> str:
+    return json.dumps({"ok": True, **result})
+
+
+def print_failure(error: Exception, as_json: bool) -> None:
+    if isinstance(error, OSError):
+        error = MinerdError("io_error", f"{error.strerror or error}; put that right and try again")
+    elif not isinstance(error, MinerdError):
+        what = f"minerctl could not make sense of a reply ({type(error).__name__})"
+        error = MinerdError("internal_error", f"{what}; if you have upgraded, restart the daemon")
+    line = json.dumps({"ok": False, "error": str(error)}) + "\n" if as_json else ""
+    if not (_write(sys.stdout, line) and as_json):
+        warn(str(error))
+
+
+def warn(text: str) -> None:
+    _write(sys.stderr, printable(text) + "\n")
+
+
+def _write(stream: TextIO | None, text: str) -> bool:
+    """A full or closed stream must not change the exit code."""
+    if stream is None:
+        return False
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError:
+        # Python would try the flush again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        return False
+    return True
+
+
+def print_listing(pages: Iterator[Json], key: str, as_json: bool) -> None:
+    if not as_json:
+        from minerctl.cli.views import show_listing
+
+        show_listing(key, (page[key] for page in pages))
+        return
+    page = next(pages)
+    if not page.get("more"):
+        print(json_line(page))
+        return
+    import shutil
+    import tempfile
+
+    # Gathered in a file: memory stays flat, and a failure halfway leaves no half of an object.
+    with tempfile.TemporaryFile("w+") as spool:
+        spool.write(f'{{"ok": true, "{key}": {json.dumps(page.pop(key))[:-1]}')
+        for page in pages:
+            if records := page.pop(key):
+                spool.write(f", {json.dumps(records)[1:-1]}")
+        spool.write(f"], {json.dumps(page)[1:]}\n")
+        spool.seek(0)
+        shutil.copyfileobj(spool, sys.stdout)

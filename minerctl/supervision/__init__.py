@@ -1,0 +1,1 @@
+"""Running a command under a lease, for `minerctl run` and `minerd work`."""

@@ -1,0 +1,1 @@
+"""All that is Linux: processes, the clock, peer credentials, the lock, systemd and the log."""

@@ -1,0 +1,1 @@
+"""Claims and queue items as one service."""

@@ -1,0 +1,1 @@
+"""The event ledger: relaying changes into it, reading it, and retention."""

@@ -1,0 +1,1 @@
+"""Pull requests: polling, recording, the schedule, discovery and the portfolio."""

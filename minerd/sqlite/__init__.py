@@ -1,0 +1,1 @@
+"""The engine under the stores: opener, writer, migrations and guard."""

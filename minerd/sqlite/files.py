@@ -1,0 +1,119 @@
+"""A store's files on disk: creating them, keeping them private, and noticing when they go."""
+
+import glob
+import logging
+import os
+import stat
+from contextlib import closing, suppress
+from pathlib import Path
+
+from minerd.sqlite.connection import StoreError, connect_directly
+from minerd.sqlite.schema import Schema, migrate
+
+log = logging.getLogger(__name__)
+
+
+def companions(path: Path) -> list[Path]:
+    return [Path(f"{path}{suffix}") for suffix in ("-wal", "-shm", "-journal")]
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        sync(folder.parent)
+
+
+def make_private(path: Path) -> None:
+    """Take away the group's and others' rights. Never gives any, nor touches a shared folder."""
+    status = path.stat()
+    if status.st_mode & 0o077 and not status.st_mode & stat.S_ISVTX:
+        path.chmod(status.st_mode & (0o700 if stat.S_ISDIR(status.st_mode) else 0o600))
+
+
+def is_writable(path: Path) -> bool:
+    # The mode is read too, so that root respects a file that was made read-only.
+    return os.access(path, os.W_OK) and bool(path.stat().st_mode & 0o222)
+
+
+def sync(path: Path) -> None:
+    """Never use this on a live store: closing the file would drop SQLite's locks."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def create_empty(path: Path) -> None:
+    os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+
+
+def fault(path: Path) -> str | None:
+    """Why this path cannot hold a store, in words that follow its name."""
+    if path.parent.exists() and not is_writable(path.parent):
+        return f"is in a folder that is not writable; run `chmod u+w {path.parent}`"
+    if not path.exists():
+        return None
+    if not path.is_file():
+        return "is not a file; move it away, or point the setting elsewhere"
+    if not is_writable(path):
+        return f"is read-only; run `chmod 600 {path}`"
+    if path.stat().st_size == 0:
+        return (
+            "is empty, as if it had been truncated; run `minerd restore` with a backup, "
+            "or delete the file to start a new store"
+        )
+    return None
+
+
+def prepare(path: Path, schema: Schema) -> None:
+    make_folder(path.parent)
+    if problem := fault(path):
+        raise StoreError("store_error", f"{path} {problem}")
+    if not path.exists() and (saved := rescued_copies(path)):
+        log.warning("%s is missing, so %s takes its place", path, saved[-1].name)
+        set_companions_aside(path)
+        saved[-1].rename(path)
+        sync(path.parent)
+    if not path.exists():
+        _create(path, schema)
+    for file in (path, *companions(path)):
+        with suppress(FileNotFoundError):
+            make_private(file)
+
+
+def _create(path: Path, schema: Schema) -> None:
+    # Built under another name, so that neither a crash nor loopover-miner meets it half made.
+    draft = Path(f"{path}.new")
+    create_empty(draft)
+    try:
+        with closing(connect_directly(draft, "mode=rw")) as tx:
+            tx.execute("PRAGMA journal_mode = MEMORY")
+            tx.execute("PRAGMA synchronous = OFF")
+            migrate(tx, schema)
+        sync(draft)
+        if not path.exists():
+            set_companions_aside(path)
+            with suppress(FileExistsError):
+                os.link(draft, path)
+    finally:
+        draft.unlink()
+    sync(path.parent)
+
+
+def set_companions_aside(path: Path) -> None:
+    """They belong to a file that has gone, and would be replayed into the one that follows it."""
+    for orphan in filter(Path.exists, companions(path)):
+        orphan.rename(f"{orphan}.orphaned")
+
+
+def rescued_copies(path: Path) -> list[Path]:
+    return sorted(path.parent.glob(f"{glob.escape(path.name)}.rescued-*Z"))
+
+
+def size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0

@@ -1,0 +1,66 @@
+"""Saving a store whose file was deleted or replaced while we had it open."""
+
+import sqlite3
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from minerctl import MinerdError
+from minerd.sqlite import files
+from minerd.sqlite.connection import StoreError, Tx, connect_directly
+
+
+def copy_database(source: Tx, target: Path) -> None:
+    """Write what `source` sees to one durable, private file that needs no WAL."""
+    files.create_empty(target)
+    try:
+        with closing(connect_directly(target, "mode=rw")) as copy:
+            copy.execute("PRAGMA journal_mode = OFF")
+            source.backup(copy)
+            copy.execute("PRAGMA journal_mode = DELETE")
+        files.sync(target)
+        files.sync(target.parent)
+    except BaseException:
+        target.unlink(missing_ok=True)
+        raise
+
+
+@dataclass
+class Rescue:
+    path: Path
+    table: str
+    copy: Path
+    _refused: object = None
+
+    def save(self, tx: Tx) -> None:
+        files.make_folder(self.copy.parent)
+        copy_database(tx, self.copy)
+        # The WAL belongs to the old file. Left full, it would be replayed into the new one.
+        tx.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+    def error(self) -> MinerdError:
+        return StoreError(
+            "store_error",
+            f"{self.path} was deleted or replaced while in use. Every acknowledged write is saved "
+            f"in {self.copy}: move that file into its place to go on, or delete it and restart "
+            "minerd to do without those writes",
+        )
+
+    def is_made_good(self) -> bool:
+        """Whether the file now in place holds all that the lost one did."""
+        try:
+            status = self.path.stat()
+        except OSError:
+            return False
+        version = (status.st_ino, status.st_size, status.st_mtime_ns)
+        if version == self._refused or not status.st_size:
+            return False
+        if not self.copy.exists():
+            return True
+        with suppress(sqlite3.Error), closing(connect_directly(self.path)) as tx:
+            tx.execute("ATTACH ? AS saved", (f"{self.copy.as_uri()}?mode=ro",))
+            lacking = f"SELECT * FROM saved.{self.table} EXCEPT SELECT * FROM main.{self.table}"
+            if tx.execute(lacking).fetchone() is None:
+                return True
+        self._refused = version
+        return False

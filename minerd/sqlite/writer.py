@@ -1,0 +1,148 @@
+"""What runs on a store's write thread: group commit, checkpoints, and following other writers."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from minerd.host.clock import Clock
+from minerd.sqlite.connection import BUSY_TIMEOUT_MS, Tx, result_code
+from minerd.sqlite.guard import FileMoved, Guard
+from minerd.sqlite.schema import Schema, SchemaError, attach, migrate, transaction, verify
+
+WAL_LIMIT_BYTES = 16 * 1024 * 1024
+_COMMITS_PER_CHECKPOINT = 200
+_CHANGES_PER_CHECKPOINT = 50_000
+_CLOCK_JUMP_MS = 1000
+
+Write = tuple[Callable[[Tx], Any], bool]
+"""A function, and whether it is a dry run."""
+
+
+class Writer:
+    def __init__(self, schema: Schema, path: Path, clock: Clock) -> None:
+        self.schema = schema
+        self.path = path
+        self.before_writes: Callable[[Tx], object] | None = None
+        self.commits = 0
+        self._clock = clock
+        self._offset = clock.offset()
+        self.guard = Guard(path)
+        self._data_version = self._seen_data_version = self._schema_version = 0
+        self._checkpointed = (0, 0)
+
+    def start(self, tx: Tx) -> None:
+        verify(tx, self.schema)
+        _switch_to_wal(tx)
+        tx.execute("PRAGMA synchronous = FULL")
+        tx.execute("PRAGMA wal_autocheckpoint = 0")
+        tx.execute(f"PRAGMA journal_size_limit = {WAL_LIMIT_BYTES}")
+        migrate(tx, self.schema)
+        # Keeps savepoints off the disk. Set only now, since building an index may need room there.
+        tx.execute("PRAGMA temp_store = MEMORY")
+        self._data_version = self._seen_data_version = tx.value("PRAGMA data_version")
+        self._schema_version = tx.value("PRAGMA schema_version")
+        self.guard.adopt()
+        self.checkpoint(tx, "TRUNCATE")
+
+    def commit(self, tx: Tx, writes: Sequence[Write]) -> tuple[list[Any], bool, list[object]]:
+        """Each write's result or exception, whether the store changed, and the news."""
+        self.guard.check(writing=True)
+        with transaction(tx):
+            tx.news = []
+            tx.now = self._clock.now()
+            tx.clock_jump = self.clock_jump()
+            versions = self._follow_other_writers(tx)
+            before = tx.total_changes
+            if self.before_writes is not None:
+                self.before_writes(tx)
+            changed = tx.total_changes != before
+            outcomes = []
+            for function, dry_run in writes:
+                before = tx.total_changes
+                outcome = _run_alone(tx, function, dry_run)
+                kept = not (dry_run or isinstance(outcome, Exception))
+                changed = changed or (kept and tx.total_changes != before)
+                outcomes.append(outcome)
+        self._offset += tx.clock_jump
+        self._data_version, self._schema_version = versions
+        self.commits += changed
+        commits, changes = self._checkpointed
+        if (
+            self.commits - commits >= _COMMITS_PER_CHECKPOINT
+            or tx.total_changes - changes >= _CHANGES_PER_CHECKPOINT
+        ):
+            self.checkpoint(tx, "RESTART")
+        return outcomes, changed, tx.news
+
+    def clock_jump(self) -> int:
+        jump = self._clock.offset() - self._offset
+        return jump if abs(jump) > _CLOCK_JUMP_MS else 0
+
+    def _follow_other_writers(self, tx: Tx) -> tuple[int, int]:
+        data_version = tx.value("PRAGMA data_version")
+        if data_version == self._data_version:
+            return data_version, self._schema_version
+        if tx.value("PRAGMA schema_version") != self._schema_version:
+            attach(tx, self.schema)
+        return data_version, tx.value("PRAGMA schema_version")
+
+    def look_around(self, tx: Tx) -> bool:
+        """The periodic look at the file. True if another process has written since the last."""
+        wal_size = self.guard.wal_size()
+        data_version = tx.value("PRAGMA data_version")
+        written: bool = data_version != self._seen_data_version
+        if self.clock_jump() or (
+            written and tx.value("PRAGMA schema_version") != self._schema_version
+        ):
+            self.commit(tx, [])
+            written = True
+        self._seen_data_version = data_version
+        if wal_size > WAL_LIMIT_BYTES:
+            self.checkpoint(tx, "TRUNCATE")
+        return written
+
+    def checkpoint(self, tx: Tx, mode: str) -> None:
+        """These modes take the write lock, so no other process commits meanwhile.
+
+        It gives way at once to a reader, and a failure loses nothing: the next one tries again.
+        """
+        self._checkpointed = (self.commits, tx.total_changes)
+        tx.execute("PRAGMA busy_timeout = 0")
+        with suppress(sqlite3.Error, OSError, FileMoved, SchemaError):
+            self.guard.checkpoint(tx, mode)
+        tx.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_MS}")
+
+
+def _run_alone(tx: Tx, function: Callable[[Tx], Any], dry_run: bool) -> Any:
+    """Run one write so that its failure undoes none of the others in the transaction."""
+    announced = len(tx.news)
+    tx.execute("SAVEPOINT write")
+    try:
+        outcome = function(tx)
+    except Exception as error:
+        if not tx.in_transaction:  # SQLite rolled everything back, as on a full disk.
+            raise
+        outcome = error
+    if dry_run or isinstance(outcome, Exception):
+        tx.execute("ROLLBACK TO write")
+        del tx.news[announced:]
+    tx.execute("RELEASE write")
+    return outcome
+
+
+def _switch_to_wal(tx: Tx) -> None:
+    # This pragma ignores the busy timeout.
+    deadline = time.monotonic() + BUSY_TIMEOUT_MS / 1000
+    while True:
+        try:
+            mode = tx.value("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            if result_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+    if mode != "wal":
+        raise SchemaError("cannot use write-ahead logging; move it to a local file system")

@@ -1,0 +1,1 @@
+"""What every service needs of the event loop: chores, wake-ups and the caller."""
