@@ -1,4 +1,4 @@
-"""The one error that both programs raise."""
+"""The error that both programs raise, and a type for each kind that a caller treats differently."""
 
 
 class MinerdError(Exception):
@@ -14,17 +14,67 @@ class MinerdError(Exception):
         return f"{self.kind}: {self.detail}"
 
 
-_DIRECTION_MARKS = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069\u2028\u2029"
+class Unavailable(MinerdError):
+    """The daemon is away or slow, or a store is locked. The same call may work in a moment."""
+
+
+class Overloaded(MinerdError):
+    """A store failed, as on a full disk, or a limit was passed. It may not pass by itself."""
+
+
+class LeaseLost(MinerdError):
+    """The caller is not the holder."""
+
+    @property
+    def given_up(self) -> bool:
+        """Whether the holder ended a supervised lease itself."""
+        return bool(self.data.get("givenUp"))
+
+
+class NotFound(MinerdError):
+    """There is no such claim or item."""
+
+
+class InvalidParams(MinerdError):
+    """The daemon would not take a parameter."""
+
+
+class ChecksFailed(MinerdError):
+    """The doctor found a fault. `data["checks"]` has all its findings."""
+
+
+_TYPES: dict[str, type[MinerdError]] = {
+    "daemon_unreachable": Unavailable,
+    "timeout": Unavailable,
+    "store_busy": Unavailable,
+    "store_error": Overloaded,
+    "limit_exceeded": Overloaded,
+    "lease_lost": LeaseLost,
+    "claim_not_found": NotFound,
+    "queue_entry_not_found": NotFound,
+    "invalid_params": InvalidParams,
+    "doctor_failed": ChecksFailed,
+}
+
+
+def error_of(kind: str, detail: str, data: dict[str, object] | None = None) -> MinerdError:
+    """The error of the type that goes with a kind of the protocol."""
+    return _TYPES.get(kind, MinerdError)(kind, detail, data)
+
+
+_JOINERS = "\u200c\u200d"
+"""Invisible, but Persian, the Indic scripts and emoji are spelled with them."""
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that could steer a terminal or forge a log line."""
+    """Spell out the characters that could steer a terminal, forge a line or hide in a name."""
     if text.isprintable():
         return text
-    return "".join(ascii(char)[1:-1] if _is_unsafe(char) else char for char in text)
+    from unicodedata import category
 
-
-def _is_unsafe(char: str) -> bool:
-    return (
-        char < " " or "\x7f" <= char <= "\x9f" or "\ud800" <= char <= "\udfff"
-    ) or char in _DIRECTION_MARKS
+    return "".join(
+        ascii(char)[1:-1]
+        if category(char) in ("Cc", "Cf", "Cs", "Zl", "Zp") and char not in _JOINERS
+        else char
+        for char in text
+    )

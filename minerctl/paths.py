@@ -1,9 +1,23 @@
 """Where the state folder and the socket are, and which pids mean the same on both ends."""
 
 import os
+import sys
+
+from minerctl.errors import MinerdError
 
 SOCKET_NAME = "minerd.sock"
 MAX_SOCKET_PATH_BYTES = 107
+
+
+def require_linux() -> None:
+    """Both programs call this first: elsewhere they would fail on an import or a missing /proc."""
+    system = sys.platform
+    if system != "linux":
+        raise MinerdError(
+            "unsupported_system",
+            f"minerd and minerctl run only on Linux, and this is {system}; "
+            "use a Linux machine, a container or WSL 2",
+        )
 
 
 def variable(*names: str) -> tuple[str, str] | None:

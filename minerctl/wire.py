@@ -7,7 +7,7 @@ import json
 import time
 
 from minerctl import __version__, paths
-from minerctl.errors import MinerdError
+from minerctl.errors import InvalidParams, MinerdError, error_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,10 +50,10 @@ class Connection:
             self.close()
             if isinstance(error, TimeoutError):
                 detail = f"no reply from {self.path} within {allowed:g}s; {_UNKNOWN_OUTCOME}"
-                raise MinerdError("timeout", detail) from None
+                raise error_of("timeout", detail) from None
             if isinstance(error, OSError):
                 detail = f"the daemon at {self.path} went away before it replied"
-                raise MinerdError("daemon_unreachable", f"{detail}; {_UNKNOWN_OUTCOME}") from None
+                raise error_of("daemon_unreachable", f"{detail}; {_UNKNOWN_OUTCOME}") from None
             raise
         if "error" in reply:
             raise self._error(method, reply["error"])
@@ -68,6 +68,9 @@ class Connection:
             if not page.get("more"):
                 return
             params = {**params, "after": page["cursor"]}
+
+    def version(self) -> str:
+        return str(self.call("ping", {}).get("version"))
 
     def _remaining(self) -> float:
         left = self._deadline - time.monotonic()
@@ -86,7 +89,7 @@ class Connection:
             except BlockingIOError:  # The daemon's backlog is full.
                 time.sleep(0.01)
             except OSError as error:
-                raise MinerdError(
+                raise error_of(
                     "daemon_unreachable",
                     f"no daemon answers at {self.path} ({error.strerror or error}); "
                     "start it with `minerd` or `systemctl --user start minerd`",
@@ -118,22 +121,37 @@ class Connection:
             reply = None
         if isinstance(reply, dict) and isinstance(reply.get("error", reply.get("result")), dict):
             return reply
-        raise MinerdError(
+        raise error_of(
             "daemon_unreachable", f"what answers at {self.path} is not minerd; check the path"
         )
 
-    def _error(self, method: str, error: Json) -> MinerdError:
-        if error.get("code") == _METHOD_NOT_FOUND and method != "ping":
-            theirs = self.call("ping", {}).get("version")
+    def _error(self, method: str, reply: Json) -> MinerdError:
+        data = reply["data"] if isinstance(reply.get("data"), dict) else {}
+        kind = data.get("kind", "rpc_error")
+        detail = data.get("detail") or str(reply.get("message")).removeprefix(f"{kind}: ")
+        error = error_of(kind, detail, data)
+        if method == "ping":
+            return error
+        if reply.get("code") == _METHOD_NOT_FOUND:
             return MinerdError(
                 "method_not_found",
-                f"the daemon (version {theirs}) has no method {method!r}, asked for by minerctl "
-                f"{__version__}; check the name, and if you have upgraded, restart the daemon",
+                f"the daemon (version {self.version()}) has no method {method!r}, asked for by "
+                f"minerctl {__version__}; check the name, and if you have upgraded, restart the "
+                "daemon",
             )
-        data = error["data"] if isinstance(error.get("data"), dict) else {}
-        kind = data.get("kind", "rpc_error")
-        detail = data.get("detail") or str(error.get("message")).removeprefix(f"{kind}: ")
-        return MinerdError(kind, detail, data)
+        if isinstance(error, InvalidParams) and (note := version_note(self.version())):
+            return error_of(kind, f"{detail}. Also, {note}", data)
+        return error
+
+
+def version_note(daemon: str) -> str | None:
+    """What to tell a person, if the daemon's version is not ours."""
+    if daemon == __version__:
+        return None
+    return (
+        f"the daemon is version {daemon} and minerctl is {__version__}; install the same version "
+        "of both, and restart the daemon (`systemctl --user restart minerd`)"
+    )
 
 
 def _encode(method: str, params: Json) -> bytes:
@@ -141,9 +159,9 @@ def _encode(method: str, params: Json) -> bytes:
     try:
         line = json.dumps(request, ensure_ascii=False, allow_nan=False).encode()
     except UnicodeEncodeError:
-        raise MinerdError("invalid_params", "a value is not valid UTF-8; re-encode it") from None
+        raise error_of("invalid_params", "a value is not valid UTF-8; re-encode it") from None
     except ValueError:
-        raise MinerdError("invalid_params", "JSON has no NaN or Infinity; use a number") from None
+        raise error_of("invalid_params", "JSON has no NaN or Infinity; use a number") from None
     if len(line) > MAX_LINE_BYTES:
-        raise MinerdError("limit_exceeded", "a request line is limited to 1 MiB; send less at once")
+        raise error_of("limit_exceeded", "a request line is limited to 1 MiB; send less at once")
     return line + b"\n"

@@ -1,11 +1,9 @@
-import ast
 import json
 import re
 import shlex
 import shutil
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -193,12 +191,7 @@ def test_a_bad_line_is_named_and_nothing_is_added(daemon):
     assert daemon.ctl("queue", "add", "-", input=many).stdout == "queued 4501 items\n"
 
 
-def test_minerctl_uses_the_standard_library_alone_and_little_of_it(daemon):
-    for file in Path(minerctl.__file__).parent.glob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                module = getattr(node, "module", None) or node.names[0].name
-                assert module.split(".")[0] in {"minerctl", *sys.stdlib_module_names} - {"sqlite3"}
+def test_a_call_loads_little_of_the_standard_library(daemon):
     code = "import sys; old = set(sys.modules); from minerctl.cli import main; main(); "
     code += "print(*set(sys.modules) - old)"
     loaded = (

@@ -1,10 +1,8 @@
 """Completion scripts for bash and zsh."""
 
-from minerctl.cli.commands import ALIASES, COMMANDS, FLAGS, GLOBAL_FLAGS
+from minerctl.cli.commands import ALIASES, COMMANDS
+from minerctl.cli.flags import FLAGS, GLOBAL_FLAGS
 from minerctl.errors import MinerdError
-
-_CHOICES = {"state set": "idle discovering planning preparing", "completion": "bash zsh"}
-_STATUSES = {"claim list": "active released expired", "queue list": "queued in_progress done"}
 
 # Valid in both shells. Given the words before the cursor, it prints those that may come next,
 # or nothing where a file's name is wanted.
@@ -46,8 +44,10 @@ def _cases() -> list[str]:
     for prefix in sorted(prefixes, key=lambda name: (-len(name), name)):
         lead = f"{prefix} ".lstrip()
         below = [name.removeprefix(lead).split()[0] for name in names if name.startswith(lead)]
-        flags = [f"--{flag}" for flag in COMMANDS[names[prefix]].flags] if prefix in names else []
-        words = dict.fromkeys([*below, *_CHOICES.get(prefix, "").split(), *flags, *shared])
+        if prefix in names:
+            command = COMMANDS[names[prefix]]
+            below += [*command.choices.split(), *(f"--{flag}" for flag in command.flags)]
+        words = dict.fromkeys([*below, *shared])
         cases.append(f'        "{lead}"*) echo "{" ".join(words)}" ;;')
     return cases
 
@@ -57,7 +57,11 @@ def script(shell: str) -> str:
         raise MinerdError("usage", "completion is for bash or zsh; name one of them")
     candidates = _CANDIDATES.format(
         valued="|".join(f"--{name}" for name, flag in FLAGS.items() if flag.metavar),
-        statuses="\n".join(f'        "{n} --status") echo "{s}" ;;' for n, s in _STATUSES.items()),
+        statuses="\n".join(
+            f'        "{command.name} --status") echo "{command.statuses}" ;;'
+            for command in COMMANDS.values()
+            if command.statuses
+        ),
         commands="\n".join(_cases()),
     )
     return candidates + (_BASH if shell == "bash" else _ZSH)

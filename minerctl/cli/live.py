@@ -9,9 +9,10 @@ import time
 from contextlib import suppress
 
 from minerctl.cli import output, views
-from minerctl.cli.status_view import status_lines
-from minerctl.cli.table import clip, span, terminal_size
-from minerctl.errors import MinerdError, printable
+from minerctl.cli.views.status import whole
+from minerctl.cli.views.table import clip, terminal_size
+from minerctl.cli.views.words import pull_name, span
+from minerctl.errors import MinerdError, Unavailable, printable
 from minerctl.wire import Connection
 
 TYPE_CHECKING = False
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
     from minerctl.wire import Json
 
-_PASSING = ("daemon_unreachable", "timeout", "store_busy")
 _RETRY_SECONDS = 0.2
 _LONG_POLL_SECONDS = 60
 _REDRAW_SECONDS = 1
@@ -33,11 +33,9 @@ def _call_until_answered(daemon: Connection, method: str, params: Json) -> Json:
     while True:
         try:
             return daemon.call(method, params)
-        except MinerdError as error:
-            if error.kind not in _PASSING:
-                raise
-        if not told and sys.stderr.isatty():
-            print("the daemon is away; waiting for it", file=sys.stderr)
+        except Unavailable:
+            if not told and sys.stderr.isatty():
+                print("the daemon is away; waiting for it", file=sys.stderr)
         told = True
         time.sleep(_RETRY_SECONDS)
 
@@ -51,28 +49,27 @@ def _event_pages(daemon: Connection, params: Json) -> Iterator[list[Json]]:
 
 
 def follow(daemon: Connection, params: Json, as_json: bool) -> None:
+    output.flush_each_line()
     if as_json:
         for events in _event_pages(daemon, params):
             views.print_lines(map(json.dumps, events))
     else:
-        views.show_listing("events", _event_pages(daemon, params))
+        views.show("ledger list", {"pages": _event_pages(daemon, params)}, params)
 
 
 def watch_status(daemon: Connection, params: Json, as_json: bool) -> None:
-    everything = params.pop("all", False)
+    shape = {"all": True} if params.pop("all", False) else {}
     cursor = daemon.call("events.read", {"since": _BEYOND_ANY_SEQ})["cursor"]
     shown = None
     while True:
         status = _call_until_answered(daemon, "status", params)
         if not as_json and (size := terminal_size()):
-            lines = status_lines(status, everything)
+            lines = whole(status, shape)
             if len(lines) >= size.lines:
                 lines[size.lines - 2 :] = [f"({len(lines) - size.lines + 2} more lines)"]
             print("\x1b[H" + "".join(f"\x1b[K{line}\n" for line in lines), end="\x1b[J", flush=True)
         elif status != shown:
-            text = (
-                [output.json_line(status)] if as_json else [*status_lines(status, everything), ""]
-            )
+            text = [output.json_line(status)] if as_json else [*whole(status, shape), ""]
             views.print_lines(text)
         shown = status
         time.sleep(_RETRY_SECONDS)
@@ -98,7 +95,7 @@ def _report(daemon: Connection, params: Json, finished: threading.Event) -> None
     started = time.monotonic()
     since, state = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime()), "asking GitHub"
     while True:
-        line = f"{views.pull_name(params)}: waited {span(time.monotonic() - started)}, {state}"
+        line = f"{pull_name(params)}: waited {span(time.monotonic() - started)}, {state}"
         size = terminal_size()
         line = clip(printable(line), (size.columns if size else 80) - 1)
         print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)

@@ -24,6 +24,11 @@ def prepare() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may be plain ASCII.
 
 
+def flush_each_line() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+
+
 def json_line(result: Json) -> str:
     return json.dumps({"ok": True, **result})
 
@@ -57,12 +62,8 @@ def _write(stream: TextIO | None, text: str) -> bool:
     return True
 
 
-def print_listing(pages: Iterator[Json], key: str, as_json: bool) -> None:
-    if not as_json:
-        from minerctl.cli.views import show_listing
-
-        show_listing(key, (page[key] for page in pages))
-        return
+def print_pages(pages: Iterator[Json], key: str) -> None:
+    """One object, whose list `key` has the records of every page."""
     page = next(pages)
     if not page.get("more"):
         print(json_line(page))

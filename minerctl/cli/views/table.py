@@ -1,13 +1,17 @@
 """Tables for people: fitted to a terminal, whole in a pipe, and safe to print either way."""
 
+from __future__ import annotations
+
 import os
 import sys
-import time
-from collections.abc import Iterable, Sequence
-from datetime import datetime
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from unicodedata import combining, east_asian_width
 
 from minerctl.errors import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from minerctl.wire import Json
 
 _COLOURS = {
     **dict.fromkeys(("success", "ready", "active", "ok"), "32"),
@@ -17,6 +21,14 @@ _COLOURS = {
 }
 _NARROWEST = 6
 _GAP = 2
+
+
+class Drawn(str):
+    """A line that is safe already, and may hold colours. Any other is escaped as it is printed."""
+
+
+class Hint(str):
+    """A line for a person: it goes to stderr, and only if that is a terminal."""
 
 
 def terminal_size() -> os.terminal_size | None:
@@ -47,23 +59,6 @@ def clip(text: str, width: int) -> str:
     return text + ("…" if "utf" in sys.stdout.encoding.lower() else "~")
 
 
-def span(seconds: float) -> str:
-    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= length * (1 if unit == "m" else 2) - 1:
-            return f"{round(seconds / length)}{unit}"
-    return f"{round(seconds)}s"
-
-
-def relative(timestamp: object) -> str | None:
-    if timestamp is None:
-        return None
-    try:
-        ahead = datetime.fromisoformat(str(timestamp)).timestamp() - time.time()
-    except (ValueError, OverflowError):
-        return str(timestamp)
-    return f"in {span(ahead)}" if ahead >= 0.5 else f"{span(abs(ahead))} ago"
-
-
 class Table:
     """Takes its rows a page at a time. The heading comes with the first.
 
@@ -85,11 +80,11 @@ class Table:
         self._widths = list(map(max, widths, self._widths or widths))
         size = terminal_size()
         if size is None:
-            return [_plain(row, self._widths) for row in cells]
+            return [Drawn(_plain(row, self._widths)) for row in cells]
         kept = self._columns_for(size.columns)
         widths = _fitted([self._widths[column] for column in kept], size.columns)
         return [
-            _drawn([row[column] for column in kept], widths, first and n == 0)
+            Drawn(_drawn([row[column] for column in kept], widths, first and n == 0))
             for n, row in enumerate(cells)
         ]
 
@@ -99,6 +94,20 @@ class Table:
             if heading.endswith("?") and sum(kept.values()) + _GAP * (len(kept) - 1) > room:
                 del kept[column]
         return list(kept)
+
+
+def listing(
+    pages: Iterable[list[Json]],
+    headings: str,
+    row_of: Callable[[Json], Sequence[object]],
+    noun: str,
+) -> Iterator[str]:
+    table, empty = Table(*headings.split()), True
+    for page in pages:
+        yield from table.lines(map(row_of, page))
+        empty = empty and not page
+    if empty:
+        yield f"no {noun}"
 
 
 def _fitted(natural: list[int], room: int) -> list[int]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from minerctl.cli.table import Table, relative
-from minerctl.cli.views import issue_name, lease_end, pull_name
+from minerctl.cli.views.table import Table
+from minerctl.cli.views.words import issue_name, lease_end, pull_name, relative
 from minerctl.errors import printable
 
 TYPE_CHECKING = False
@@ -99,10 +99,10 @@ def _runs(repos: list[Json]) -> list[str]:
     )
 
 
-def status_lines(status: Json, everything: bool) -> list[str]:
+def whole(status: Json, params: Json) -> list[str]:
     sections = (
         [printable(notice) for notice in status["notices"]],
-        _pulls(status["rows"], everything),
+        _pulls(status["rows"], "all" in params),
         _claims(status),
         _queue(status["queue"]),
         _runs(status["runPortfolio"]),

@@ -1,0 +1,85 @@
+"""Every flag: the parameter that it sets, how its value is read, and its line of help."""
+
+from __future__ import annotations
+
+import json
+
+from minerctl import refs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+class Flag:
+    def __init__(
+        self, param: str, help: str, metavar: str = "", parse: Callable[[str], object] = str
+    ) -> None:
+        self.param = param
+        self.help = help
+        self.metavar = metavar
+        """Empty for a switch."""
+        self.parse = parse
+
+
+def parse_object(text: str) -> dict[str, object]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise ValueError(f"{refs.quoted(text)} is not a JSON object, such as '{{\"key\": 1}}'")
+    return value
+
+
+def _duration(param: str, help: str) -> Flag:
+    return Flag(param, help, "DURATION", refs.parse_duration)
+
+
+def _count(param: str, help: str, metavar: str = "N") -> Flag:
+    return Flag(param, help, metavar, refs.parse_count)
+
+
+GLOBAL_FLAGS = ("json", "socket", "state-dir", "timeout", "help", "version")
+DESTRUCTIVE_FLAGS = ("force", "all")
+"""Never offered as a guess at what was meant."""
+FLAGS = {
+    "json": Flag("json", "print one JSON object"),
+    "socket": Flag("socket", "the daemon's socket [MINERD_SOCKET]", "PATH"),
+    "state-dir": Flag("stateDir", "the folder that holds the socket [MINERD_STATE_DIR]", "DIR"),
+    "timeout": _duration("timeout", "how long a call may take, on top of any wait (30s)"),
+    "help": Flag("help", "show this help"),
+    "version": Flag("version", "show minerctl's version"),
+    "after": _count("after", "only events after this id; 0 is the start", "ID"),
+    "all": Flag("all", "every pull request"),
+    "api-base-url": Flag("apiBaseUrl", "another GitHub host", "URL", refs.parse_api_url),
+    "branch": Flag("branch", "record this branch instead of GitHub's", "NAME"),
+    "delay": _duration("delaySeconds", "do not serve it again before this has passed"),
+    "dry-run": Flag("dryRun", "say what would happen, and change nothing"),
+    "follow": Flag("follow", "keep printing events as they come"),
+    "force": Flag("force", "do it whoever the holder is"),
+    "from": Flag("from", "read a list of issues; - is stdin", "FILE"),
+    "global-wip": _count("globalWip", "take nothing if this many are in progress"),
+    "if-new": Flag("ifNew", "leave an item that exists, in any state, as it is"),
+    "issue": Flag(
+        "issueNumber", "on a merge, finish and release this issue", "N", refs.parse_number
+    ),
+    "max-age-ms": _count("maxAgeMs", "how old a claim must be (14 days)", "MS"),
+    "max-time": _duration("maxTimeSeconds", "stop the command after this long, as a failure"),
+    "mine": Flag("mine", "the token's own open pull requests"),
+    "next": Flag("next", "take the next item of the queue"),
+    "note": Flag("note", "a note to keep with the claim", "TEXT"),
+    "owner": Flag("owner", "who holds it [MINERD_OWNER, except in a list]", "NAME"),
+    "payload": Flag("payload", "a JSON object", "JSON", parse_object),
+    "per-repo-wip": _count("perRepoWip", "pass over repositories with this many in progress"),
+    "pid": Flag("pid", "hold it for as long as this process lives", "PID", refs.parse_number),
+    "priority": Flag("priority", "higher goes first (0)", "N", refs.parse_priority),
+    "repo": Flag("repoFullName", "this repository", "REPO", refs.parse_repo),
+    "since": _count("since", "only events with a higher seq", "SEQ"),
+    "status": Flag("status", "only those with this status", "STATUS", str.lower),
+    "token": _count("token", "the lease's token, which proves who holds it"),
+    "ttl": _duration("ttlSeconds", "how long the lease lasts unless it is renewed"),
+    "type": Flag("type", "only events of this type", "TYPE"),
+    "wait": _duration("waitSeconds", "wait up to this long"),
+    "watch": Flag("watch", "redraw as things change"),
+}

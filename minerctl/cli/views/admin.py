@@ -1,0 +1,62 @@
+"""The results of the commands that look after the daemon, as text."""
+
+from __future__ import annotations
+
+import json
+
+from minerctl.cli.views.table import Drawn, terminal_size
+from minerctl.errors import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from minerctl.wire import Json
+
+
+def findings(result: Json, params: Json) -> Iterator[str]:
+    """Wrapped rather than clipped, since a remedy comes at the end of its line."""
+    from textwrap import wrap
+
+    size = terminal_size()
+    width = max(len(check["name"]) for check in result["checks"])
+    for check in result["checks"]:
+        mark = "FAIL" if not check["ok"] else "warn" if check["warning"] else "ok"
+        line = printable(f"{mark:<4}  {check['name']:<{width}}  {check['detail']}")
+        if size is None:
+            yield line
+            continue
+        indent = " " * min(width + 8, size.columns // 2)
+        yield from wrap(
+            line,
+            size.columns,
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+
+
+def verbatim(result: Json, params: Json) -> Iterator[str]:
+    """Text that is written for another program."""
+    return map(Drawn, result["text"].removesuffix("\n").split("\n"))
+
+
+def as_json(result: Json, params: Json) -> list[str]:
+    return json.dumps(result, indent=2).split("\n")
+
+
+def backed_up(result: Json, params: Json) -> list[str]:
+    return list(result["files"])
+
+
+def purged(result: Json, params: Json) -> Iterator[str]:
+    counts = ", ".join(f"{each['store']} {each['purged']}" for each in result["stores"])
+    yield f"purged {result['totalPurged']} rows of {result['repoFullName']} ({counts})"
+
+
+def rebuilt(result: Json, params: Json) -> Iterator[str]:
+    yield f"the portfolio has {result['prCount']} pull requests"
+
+
+def pong(result: Json, params: Json) -> Iterator[str]:
+    yield f"minerd {result['version']} (protocol {result['protocol']}, pid {result['pid']})"
