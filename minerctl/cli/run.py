@@ -15,66 +15,17 @@ import time
 from minerctl import refs
 from minerctl.cli import output, views
 from minerctl.errors import MinerdError
-from minerctl.supervision.child import FORWARDED, Child
-from minerctl.wire import Connection
+from minerctl.supervision.child import Child
+from minerctl.supervision.held import Held, Result
+from minerctl.supervision.signals import FORWARDED
+from minerctl.supervision.watch import Watch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from minerctl.cli.args import Arguments
-    from minerctl.wire import Json
+    from minerctl.wire import Connection, Json
 
-_CHECK_SECONDS = 0.5
-_PASSING = ("daemon_unreachable", "timeout", "store_busy", "store_error", "limit_exceeded")
 _ONLY_WITH_NEXT = ("repo", "global-wip", "per-repo-wip")
-_FROM_THE_TERMINAL = 0x80
-"""SI_KERNEL: the whole process group got the signal, so the command has it already."""
-
-
-class _Held:
-    """A claim or an item that we hold."""
-
-    def __init__(self, record: Json) -> None:
-        self.record = record
-        self.noun = "queue" if "identifier" in record else "claim"
-        subject = "identifier" if self.noun == "queue" else "issueNumber"
-        self.key = {key: record[key] for key in ("repoFullName", "apiBaseUrl", subject, "token")}
-
-    def variables(self) -> dict[str, str]:
-        identifier = self.record.get("identifier") or f"issue:{self.record['issueNumber']}"
-        return {
-            "MINERD_REPO": self.record["repoFullName"],
-            "MINERD_ISSUE": str(refs.number_in(identifier, "issue:") or ""),
-            "MINERD_IDENTIFIER": identifier,
-            "MINERD_OWNER": self.record["owner"],
-            "MINERD_LEASE_TOKEN": str(self.record["token"]),
-        }
-
-    def loss(self, daemon: Connection) -> MinerdError | None:
-        """Set only if the lease was taken away. An absent daemon takes nothing."""
-        try:
-            daemon.call(f"{self.noun}.renew", self.key)
-        except MinerdError as error:
-            if error.kind == "lease_lost" and not error.data.get("givenUp"):
-                return error
-        return None
-
-    def finish(self, daemon: Connection, succeeded: bool) -> Json:
-        method, params = f"{self.noun}.release", self.key
-        if self.noun == "queue":
-            method, params = (
-                ("queue.done", params) if succeeded else (method, {**params, "backoff": True})
-            )
-        deadline = time.monotonic() + daemon.timeout
-        while True:
-            try:
-                return daemon.call(method, params)
-            except MinerdError as error:
-                # The command, or a try whose reply was lost, has ended the lease already.
-                if error.data.get("givenUp") or error.kind == "queue_entry_not_found":
-                    return {}
-                if error.kind not in _PASSING or time.monotonic() > deadline:
-                    raise
-            time.sleep(0.1)
 
 
 def _check_usage(arguments: Arguments, from_queue: bool) -> list[str]:
@@ -93,7 +44,10 @@ def _check_usage(arguments: Arguments, from_queue: bool) -> list[str]:
 
 def run(daemon: Connection, arguments: Arguments, params: Json) -> int:
     from_queue, as_json = params.pop("next", False), "json" in arguments.flags
-    child = Child(_check_usage(arguments, from_queue), stdout_to_stderr=as_json)
+    max_time = params.pop("maxTimeSeconds", None)
+    if max_time == 0:
+        raise arguments.usage_error("--max-time must be longer than 0s")
+    child = Child(_check_usage(arguments, from_queue), lambda: as_json and os.dup2(2, 1))
     if not params.get("owner", "").strip():
         params["owner"] = f"run-{os.getpid()}-{os.urandom(3).hex()}"
     params.update(pid=child.pid, supervisorPid=os.getpid())
@@ -110,25 +64,33 @@ def run(daemon: Connection, arguments: Arguments, params: Json) -> int:
         elif record is not None or sys.stdout.isatty():
             views.show("queue next" if from_queue else "claim", result, params)
         return 0
-    held = _Held(record)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*FORWARDED, signal.SIGCHLD})
-    child.start({**held.variables(), "MINERD_SOCKET": daemon.path})
-    code, received, failure = _supervise(child, held, Connection(daemon.path, timeout=1))
-    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    held = Held(result)
+    watch = Watch(child, held, daemon.path, attended=True)
+    child.start(held.variables(daemon.path))
+    ending = watch.until_ended(max_time, lambda text: output.warn(f"minerctl: {text}"))
+    failure, deadline = watch.loss, time.monotonic() + daemon.timeout
+
+    def is_patient(_: MinerdError) -> bool:
+        # Signals wait until the result is in, unless the daemon keeps us waiting.
+        watch.let_signals_through()
+        return time.monotonic() < deadline
+
     try:
         if failure is None:
-            result.update(held.finish(daemon, succeeded=code == 0))
+            result.update(held.finish(daemon, ending, is_patient))
     except MinerdError as error:
         failure = error
-    exit_code = code if code >= 0 else 128 - code
     if failure is not None:
         output.print_failure(failure, as_json)
     elif as_json:
-        print(output.json_line({**result, "exitCode": exit_code}), flush=True)
-    if -code in received or signal.SIGINT in received:
+        result.update(exitCode=ending.exit_code, result=ending.result)
+        print(output.json_line(result), flush=True)
+    watch.let_signals_through()
+    code = child.exit_code() or 0
+    if -code in watch.received or signal.SIGINT in watch.received:
         # A shell leaves its loop only if what it ran died of the signal.
         _die_like_the_command(code)
-    return exit_code or (0 if failure is None else 2)
+    return ending.exit_code or (2 if failure or ending.result is Result.TIMED_OUT else 0)
 
 
 def _die_like_the_command(code: int) -> None:
@@ -136,33 +98,3 @@ def _die_like_the_command(code: int) -> None:
     if number in FORWARDED and number != signal.SIGQUIT:
         signal.signal(number, signal.SIG_DFL)
         os.kill(os.getpid(), number)
-
-
-def _supervise(
-    child: Child, held: _Held, daemon: Connection
-) -> tuple[int, set[int], MinerdError | None]:
-    """The command's exit code, the signals that we got, and the loss of the lease, if any."""
-    received: set[int] = set()
-    loss = None
-    next_check = time.monotonic() + _CHECK_SECONDS
-    while (code := child.exit_code()) is None:
-        info = signal.sigtimedwait(
-            {*FORWARDED, signal.SIGCHLD}, max(next_check - time.monotonic(), 0)
-        )
-        if info is not None:
-            if info.si_signo != signal.SIGCHLD:
-                received.add(info.si_signo)
-                if info.si_code != _FROM_THE_TERMINAL:
-                    os.kill(child.pid, info.si_signo)
-            continue
-        if loss := held.loss(daemon):
-            output.warn("minerctl: the lease was taken away; stopping the command")
-            child.stop_family()
-        next_check = time.monotonic() + _CHECK_SECONDS
-    if code < 0 or (code and received - {signal.SIGUSR1, signal.SIGUSR2}):
-        # It was killed, and its children must not work on once the lease is given back.
-        child.stop_family()
-    # One that came with the command's end must not kill us before we have reported.
-    while info := signal.sigtimedwait(FORWARDED, 0):
-        received.add(info.si_signo)
-    return code, received, loss

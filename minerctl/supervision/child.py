@@ -1,50 +1,44 @@
-"""The command that `minerctl run` supervises."""
+"""The supervised command, and all that it starts."""
 
-import ctypes
 import json
 import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-FORWARDED = {
-    signal.SIGTERM,
-    signal.SIGINT,
-    signal.SIGHUP,
-    signal.SIGQUIT,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-}
+from minerctl.supervision import family
+
+GRACE_SECONDS = 10
 _CANNOT_EXECUTE = 126
-_GRACE_SECONDS = 10
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Child:
     """Forked at once and held back, so that a lease can name its pid before it does anything."""
 
-    def __init__(self, argv: list[str], stdout_to_stderr: bool) -> None:
+    def __init__(self, argv: list[str], prepare: Callable[[], object]) -> None:
+        """`prepare` runs in the new process, just before it becomes the command."""
         self._exit_code: int | None = None
-        self._strangers = _children(os.getpid())
-        # Descendants whose parent dies become our children, so that we can still find them.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        self._strangers = family.children(os.getpid())
+        family.adopt_orphans()
         gate, self._gate = os.pipe()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self.pid = os.fork()
         if self.pid == 0:
             os.close(self._gate)
-            _wait_then_execute(gate, argv, stdout_to_stderr)
+            _wait_then_execute(gate, argv, prepare)
         os.close(gate)
 
     def start(self, variables: dict[str, str]) -> None:
-        with suppress(BrokenPipeError), open(self._gate, "w") as gate:
-            json.dump(variables, gate)
+        with suppress(BrokenPipeError), open(self._gate, "wb") as gate:
+            gate.write(json.dumps(variables).encode())
 
     def abandon(self) -> None:
         os.close(self._gate)
-        os.waitpid(self.pid, 0)
+        if self._exit_code is None:
+            os.waitpid(self.pid, 0)
 
     def exit_code(self) -> int | None:
         """Negative for a signal; None while it runs. Also reaps the orphans that came to us."""
@@ -54,51 +48,36 @@ class Child:
                     self._exit_code = os.waitstatus_to_exitcode(ended[1])
         return self._exit_code
 
-    def _family(self) -> list[int]:
-        family = [pid for pid in _children(os.getpid()) if pid not in self._strangers]
-        for pid in family:
-            family += _children(pid)
-        return family if self._exit_code is not None else [*{self.pid, *family}]
+    def _elders(self) -> list[int]:
+        """Our own children. Every living descendant is one of them, or is below one."""
+        command = [self.pid] if self.exit_code() is None else []
+        return [*{*command, *family.children(os.getpid(), self._strangers)}]
 
-    def stop_family(self) -> None:
+    def stop_family(self, pause: Callable[[float], object]) -> None:
         """End the command and all that it started: a shell script passes no signal on."""
-        deadline = time.monotonic() + _GRACE_SECONDS
-        _send(self._family(), signal.SIGTERM)
-        while self.exit_code() is None or self._family():
-            if time.monotonic() > deadline and not _send(self._family(), signal.SIGKILL):
+        deadline = time.monotonic() + GRACE_SECONDS
+        asked: set[int] = set()
+        while elders := self._elders():
+            # What a dying process starts is its own business, until it is left an orphan.
+            unasked = family.with_descendants(pid for pid in elders if pid not in asked)
+            family.send((pid for pid in unasked if pid not in asked), signal.SIGTERM)
+            family.send(unasked, signal.SIGCONT)
+            asked.update(unasked)
+            overdue = time.monotonic() > deadline
+            if overdue and not family.send(family.with_descendants(elders), signal.SIGKILL):
                 return  # What is left is another user's.
-            time.sleep(0.02)
+            pause(0.05)
 
 
-def _send(pids: list[int], number: int) -> bool:
-    """Whether any of them could be signalled."""
-    sent = False
-    for pid in pids:
-        with suppress(OSError):
-            os.kill(pid, number)
-            sent = True
-    return sent
-
-
-def _children(pid: int) -> list[int]:
-    found: list[int] = []
-    with suppress(OSError):
-        for thread in os.listdir(f"/proc/{pid}/task"):
-            with open(f"/proc/{pid}/task/{thread}/children") as children:
-                found += map(int, children.read().split())
-    return found
-
-
-def _wait_then_execute(gate: int, argv: list[str], stdout_to_stderr: bool) -> NoReturn:
+def _wait_then_execute(gate: int, argv: list[str], prepare: Callable[[], object]) -> NoReturn:
     try:
         # Python changed these at start-up, and an ignored signal would stay ignored.
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
-        with open(gate) as file:
-            variables = json.load(file)  # Fails if the wrapper gave up or died.
-        if stdout_to_stderr:
-            os.dup2(2, 1)
-        os.execvpe(argv[0], argv, {**os.environ, **variables})
+        with open(gate, "rb") as file:
+            os.environ.update(json.load(file))  # Fails if the supervisor gave up or died.
+        prepare()
+        os.execvp(argv[0], argv)
     except OSError as error:
         print(f"minerctl: cannot run {argv[0]!r}: {error.strerror}", file=sys.stderr, flush=True)
     finally:
