@@ -1,0 +1,137 @@
+"""The `minerd work` command. It imports little, since every attempt forks from it."""
+
+import argparse
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn, TypeVar
+
+from minerctl import MinerdError, paths, refs
+from minerctl.cli import output
+from minerctl.cli.views.words import item_name
+from minerctl.errors import printable
+from minerctl.wire import Connection
+from minerd.fleet.fleet import Fleet
+from minerd.fleet.lines import Lines
+from minerd.fleet.supervisor import Plan
+
+MAX_JOBS = 256
+
+_T = TypeVar("_T")
+_EPILOG = """\
+The command gets MINERD_REPO, MINERD_ISSUE and more, an empty stdin, and a log
+that `minerctl logs` shows. Exit 0 is done, 75 is "later", and any other is a
+failure. After a 75, or three failures in a row, the fleet rests.
+One Ctrl-C lets the running agents finish; a second, or SIGTERM, stops them.
+
+Example: minerd work --jobs 8 -- ./agent.sh"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise MinerdError("usage", f"{message}; see `minerd work --help`")
+
+
+def _explained(parse: Callable[[str], _T]) -> Callable[[str], _T]:
+    """argparse shows the message of its own kind of error only."""
+
+    def convert(text: str) -> _T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(error) from None
+
+    return convert
+
+
+def _jobs(text: str) -> int:
+    with suppress(ValueError):
+        if 1 <= (jobs := refs.parse_count(text)) <= MAX_JOBS:
+            return jobs
+    raise ValueError(f"{refs.quoted(text)} is not a number from 1 to {MAX_JOBS}")
+
+
+def _time(text: str) -> float:
+    if seconds := refs.parse_duration(text):
+        return seconds
+    raise ValueError("it must be longer than 0s")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(
+        prog="minerd work",
+        usage="minerd work [FLAGS] -- COMMAND...",
+        description="Run a command for each queue item, unattended.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    for flag, metavar, parse, default, summary in (
+        ("--jobs", "N", _jobs, "1", "how many agents run at once"),
+        ("--repo", "REPO", refs.parse_repo, None, "take only this repository's items"),
+        ("--max-time", "D", _time, "2h", "stop an agent after this long, as a failure"),
+        ("--rest", "D", _time, "1m", "the first wait of a rest, which doubles to 30m"),
+        ("--socket", "PATH", str, None, "the socket [MINERD_SOCKET]"),
+        ("--state-dir", "DIR", str, None, "the state folder [MINERD_STATE_DIR]"),
+    ):
+        shown = f"{summary} (default {default})" if default else summary
+        top.add_argument(flag, metavar=metavar, type=_explained(parse), default=default, help=shown)
+    for flag, summary in (
+        ("--until-empty", "exit when nothing can be taken and nothing is running"),
+        ("--dry-run", "say what would be taken first, and run nothing"),
+        ("--json", "print the lines to stderr, and one JSON object at the end"),
+    ):
+        top.add_argument(flag, action="store_true", help=summary)
+    return top
+
+
+def _read(own: list[str], command: list[str]) -> tuple[Plan, bool]:
+    """The plan, and whether it is a dry run."""
+    top = parser()
+    flags, unknown = top.parse_known_args(own)
+    if unknown and unknown[0].startswith("-"):
+        top.error(f"unknown flag {refs.quoted(unknown[0])}")
+    if not command:
+        top.error("the command to run is missing; put it after --")
+    if unknown:
+        top.error(f"unexpected argument {refs.quoted(unknown[0])}")
+    if shutil.which(command[0]) is None:
+        top.error(f"{refs.quoted(command[0])} is not an executable (no shell is used)")
+    socket = paths.socket_path(flags.socket, flags.state_dir)
+    plan = Plan(
+        command, socket, flags.jobs, flags.repo, flags.max_time, flags.rest, flags.until_empty
+    )
+    return plan, flags.dry_run
+
+
+def _dry_run(plan: Plan, as_json: bool) -> None:
+    look = Connection(plan.socket).call("queue.next", {**plan.scope, "dryRun": True})
+    text = f"would start with {item_name(look['entry'])}" if look["entry"] else look["detail"]
+    print(output.json_line(look) if as_json else printable(text), flush=True)
+
+
+def _work(plan: Plan, as_json: bool) -> None:
+    lines = Lines(as_json)
+    fleet = Fleet(plan, lines)
+    fleet.run()
+    counts = ", ".join(f"{number} {result}" for result, number in fleet.results.most_common())
+    lines.say("ended", counts or "no attempts")
+    if as_json:
+        print(output.json_line({"name": fleet.name, "results": fleet.results}), flush=True)
+
+
+def main(argv: list[str]) -> int:
+    """`argv` is the command line without the words `minerd` and `work`."""
+    dashes = argv.index("--") if "--" in argv else len(argv)
+    own, command = argv[:dashes], argv[dashes + 1 :]
+    as_json = "--json" in own
+    try:
+        output.prepare()
+        plan, dry_run = _read(own, command)
+        (_dry_run if dry_run else _work)(plan, as_json)
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        output.print_failure(error, as_json)
+        return 2
+    return 0
