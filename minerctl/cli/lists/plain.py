@@ -1,0 +1,130 @@
+"""One issue a line, then a priority, a title or a comment."""
+
+import re
+from typing import NamedTuple
+
+from minerctl import refs
+from minerctl.cli.lists import cells
+from minerctl.cli.lists.cells import Form, Issue
+from minerctl.cli.lists.reading import LeftOut, Reading, Unreadable, at
+
+_NUMBER_FIRST = re.compile(r"(#?[0-9]+)(?:$|\s|:|\.(?=\s|$)|(?=[,;|]))")
+_MARKED_FIRST = re.compile(r"#[0-9]")
+_EMPTY_ROW = re.compile(r'[\s,;|"]*')
+_BANNER = re.compile(r"Showing ([0-9]+) of ([0-9]+) [a-z ]+?(?: in (\S+/\S+).*)?")
+_LONGEST_BANNER = 300
+
+
+class Line(NamedTuple):
+    issue: Issue
+    words: list[str]
+    """Those between the issue and the comment."""
+    comment: str
+
+    @property
+    def is_terse(self) -> bool:
+        """Nothing but a priority follows the issue."""
+        return not self.words or (len(self.words) == 1 and _is_priority(self.words[0]))
+
+
+def _is_priority(word: str) -> bool:
+    return cells.is_numeric(word) or refs.looks_like_number(word)
+
+
+def is_comment(text: str) -> bool:
+    return text.startswith("#") and not _MARKED_FIRST.match(text)
+
+
+def split(text: str) -> Line:
+    if number := _NUMBER_FIRST.match(text):
+        issue, words = cells.parse_issue(number[1]), text[number.end() :].lstrip(",;|").split()
+    elif text.startswith("#"):
+        raise ValueError(
+            f"{refs.quoted(text.split()[0])} is ambiguous; put a space after an issue's number, "
+            "or after the # of a comment"
+        )
+    else:
+        words = text.split()
+        words[0] = cells.unwrapped(words[0].removesuffix(":"))
+        issue = cells.take_issue(words)
+    end = next((index for index, word in enumerate(words) if word.startswith("#")), len(words))
+    return Line(issue, words[:end], " ".join(words[end:]))
+
+
+def try_split(text: str) -> Line | None:
+    try:
+        return split(text) if text else None
+    except ValueError:
+        return None
+
+
+def is_plain(lines: list[str], repo: str | None) -> bool:
+    """Whether there are only REFs, priorities and comments. No other form is then considered."""
+    found = False
+    for text in map(str.strip, lines):
+        if text and not text.startswith("#"):
+            line = try_split(text)
+            if line is None or line.issue.form != Form.WHOLE or not line.is_terse:
+                return False
+            found = True
+    return found or repo is None
+
+
+def without_banner(lines: list[str], reading: Reading) -> list[str]:
+    """Blanks the line that `gh` prints above its table on a terminal."""
+    kept = list(lines)
+    for number, text in enumerate(lines, 1):
+        if banner := _BANNER.fullmatch(text.strip()[:_LONGEST_BANNER]):
+            shown, total, repo = banner.groups()
+            if repo and reading.repo and repo.lower() != reading.repo.lower():
+                raise Unreadable(number, f"these are issues of {refs.quoted(repo)}; correct --repo")
+            if shown != total:
+                reading.remark(number, f"gh listed only {shown} of {total}; raise its --limit")
+            kept[number - 1] = ""
+    return kept
+
+
+def read(lines: list[str], reading: Reading) -> None:
+    found: dict[int, Line] = {}
+    for number, text in enumerate(map(str.strip, lines), 1):
+        if reading.repo is None and _MARKED_FIRST.match(text):
+            reading.remark(number, LeftOut.NEEDS_REPO)
+        elif not is_comment(text) and not _EMPTY_ROW.fullmatch(text):
+            with at(number):
+                found[number] = split(text)
+    # One stray word is more likely a slip than a title, unless other lines have titles.
+    has_titles = any(line.words[1:] and not _is_priority(line.words[0]) for line in found.values())
+    for number, line in found.items():
+        with at(number):
+            _check_one_issue(line, may_be_a_row=len(found) == 1 or "\t" in lines[number - 1])
+            priority = _priority(line, has_titles or line.issue.form != Form.WHOLE)
+        if priority is not None and has_titles:
+            reading.remark(number, "the number after the issue is its priority, not its title")
+        if line.issue.is_pull:
+            reading.remark(number, "a pull request's number is queued as if it were an issue's")
+        reading.add(number, line.issue._replace(is_pull=False), priority)
+
+
+def _check_one_issue(line: Line, may_be_a_row: bool) -> None:
+    rest = " ".join([*line.words, line.comment]).strip()
+    if line.is_terse and line.comment:
+        several = cells.only_issues(line.comment, Form.MARKED)
+        rest = line.comment
+    elif line.is_terse:
+        several = may_be_a_row and line.issue.form == Form.BARE == cells.form_of(rest)
+    else:
+        several = cells.only_issues(rest, Form.BARE) or cells.form_of(line.words[0]) == Form.WHOLE
+    if several:
+        raise ValueError(
+            f"{refs.quoted(rest)} is ambiguous after an issue; put each issue on its own line, "
+            "as in `#12 5` with a priority, or `#12 # see #13` with a comment"
+        )
+
+
+def _priority(line: Line, may_have_title: bool) -> float | None:
+    if not line.words or (may_have_title and not line.is_terse):
+        return None
+    priority = cells.parse_priority(line.words[0])
+    if line.words[1:]:
+        raise ValueError(f"unexpected {refs.quoted(line.words[1])}; put # before a comment")
+    return priority

@@ -1,0 +1,72 @@
+"""What has been made of a list so far: its items, and what its author should hear."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum
+from typing import Any
+
+from minerctl.cli.lists.cells import Issue
+
+_LINES_NAMED = 10
+
+
+class Unreadable(Exception):
+    def __init__(self, line: int, why: object) -> None:
+        super().__init__(f"line {line}: {why}")
+
+
+@contextmanager
+def at(line: int) -> Iterator[None]:
+    """Gives a parser's complaint its line."""
+    try:
+        yield
+    except ValueError as error:
+        raise Unreadable(line, error) from None
+
+
+class LeftOut(Enum):
+    """Why a line gave no item. A list of nothing else is refused."""
+
+    NEEDS_REPO = "a line that begins #N is a comment; give --repo OWNER/REPO to read it as an issue"
+    PULL = "left out, as a pull request is not an issue"
+    NO_ISSUE = "left out, as no issue is named there"
+    OUTSIDE = "left out, though it may name an issue: it is not one of the list's rows or tasks"
+
+
+class Reading:
+    def __init__(self, repo: str | None) -> None:
+        self.repo = repo
+        self.items: list[dict[str, Any]] = []
+        self._remarks: dict[LeftOut | str, dict[int, None]] = {}
+
+    def add(self, line: int, issue: Issue, priority: float | None = None) -> None:
+        if issue.is_pull:
+            return self.remark(line, LeftOut.PULL)
+        repo = issue.repo or self.repo
+        if repo is None:
+            raise Unreadable(line, f"#{issue.number} has no repository; give --repo OWNER/REPO")
+        item: dict[str, Any] = {"repoFullName": repo, "identifier": f"issue:{issue.number}"}
+        self.items.append(item if priority is None else {**item, "priority": priority})
+
+    def remark(self, line: int, what: LeftOut | str) -> None:
+        self._remarks.setdefault(what, {})[line] = None
+
+    def check_not_empty(self) -> None:
+        for why in LeftOut:
+            if why in self._remarks and not self.items:
+                raise Unreadable(min(self._remarks[why]), f"{why.value}. The list has nothing else")
+
+    @property
+    def warnings(self) -> list[str]:
+        """One for each kind of remark, however many lines it is about."""
+        return [
+            f"{_naming(list(lines))}: {what.value if isinstance(what, LeftOut) else what}"
+            for what, lines in self._remarks.items()
+        ]
+
+
+def _naming(lines: list[int]) -> str:
+    named = ", ".join(f"line {line}" for line in lines[:_LINES_NAMED])
+    return named + (f" and {len(lines) - _LINES_NAMED} more" if lines[_LINES_NAMED:] else "")

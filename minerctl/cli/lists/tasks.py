@@ -1,0 +1,97 @@
+"""A Markdown task list: its unticked items. Without any box, every bullet counts."""
+
+import re
+from collections.abc import Iterator
+
+from minerctl import refs
+from minerctl.cli.lists import cells
+from minerctl.cli.lists.cells import Form, Issue
+from minerctl.cli.lists.reading import LeftOut, Reading, at
+
+_ITEM = re.compile(r"[\s>]*(?:[-*+\u2022]|[0-9]{1,9}[.)])\s+(?:\[([ xX]?)\](?!\())?(.*)")
+_LINK = re.compile(r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]\(([^()\s]*)\)")
+_SET_APART = re.compile(r"(?:[(\[]|[:\u2013\u2014-] )(#[0-9]+)[)\]]?\.?$")
+_PUNCTUATION = "()[]<>*_`\"',;:.!?"
+
+
+def is_markdown(lines: list[str]) -> bool:
+    """Whether there is a box outside any quoted cell, or a bullet before any other issue."""
+    is_first, is_quoted = True, False
+    for text in lines:
+        item = _ITEM.match(text)
+        if item and not is_quoted and (item[1] is not None or (is_first and _is_bullet(item[2]))):
+            return True
+        if not text.lstrip().startswith("#") and re.search(r"[,;|\t]|#[0-9]|/[0-9]|^[0-9]", text):
+            is_first = False
+        if is_quoted or re.search(r'(?:^|[,;|\t])"', text):
+            is_quoted ^= text.count('"') % 2 == 1
+    return False
+
+
+def _is_bullet(text: str) -> bool:
+    """Rather than a table's row whose title begins like one."""
+    later_cells = re.split(r"[,;|\t]", text)[1:]
+    return cells.mentions_issue(text) and not any(map(cells.issue_in, later_cells))
+
+
+def read(lines: list[str], reading: Reading) -> None:
+    items = {number: item for number, text in _shown(lines) if (item := _ITEM.match(text))}
+    has_boxes = any(item[1] is not None for item in items.values())
+    for number, text in enumerate(lines, 1):
+        item = items.get(number)
+        if item is None or (has_boxes and item[1] is None):
+            if cells.mentions_issue(text) or cells.issue_in(item[2] if item else text):
+                reading.remark(number, LeftOut.OUTSIDE)
+        elif item[1] not in ("x", "X") and item[2].strip():
+            with at(number):
+                issue = _issue_of(item[2].strip())
+            if issue is None:
+                reading.remark(number, LeftOut.NO_ISSUE)
+            else:
+                reading.add(number, issue)
+
+
+def _shown(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """The lines outside code blocks and HTML comments."""
+    closer = None
+    for number, text in enumerate(lines, 1):
+        start = text.lstrip()
+        if closer is not None:
+            closer = None if closer in text else closer
+        elif start.startswith(("```", "~~~")) and start[:3] not in start[3:]:
+            closer = start[:3]
+        elif start.startswith("<!--") and "-->" not in text:
+            closer = "-->"
+        else:
+            yield number, text
+
+
+def _issue_of(task: str) -> Issue | None:
+    """The issue that it begins with, else the only one that it links to or sets apart."""
+    text = _LINK.sub(lambda link: link[1] if cells.issue_in(link[1]) else link[0], task)
+    words = [bare for word in text.split() if (bare := word.strip(_PUNCTUATION))] or [""]
+    for length in (1, 2):
+        first, rest = cells.issue_in(" ".join(words[:length])), words[length:]
+        if first and (first.form > Form.BARE or not rest):
+            others = [word for word in rest if not _is_same(first, cells.issue_in(word))]
+            if cells.only_issues(" ".join(others), Form.MARKED):
+                raise _ambiguous(task)
+            return first
+    whole = {issue for issue in map(cells.issue_in, words) if issue and issue.form == Form.WHOLE}
+    if apart := _SET_APART.search(text):
+        whole = whole if len(whole) > 1 else {*whole, cells.parse_issue(apart[1])}
+    if len(whole) == 1 and not task.startswith("~~"):
+        return whole.pop()
+    if whole or cells.mentions_issue(text):
+        raise _ambiguous(task)
+    return None
+
+
+def _is_same(issue: Issue, other: Issue | None) -> bool:
+    return other is not None and other.number == issue.number and other.repo in (None, issue.repo)
+
+
+def _ambiguous(task: str) -> ValueError:
+    return ValueError(
+        f"it is ambiguous which issue {refs.quoted(task)} is for; begin each task with one issue"
+    )
