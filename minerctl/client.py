@@ -1,11 +1,12 @@
 """A small, typed, blocking client for other local tools."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self, cast
 
 from minerctl import paths
-from minerctl.records import Claim, Claimed, Entry, Event, Row, Verdict
+from minerctl.logs import Log
+from minerctl.records import Claim, Claimed, Entry, Event, Pause, Row, Story, Track, Verdict
 from minerctl.wire import DEFAULT_TIMEOUT, Connection
 
 
@@ -53,7 +54,29 @@ class Client:
         return self.call("ping")
 
     def status(self, repo: str | None = None) -> dict[str, Any]:
-        return self.call("status", repoFullName=repo)
+        status, *later = self._daemon.pages("status", _given({"repoFullName": repo}))
+        repos = {each["repoFullName"].lower(): each for each in status["runPortfolio"]}
+        for page in later:  # Only a portfolio of many megabytes has any.
+            status.update(rows=status["rows"] + page["rows"], cursor=None, more=False)
+            for each in page["runPortfolio"]:
+                known = repos.setdefault(each["repoFullName"].lower(), {**each, "prs": []})
+                known["prs"] += each["prs"]
+                known["prCount"] = len(known["prs"])
+        return {**status, "runPortfolio": [repos[name] for name in sorted(repos)]}
+
+    def show(self, repo: str, identifier: str) -> Story:
+        return cast(Story, self.call("show", repoFullName=repo, identifier=identifier))
+
+    def logs(
+        self, repo: str, identifier: str, *, attempt: int | None = None, follow: bool = False
+    ) -> Iterator[bytes]:
+        """What an attempt printed, in pieces. With `follow` it goes on until the attempt ends."""
+        item = {"repoFullName": repo, "identifier": identifier}
+        return Log(self._daemon, item, attempt).pieces(follow)
+
+    def brief(self, repo: str, identifier: str, *, max_bytes: int | None = None) -> str:
+        item = {"repoFullName": repo, "identifier": identifier}
+        return str(self.call("brief", item, maxBytes=max_bytes)["text"])
 
     def claim(
         self,
@@ -79,8 +102,11 @@ class Client:
     def claims(self, repo: str | None = None, *, status: str | None = None) -> Iterator[Claim]:
         return self._every("claim.list", "claims", repoFullName=repo, status=status)
 
-    def add(self, repo: str, identifier: str, *, priority: float = 0) -> Entry:
-        added = self.call("queue.add", repoFullName=repo, identifier=identifier, priority=priority)
+    def add(
+        self, repo: str, identifier: str, *, priority: float = 0, if_new: bool = False
+    ) -> Entry:
+        item = {"repoFullName": repo, "identifier": identifier}
+        added = self.call("queue.add", item, priority=priority, ifNew=if_new or None)
         return cast(Entry, added["entry"])
 
     def next(
@@ -97,11 +123,46 @@ class Client:
     def renew(self, entry: Entry, *, ttl: float | None = None) -> Entry:
         return cast(Entry, self._as_holder("queue.renew", entry, ttlSeconds=ttl)["entry"])
 
-    def done(self, entry: Entry) -> Entry:
-        return cast(Entry, self._as_holder("queue.done", entry)["entry"])
+    def done(self, entry: Entry, *, note: str | None = None) -> Entry:
+        return cast(Entry, self._as_holder("queue.done", entry, note=note)["entry"])
 
-    def release(self, entry: Entry, *, delay: float | None = None) -> Entry:
-        return cast(Entry, self._as_holder("queue.release", entry, delaySeconds=delay)["entry"])
+    def release(
+        self,
+        entry: Entry,
+        *,
+        delay: float | None = None,
+        no_fault: bool = False,
+        note: str | None = None,
+    ) -> Entry:
+        how = {"delaySeconds": delay, "noFault": no_fault or None, "note": note}
+        return cast(Entry, self._as_holder("queue.release", entry, **how)["entry"])
+
+    def park(self, entry: Entry, *, note: str | None = None, force: bool = False) -> Entry:
+        return cast(Entry, self._as_holder("queue.park", entry, note=note, force=force)["entry"])
+
+    def requeue(self, repo: str, identifier: str) -> Entry:
+        requeued = self.call("queue.requeue", repoFullName=repo, identifier=identifier)
+        return cast(Entry, requeued["entry"])
+
+    def requeue_parked(self, repo: str | None = None) -> int:
+        """Gives how many there were."""
+        return int(self.call("queue.requeue", repoFullName=repo, parked=True)["requeued"])
+
+    def pause(
+        self,
+        repo: str | None = None,
+        *,
+        duration: float | None = None,
+        note: str | None = None,
+        wait: float | None = None,
+    ) -> Pause:
+        """With `wait`, it returns once nothing there is in progress."""
+        terms = {"forSeconds": duration, "note": note, "waitSeconds": wait}
+        return cast(Pause, self.call("queue.pause", terms, repoFullName=repo)["pause"])
+
+    def resume(self, repo: str | None = None) -> list[Pause]:
+        """Gives the pauses that it ended."""
+        return list(self.call("queue.resume", repoFullName=repo)["resumed"])
 
     def entries(self, repo: str | None = None, *, status: str | None = None) -> Iterator[Entry]:
         return self._every("queue.list", "entries", repoFullName=repo, status=status)
@@ -117,14 +178,39 @@ class Client:
             self.call("watch.add", repoFullName=repo, prNumber=pr, issueNumber=issue)["rows"][0],
         )
 
+    def track(
+        self,
+        repo: str,
+        *,
+        labels: Sequence[str] = (),
+        assignee: str | None = None,
+        priority: float | None = None,
+        follow_ups: int | None = None,
+    ) -> Track:
+        wanted = {"labels": [labels] if isinstance(labels, str) else labels, "assignee": assignee}
+        terms = {"repoFullName": repo, "priority": priority, "followUps": follow_ups}
+        return cast(Track, self.call("track.add", {**wanted, **terms})["track"])
+
+    def untrack(self, repo: str) -> Track:
+        return cast(Track, self.call("track.remove", repoFullName=repo)["track"])
+
+    def tracks(self) -> Iterator[Track]:
+        return self._every("track.list", "tracks")
+
     def append(self, type: str, payload: Mapping[str, object], repo: str | None = None) -> Event:
         appended = self.call("events.append", type=type, payload=dict(payload), repoFullName=repo)
         return cast(Event, appended["event"])
 
     def events(
-        self, repo: str | None = None, *, type: str | None = None, after: int = 0
+        self,
+        repo: str | Sequence[str] | None = None,
+        *,
+        type: str | Sequence[str] | None = None,
+        after: int = 0,
+        ago: float | None = None,
     ) -> Iterator[Event]:
-        return self._every("events.read", "events", repoFullName=repo, type=type, after=after)
+        filters = {"repoFullName": repo, "type": type, "agoSeconds": ago}
+        return self._every("events.read", "events", after=after, **filters)
 
 
 def _given(params: Mapping[str, object]) -> dict[str, object]:

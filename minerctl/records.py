@@ -15,6 +15,7 @@ class Claim(TypedDict):
     token: int | None
     expiresAt: str | None
     pid: int | None
+    itemToken: int | None
 
 
 class Claimed(TypedDict):
@@ -36,6 +37,10 @@ class Entry(TypedDict):
     attempts: int
     notBefore: str | None
     parked: bool
+    title: str | None
+    heldBecause: str | None
+    note: str | None
+    since: str | None
 
 
 class Event(TypedDict):
@@ -58,8 +63,12 @@ class Verdict(TypedDict):
     headSha: str | None
     title: str | None
     url: str | None
-    failedChecks: list[dict[str, str | None]] | None
+    failedChecks: list[dict[str, Any]] | None
     partial: bool | None
+    canMerge: bool | None
+    waitingOn: str | None
+    missingChecks: list[str] | None
+    issueNumber: int | None
 
 
 class Row(Verdict):
@@ -67,6 +76,45 @@ class Row(Verdict):
     queueStatus: str | None
     priority: float | None
     watched: bool
-    issueNumber: int | None
+    state: str | None
     lastError: str | None
     lastErrorAt: str | None
+
+
+class Attempt(TypedDict):
+    number: int
+    owner: str | None
+    startedAt: str
+    endedAt: str | None
+    exitCode: int | None
+    note: str | None
+    log: str | None
+    result: str | None
+
+
+class Story(TypedDict):
+    entry: Entry | None
+    claim: Claim | None
+    prs: list[Row]
+    attempts: list[Attempt]
+    events: list[Event]
+    more: bool
+
+
+class Pause(TypedDict):
+    repoFullName: str | None
+    since: str
+    until: str | None
+    note: str | None
+
+
+class Track(TypedDict):
+    repoFullName: str
+    labels: list[str]
+    assignee: str | None
+    priority: float
+    followUps: int
+    followedCount: int
+    lastLookedAt: str | None
+    lastError: str | None
+    unknown: list[str]

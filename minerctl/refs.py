@@ -101,6 +101,11 @@ def is_whole_ref(text: str) -> bool:
     return "#" in text if segments is None else len(segments) > 2
 
 
+def is_pull_url(text: str) -> bool:
+    segments = _url_path(text.strip()) or []
+    return len(segments) >= 4 and segments[2].lower() in ("pull", "pulls")
+
+
 def parse_ref(text: str) -> tuple[str, int]:
     """`owner/repo#N`, or the URL of an issue or a pull request."""
     segments = _url_path(text.strip())

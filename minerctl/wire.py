@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import _socket  # `socket` adds nothing we need, and a tenth to the start-up time.
-import json
 import time
 
-from minerctl import __version__, paths
+from minerctl import __version__, paths, quickjson
 from minerctl.errors import InvalidParams, MinerdError, error_of
 
 TYPE_CHECKING = False
@@ -116,7 +115,7 @@ class Connection:
             if not chunks[-1]:
                 raise ConnectionResetError
         try:
-            reply = json.loads(b"".join(chunks))
+            reply = quickjson.loads(b"".join(chunks))
         except ValueError:
             reply = None
         if isinstance(reply, dict) and isinstance(reply.get("error", reply.get("result")), dict):
@@ -157,7 +156,7 @@ def version_note(daemon: str) -> str | None:
 def _encode(method: str, params: Json) -> bytes:
     request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
     try:
-        line = json.dumps(request, ensure_ascii=False, allow_nan=False).encode()
+        line = quickjson.dumps(request, ensure_ascii=False, allow_nan=False).encode()
     except UnicodeEncodeError:
         raise error_of("invalid_params", "a value is not valid UTF-8; re-encode it") from None
     except ValueError:

@@ -126,7 +126,9 @@ def test_a_narrow_terminal_loses_the_least_useful_columns_first(daemon):
     daemon.on("queue.add", 12345, "a-long-owner/a-long-repository")
     daemon.call("queue.next", owner="agent-1")
     text = Terminal(daemon, "queue", "list", env={"NO_COLOR": "1"}).finished()
-    assert "a-long-owner/a-long-repository  issue:12345  in_progress  agent-1" in text
+    assert "a-long-owner/a-long-repository#12345  in_progress" in text
+    assert "agent-1" in text
+    assert "TRIES" not in text
     assert "TRIES" in daemon.ctl("queue", "list").stdout
 
 
@@ -200,6 +202,8 @@ def test_a_call_loads_little_of_the_standard_library(daemon):
     assert "minerctl.wire" in loaded
     heavy = {
         "argparse",
+        "json",
+        "re",
         "typing",
         "dataclasses",
         "pathlib",

@@ -20,8 +20,14 @@ from minerd.rpc.handlers import METHODS
 
 PACKAGE = Path(minerctl.__file__).parent
 DOCS = PACKAGE.parent / "docs"
-CLIENT_SIDE = {"all", "follow", "from", "max-time", "next", "note", "watch", "if-new"}
-"""Flags that, in some command, are not passed on to its method."""
+CLIENT_SIDE = {
+    "status": {"all", "watch"},
+    "logs": {"attempt", "follow"},
+    "run": {"next", "max-time", "note"},
+    "queue add": {"from"},
+    "ledger list": {"follow"},
+}
+"""Flags that are not passed on to the command's method."""
 
 
 def test_every_command_has_a_view_and_a_line_in_the_docs_that_names_its_flags():
@@ -38,7 +44,8 @@ def test_every_flag_is_taken_by_a_command_and_known_to_its_method():
     assert set(FLAGS) == {*GLOBAL_FLAGS, *(f for each in COMMANDS.values() for f in each.flags)}
     for command in COMMANDS.values():
         if method := command.method and METHODS[command.method]:
-            sent = {FLAGS[flag].param for flag in command.flags if flag not in CLIENT_SIDE}
+            flags = set(command.flags) - CLIENT_SIDE.get(command.name, set())
+            sent = {FLAGS[flag].param for flag in flags}
             assert sent <= set(method.params.__struct_encode_fields__), command.name
             assert ("dry-run" in command.flags) == method.writes, command.name
 

@@ -1,8 +1,10 @@
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from minerctl import refs
+from minerctl import quickjson, refs
 from tests.support.fuzzing import check_parsers
 
 
@@ -69,3 +71,23 @@ pieces = st.sampled_from(
 @given(st.lists(pieces, max_size=10).map("".join) | st.text())
 def test_any_text_is_refused_or_parsed_to_something_valid(text):
     check_parsers(text)
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=8,
+)
+
+
+@given(json_values, st.booleans())
+def test_quick_json_agrees_with_json(value, ensure_ascii):
+    text = json.dumps(value, ensure_ascii=ensure_ascii)
+    assert quickjson.dumps(value, ensure_ascii=ensure_ascii) == text
+    assert repr(quickjson.loads(f"{text}\n".encode())) == repr(json.loads(text))
+
+
+@pytest.mark.parametrize("data", [b"", b"{", b"{} x", b'"\xff"', b"<html>"])
+def test_quick_json_refuses_what_json_does(data):
+    with pytest.raises(ValueError):
+        quickjson.loads(data)

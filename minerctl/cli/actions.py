@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import sys
 
+from minerctl import refs
 from minerctl.cli import output
-from minerctl.errors import ChecksFailed
+from minerctl.errors import ChecksFailed, InvalidParams
 from minerctl.wire import version_note
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from minerctl.cli.args import Arguments
     from minerctl.cli.commands import Command
     from minerctl.wire import Connection, Json
+
+_ROWS_A_PAGE = 1000
 
 
 class Call:
@@ -59,12 +64,30 @@ def events(call: Call) -> None:
     follow(call.daemon, call.params, call.as_json)
 
 
-def status(call: Call) -> None:
-    if call.params.pop("watch", False):
-        from minerctl.cli.live import watch_status
+def _status_pages(call: Call) -> Iterator[Json]:
+    sent = {key: value for key, value in call.params.items() if key not in ("all", "watch")}
+    pages = call.daemon.pages("status", {**sent, "limit": _ROWS_A_PAGE})
+    try:
+        yield next(pages)
+    except InvalidParams:  # A daemon of the last release has no pages.
+        yield call.daemon.call("status", sent)
+    yield from pages
 
-        return watch_status(call.daemon, call.params, call.as_json)
-    call.print(call.daemon.call("status", {k: v for k, v in call.params.items() if k != "all"}))
+
+def status(call: Call) -> None:
+    if "watch" in call.params:
+        from minerctl.cli.status import watch
+
+        return watch(call, lambda: _status_pages(call))
+    pages = _status_pages(call)
+    first = next(pages)
+    if call.as_json and not first.get("more"):
+        return call.print({k: v for k, v in first.items() if k not in ("cursor", "more")})
+    from itertools import chain
+
+    from minerctl.cli.status import print_once
+
+    print_once(call, chain([first], pages))
 
 
 def add(call: Call) -> None:
@@ -72,7 +95,24 @@ def add(call: Call) -> None:
         from minerctl.cli.reflist import add_from
 
         return call.print(add_from(call.daemon, dict(call.params)))
+    result = call.send()
+    if refs.is_pull_url(typed := "".join(call.arguments.words[:1])):
+        call.params["pullUrl"] = "{}#{}".format(*refs.parse_ref(typed))
+    call.print(result)
+
+
+def track(call: Call) -> None:
+    if "repoFullName" not in call.params:
+        return call.print(call.daemon.call("track.list", call.params))
+    if isinstance(label := call.params.get("labels"), str):
+        call.params["labels"] = [label]
     once(call)
+
+
+def logs(call: Call) -> None:
+    from minerctl.cli.live import print_log
+
+    print_log(call)
 
 
 def poll(call: Call) -> None:
@@ -84,16 +124,18 @@ def poll(call: Call) -> None:
 
 
 def doctor(call: Call) -> None:
-    note = version_note(call.daemon.version())
-    ours = [{"name": "version", "ok": True, "detail": note, "warning": True}] if note else []
+    def with_versions(result: Json) -> Json:
+        note = version_note(call.daemon.version())
+        ours = [{"name": "version", "ok": True, "detail": note, "warning": True}] if note else []
+        return {**result, "checks": result["checks"] + ours}
+
     try:
         result = call.send()
     except ChecksFailed as error:
-        findings: Json = error.data
         if not call.as_json:
-            call.print({"checks": findings["checks"] + ours})
+            call.print(with_versions(error.data))
         raise
-    call.print({**result, "checks": result["checks"] + ours})
+    call.print(with_versions(result))
 
 
 def any_method(call: Call) -> None:

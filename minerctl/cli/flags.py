@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-
 from minerctl import refs
 
 TYPE_CHECKING = False
@@ -23,6 +21,8 @@ class Flag:
 
 
 def parse_object(text: str) -> dict[str, object]:
+    import json
+
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
@@ -51,25 +51,35 @@ FLAGS = {
     "help": Flag("help", "show this help"),
     "version": Flag("version", "show minerctl's version"),
     "after": _count("after", "only events after this id; 0 is the start", "ID"),
+    "ago": _duration("agoSeconds", "only events of the last so long"),
     "all": Flag("all", "every pull request"),
     "api-base-url": Flag("apiBaseUrl", "another GitHub host", "URL", refs.parse_api_url),
+    "assignee": Flag("assignee", "queue the open issues assigned to this login", "LOGIN"),
+    "attempt": Flag("attempt", "this attempt instead of the latest", "N", refs.parse_number),
     "branch": Flag("branch", "record this branch instead of GitHub's", "NAME"),
     "delay": _duration("delaySeconds", "do not serve it again before this has passed"),
     "dry-run": Flag("dryRun", "say what would happen, and change nothing"),
-    "follow": Flag("follow", "keep printing events as they come"),
+    "follow": Flag("follow", "keep printing as more comes"),
+    "follow-ups": _count("followUps", "how often an agent is sent back to a pull request (3)"),
+    "for": _duration("forSeconds", "resume after this long"),
     "force": Flag("force", "do it whoever the holder is"),
     "from": Flag("from", "read a list of issues; - is stdin", "FILE"),
+    "from-now": Flag("fromNow", "only events that are still to come, a phrase a line"),
     "global-wip": _count("globalWip", "take nothing if this many are in progress"),
     "if-new": Flag("ifNew", "leave an item that exists, in any state, as it is"),
     "issue": Flag(
         "issueNumber", "on a merge, finish and release this issue", "N", refs.parse_number
     ),
+    "label": Flag("labels", "queue the open issues with this label; repeated, with all", "LABEL"),
     "max-age-ms": _count("maxAgeMs", "how old a claim must be (14 days)", "MS"),
+    "max-bytes": _count("maxBytes", "the most that it may take up (16384)"),
     "max-time": _duration("maxTimeSeconds", "stop the command after this long, as a failure"),
     "mine": Flag("mine", "the token's own open pull requests"),
     "next": Flag("next", "take the next item of the queue"),
-    "note": Flag("note", "a note to keep with the claim", "TEXT"),
+    "no-fault": Flag("noFault", "count no failure, and keep its priority and place"),
+    "note": Flag("note", "a note to keep with it", "TEXT"),
     "owner": Flag("owner", "who holds it [MINERD_OWNER, except in a list]", "NAME"),
+    "parked": Flag("parked", "every parked item"),
     "payload": Flag("payload", "a JSON object", "JSON", parse_object),
     "per-repo-wip": _count("perRepoWip", "pass over repositories with this many in progress"),
     "pid": Flag("pid", "hold it for as long as this process lives", "PID", refs.parse_number),

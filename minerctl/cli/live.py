@@ -1,51 +1,56 @@
-"""The commands that keep going: `ledger list --follow`, `status --watch` and `poll --wait`."""
+"""The commands that keep going: `ledger list --follow`, `logs` and `poll --wait`."""
 
 from __future__ import annotations
 
+import codecs
 import json
 import sys
 import threading
 import time
 from contextlib import suppress
+from typing import TypeVar
 
 from minerctl.cli import output, views
-from minerctl.cli.views.status import whole
 from minerctl.cli.views.table import clip, terminal_size
 from minerctl.cli.views.words import pull_name, span
 from minerctl.errors import MinerdError, Unavailable, printable
+from minerctl.logs import Log
 from minerctl.wire import Connection
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
+    from minerctl.cli.actions import Call
     from minerctl.wire import Json
 
-_RETRY_SECONDS = 0.2
+RETRY_SECONDS = 0.2
 _LONG_POLL_SECONDS = 60
 _REDRAW_SECONDS = 1
-_BEYOND_ANY_SEQ = 2**62
+T = TypeVar("T")
 
 
-def _call_until_answered(daemon: Connection, method: str, params: Json) -> Json:
+def until_answered(ask: Callable[[], T]) -> T:
     """Outlasts a restart of the daemon."""
     told = False
     while True:
         try:
-            return daemon.call(method, params)
+            return ask()
         except Unavailable:
             if not told and sys.stderr.isatty():
                 print("the daemon is away; waiting for it", file=sys.stderr)
         told = True
-        time.sleep(_RETRY_SECONDS)
+        time.sleep(RETRY_SECONDS)
 
 
 def _event_pages(daemon: Connection, params: Json) -> Iterator[list[Json]]:
     page = daemon.call("events.read", params)
+    # From here on the cursor says where we are. "Now" would move, and skip what came between.
+    later = {key: value for key, value in params.items() if key not in ("fromNow", "agoSeconds")}
     while True:
         yield page["events"]
-        params = {**params, "after": page["cursor"], "waitSeconds": _LONG_POLL_SECONDS}
-        page = _call_until_answered(daemon, "events.read", params)
+        later.update(after=page["cursor"], waitSeconds=_LONG_POLL_SECONDS)
+        page = until_answered(lambda: daemon.call("events.read", later))
 
 
 def follow(daemon: Connection, params: Json, as_json: bool) -> None:
@@ -57,25 +62,23 @@ def follow(daemon: Connection, params: Json, as_json: bool) -> None:
         views.show("ledger list", {"pages": _event_pages(daemon, params)}, params)
 
 
-def watch_status(daemon: Connection, params: Json, as_json: bool) -> None:
-    shape = {"all": True} if params.pop("all", False) else {}
-    cursor = daemon.call("events.read", {"since": _BEYOND_ANY_SEQ})["cursor"]
-    shown = None
-    while True:
-        status = _call_until_answered(daemon, "status", params)
-        if not as_json and (size := terminal_size()):
-            lines = whole(status, shape)
-            if len(lines) >= size.lines:
-                lines[size.lines - 2 :] = [f"({len(lines) - size.lines + 2} more lines)"]
-            print("\x1b[H" + "".join(f"\x1b[K{line}\n" for line in lines), end="\x1b[J", flush=True)
-        elif status != shown:
-            text = [output.json_line(status)] if as_json else [*whole(status, shape), ""]
-            views.print_lines(text)
-        shown = status
-        time.sleep(_RETRY_SECONDS)
-        # Renewals and failed polls write no event, so the wait is short.
-        wait = {"after": cursor, "waitSeconds": _REDRAW_SECONDS}
-        cursor = _call_until_answered(daemon, "events.read", wait)["cursor"]
+def print_log(call: Call) -> None:
+    following = call.params.pop("follow", False)
+    number = call.params.pop("attempt", None)
+    log = Log(call.daemon, call.params, number)
+    pieces = log.pieces(following)
+    texts = codecs.iterdecode(pieces, "utf-8", "replace")
+    if call.as_json and following:
+        output.flush_each_line()
+        views.print_lines(json.dumps({"text": text}) for text in texts)
+    elif call.as_json:
+        call.print({"attempt": log.attempt, "text": "".join(texts)})
+    elif sys.stdout.isatty():
+        call.print({"pieces": texts})
+    else:
+        for piece in pieces:
+            sys.stdout.buffer.write(piece)
+            sys.stdout.flush()
 
 
 def poll_with_progress(daemon: Connection, params: Json) -> Json:
@@ -102,7 +105,8 @@ def _report(daemon: Connection, params: Json, finished: threading.Event) -> None
         if finished.wait(_REDRAW_SECONDS):
             return
         with suppress(MinerdError):
-            for row in daemon.call("status", {"repoFullName": params["repoFullName"]})["rows"]:
+            pages = daemon.pages("status", {"repoFullName": params["repoFullName"]})
+            for row in (row for page in pages for row in page["rows"]):
                 if row["prNumber"] != params["prNumber"]:
                     continue
                 if (row["lastErrorAt"] or "") >= since:

@@ -85,3 +85,24 @@ def item_or_list(words: list[str], given: Json) -> Json:
 def method_and_params(words: list[str], given: Json) -> Json:
     method = _next_word(words, "the method")
     return {"method": method, "params": parse_object(words.pop(0)) if words else {}}
+
+
+def item_or_own(words: list[str], given: Json) -> Json:
+    """Under `minerctl run` or `minerd work`, the item that the command was given."""
+    own = paths.variable("MINERD_REPO"), paths.variable("MINERD_IDENTIFIER")
+    if words or not (own[0] and own[1]):
+        return item(words, given)
+    return {"repoFullName": refs.parse_repo(own[0][1]), "identifier": own[1][1]}
+
+
+def item_or_parked(words: list[str], given: Json) -> Json:
+    if "parked" in given:
+        return {}
+    if "repoFullName" in given:
+        raise ValueError("--repo goes with --parked")
+    return item(words, given)
+
+
+def repo_or_nothing(words: list[str], given: Json) -> Json:
+    """Nothing asks for a list, which no flag goes with."""
+    return repo(words, given) if words or given else {}

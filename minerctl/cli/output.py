@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import io
-import json
 import os
 import sys
 
 from minerctl.errors import MinerdError, printable
+from minerctl.quickjson import dumps
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def flush_each_line() -> None:
 
 
 def json_line(result: Json) -> str:
-    return json.dumps({"ok": True, **result})
+    return dumps({"ok": True, **result})
 
 
 def print_failure(error: Exception, as_json: bool) -> None:
@@ -39,7 +39,7 @@ def print_failure(error: Exception, as_json: bool) -> None:
     elif not isinstance(error, MinerdError):
         what = f"minerctl could not make sense of a reply ({type(error).__name__})"
         error = MinerdError("internal_error", f"{what}; if you have upgraded, restart the daemon")
-    line = json.dumps({"ok": False, "error": str(error)}) + "\n" if as_json else ""
+    line = dumps({"ok": False, "error": str(error)}) + "\n" if as_json else ""
     if not (_write(sys.stdout, line) and as_json):
         warn(str(error))
 
@@ -73,10 +73,10 @@ def print_pages(pages: Iterator[Json], key: str) -> None:
 
     # Gathered in a file: memory stays flat, and a failure halfway leaves no half of an object.
     with tempfile.TemporaryFile("w+") as spool:
-        spool.write(f'{{"ok": true, "{key}": {json.dumps(page.pop(key))[:-1]}')
+        spool.write(f'{{"ok": true, "{key}": {dumps(page.pop(key))[:-1]}')
         for page in pages:
             if records := page.pop(key):
-                spool.write(f", {json.dumps(records)[1:-1]}")
-        spool.write(f"], {json.dumps(page)[1:]}\n")
+                spool.write(f", {dumps(records)[1:-1]}")
+        spool.write(f"], {dumps(page)[1:]}\n")
         spool.seek(0)
         shutil.copyfileobj(spool, sys.stdout)

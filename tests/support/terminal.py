@@ -12,9 +12,9 @@ from tests.support.waiting import until
 class Terminal:
     """Runs minerctl with a pseudo-terminal as its stdout and stderr."""
 
-    def __init__(self, daemon, *argv, columns=80, env=None):
+    def __init__(self, daemon, *argv, columns=80, lines=40, env=None):
         self._ours, theirs = pty.openpty()
-        ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 40, columns, 0, 0))
+        ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", lines, columns, 0, 0))
         self.process = daemon.spawn("minerctl", *argv, stdout=theirs, stderr=theirs, env=env)
         os.close(theirs)
         self._seen = b""
@@ -30,3 +30,9 @@ class Terminal:
         text = self.text()
         os.close(self._ours)
         return text
+
+
+def seen(daemon, *argv, **options):
+    """What a person sees of a command that ends, without its colours."""
+    text = Terminal(daemon, *argv, env={"NO_COLOR": "1"}, **options).finished()
+    return text.replace("\r\n", "\n")

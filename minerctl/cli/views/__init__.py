@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 
 from minerctl.cli.commands import COMMANDS
-from minerctl.cli.views.table import Drawn, Hint
+from minerctl.cli.views.table import Drawn, Hint, Piece
 from minerctl.errors import printable
 
 TYPE_CHECKING = False
@@ -26,7 +26,9 @@ def load(name: str) -> Callable[[Json, Json], Iterable[str]]:
 
 def print_lines(lines: Iterable[str]) -> None:
     for line in lines:
-        if not isinstance(line, Hint):
+        if isinstance(line, Piece):
+            print(line, end="", flush=True)
+        elif not isinstance(line, Hint):
             sys.stdout.write(f"{line if isinstance(line, Drawn) else printable(line)}\n")
         elif sys.stderr.isatty():
             sys.stdout.flush()

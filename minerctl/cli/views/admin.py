@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 
-from minerctl.cli.views.table import Drawn, terminal_size
-from minerctl.errors import printable
+from minerctl.cli.views.table import Drawn, terminal_size, wrapped
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,25 +14,12 @@ if TYPE_CHECKING:
 
 
 def findings(result: Json, params: Json) -> Iterator[str]:
-    """Wrapped rather than clipped, since a remedy comes at the end of its line."""
-    from textwrap import wrap
-
     size = terminal_size()
     width = max(len(check["name"]) for check in result["checks"])
+    indent = " " * min(width + 8, size.columns // 2) if size else ""
     for check in result["checks"]:
         mark = "FAIL" if not check["ok"] else "warn" if check["warning"] else "ok"
-        line = printable(f"{mark:<4}  {check['name']:<{width}}  {check['detail']}")
-        if size is None:
-            yield line
-            continue
-        indent = " " * min(width + 8, size.columns // 2)
-        yield from wrap(
-            line,
-            size.columns,
-            subsequent_indent=indent,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
+        yield from wrapped(f"{mark:<4}  {check['name']:<{width}}  {check['detail']}", indent)
 
 
 def verbatim(result: Json, params: Json) -> Iterator[str]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import sys
 
 from minerctl.cli.views.table import listing
-from minerctl.cli.views.words import relative
+from minerctl.cli.views.words import need, relative, subject_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,13 +14,87 @@ if TYPE_CHECKING:
 
     from minerctl.wire import Json
 
+_VERBS = {
+    "claim_acquired": "claimed",
+    "claim_released": "claim released",
+    "claim_expired": "claim expired",
+    "queue_added": "queued",
+    "queue_taken": "taken",
+    "queue_done": "done",
+    "queue_released": "given back",
+    "queue_expired": "lease expired",
+    "queue_parked": "parked",
+    "queue_removed": "removed",
+}
+_RESULTS = {"failed": "failed", "timed_out": "timed out", "later": "no fault", "stopped": "stopped"}
+"""Those that the verb does not tell."""
+_SAID_ELSEWHERE = ("identifier", "issueNumber", "prNumber", "apiBaseUrl")
+
+
+def _name(event: Json, payload: Json) -> str | None:
+    if number := payload.get("prNumber") or payload.get("issueNumber"):
+        return f"{event['repoFullName'] or ''}#{number}"
+    return subject_name(event["repoFullName"], payload.get("identifier"))
+
+
+def _lease_event(verb: str, payload: Json) -> str:
+    owner = payload.get("owner")
+    facts = [
+        _RESULTS.get(str(payload.get("result"))),
+        payload.get("exitCode") and f"exit {payload['exitCode']}",
+        payload.get("attempt") and f"attempt {payload['attempt']}",
+    ]
+    if owner and "expired" in verb:
+        facts.insert(0, f"held by {owner}")
+    elif owner:
+        verb += f" by {owner}"
+    note = f": {payload['note']}" if payload.get("note") else ""
+    return ", ".join(str(part) for part in (verb, *facts) if part) + note
+
+
+def _what(kind: str, payload: Json) -> str:
+    if kind in _VERBS:
+        return _lease_event(_VERBS[kind], payload)
+    if kind == "manage_pr_update":
+        reason = f": {payload['reason']}" if payload.get("reason") else ""
+        return f"{payload.get('outcome')}{reason} (CI {payload.get('ciState')})"
+    if kind == "needs_you":
+        return f"needs you, {need(payload.get('kind'))}: {payload.get('detail')}"
+    if kind == "run_state_changed":
+        return f"run state {payload.get('state')}"
+    # Other programs' events, and those of a later daemon.
+    pairs = [
+        f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        for key, value in payload.items()
+        if key not in _SAID_ELSEWHERE and value is not None
+    ]
+    return " ".join([kind, *pairs])
+
+
+def phrase(event: Json) -> tuple[str | None, str]:
+    """What the event is about, and what happened to it."""
+    payload = (
+        event["payload"] if isinstance(event["payload"], dict) else {"value": event["payload"]}
+    )
+    return _name(event, payload), _what(str(event["type"]), payload)
+
 
 def _row(event: Json) -> tuple[object, ...]:
     payload = json.dumps(event["payload"], ensure_ascii=False)
     return event["id"], relative(event["createdAt"]), event["type"], event["repoFullName"], payload
 
 
+def _spoken_row(event: Json) -> tuple[object, ...]:
+    return event["id"], relative(event["createdAt"]), event["type"], *phrase(event)
+
+
 def listed(result: Json, params: Json) -> Iterator[str]:
+    if params.get("fromNow"):
+        # Each line may be a notification, so there is no heading, and nothing is cut or padded.
+        events = (event for page in result["pages"] for event in page)
+        return (": ".join(filter(None, phrase(event))) for event in events)
+    if sys.stdout.isatty():
+        return listing(result["pages"], "ID WHEN TYPE? ABOUT WHAT", _spoken_row, "events")
     return listing(result["pages"], "ID WHEN TYPE REPOSITORY PAYLOAD", _row, "events")
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from minerctl.cli.views.words import pull_name
+import sys
+
+from minerctl.cli.views.words import pull_name, relative
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -10,20 +12,129 @@ if TYPE_CHECKING:
 
     from minerctl.wire import Json
 
+FINISHED = ("merged", "closed")
+_REASONS = {
+    "conflict": "merge conflict",
+    "behind": "behind its base branch",
+    "changes_requested": "changes requested",
+    "awaiting_review": "awaiting review",
+    "awaiting_approval": "awaiting approval of workflows",
+    "no_checks": "no checks",
+    "partial": "partial: the token may not read all checks",
+}
+_WAITING = {
+    "author": "a review thread awaits an answer",
+    "ci": "awaiting CI",
+    "reviewer": "awaiting review",
+    "maintainer": "awaiting a maintainer",
+}
+
+
+def urgency(row: Json) -> int:
+    if row["outcome"] in FINISHED:
+        return 5
+    if row["outcome"] == "needs-work":
+        return 0
+    if row["lastError"]:
+        return 1
+    if row["reason"] in ("awaiting_approval", "partial", "missing_checks"):
+        return 2
+    return 3 if row["outcome"] == "ready" else 4
+
+
+def _missing(verdict: Json) -> str:
+    names = [str(name) for name in verdict.get("missingChecks") or []]
+    if len(names) == 1:
+        return f"required check {names[0]} has not reported"
+    return f"required checks {', '.join(names)} have not reported" if names else ""
+
+
+def _reason(verdict: Json) -> str:
+    if verdict["reason"] == "missing_checks" or not verdict["reason"]:
+        return _missing(verdict) or verdict["reason"] or ""
+    return str(_REASONS.get(verdict["reason"], verdict["reason"]))
+
+
+def _turn(verdict: Json) -> str:
+    """Whose turn it is, where the reason and the failures do not say so."""
+    waiting_on = verdict.get("waitingOn")
+    if verdict["outcome"] is None:
+        return f"{verdict['state']}, not judged yet" if verdict.get("state") else ""
+    if verdict["outcome"] in FINISHED:
+        return ""
+    if verdict["reason"] == "changes_requested" and waiting_on == "reviewer":
+        return "pushed since, awaiting review"
+    if verdict.get("canMerge") and verdict["outcome"] == "needs-work":
+        return "can be merged all the same"
+    if _reason(verdict) or verdict["failedChecks"]:
+        return ""
+    if waiting_on is None:  # Also so in a verdict of the last release, which has no `canMerge`.
+        return "in the merge queue" if verdict.get("canMerge") is not None else ""
+    if waiting_on == "author" and verdict["ciState"] == "pending":
+        return "awaiting its author"
+    if verdict["canMerge"] and verdict["outcome"] == "ready" and waiting_on != "author":
+        return "ready to merge"
+    return _WAITING.get(waiting_on, "")
+
+
+def _check_name(check: object) -> str:
+    if not isinstance(check, dict):
+        return str(check)
+    optional = check.get("required") is False and sys.stdout.isatty()
+    return f"{check.get('name')}{' (optional)' * optional}"
+
+
+def detail(row: Json) -> str:
+    """Why a row is as it is. A terminal is also told whose turn it is."""
+    on_terminal = sys.stdout.isatty()
+    failed = ", ".join(map(_check_name, row["failedChecks"] or []))
+    kind, _, error = (row["lastError"] or "").partition(": ")
+    parts = [
+        kind and f"{kind} {relative(row['lastErrorAt'])}",
+        _reason(row),
+        failed and row["outcome"] not in FINISHED and f"failed: {failed}",
+        on_terminal and _turn(row),
+        row["partial"] and row["reason"] != "partial" and "partial",
+        error,
+    ]
+    return "; ".join(str(part) for part in parts if part)
+
+
+def subject(row: Json) -> str:
+    return str(row["title"] or row["branch"] or "")
+
+
+def _headline(verdict: Json) -> str:
+    if not sys.stdout.isatty():
+        reason = f": {verdict['reason']}" if verdict["reason"] else ""
+        return f"{verdict['ciState']} ({verdict['gateVerdict']}/{verdict['outcome']}){reason}"
+    words = "; ".join(filter(None, (_reason(verdict), _turn(verdict))))
+    if words == "ready to merge":
+        return f"{words} (CI {verdict['ciState']})"
+    return f"{verdict['outcome']}{': ' * bool(words)}{words} (CI {verdict['ciState']})"
+
 
 def polled(result: Json, params: Json) -> Iterator[str]:
     verdict = result["payload"]
-    reason = f": {verdict['reason']}" if verdict["reason"] else ""
-    yield f"{verdict['ciState']} ({verdict['gateVerdict']}/{verdict['outcome']}){reason}"
+    yield _headline(verdict)
     for check in verdict["failedChecks"]:
-        yield f"  failed: {check['name']} {check['detailsUrl'] or ''}".rstrip()
+        yield f"  failed: {_check_name(check)} {check['detailsUrl'] or ''}".rstrip()
+    if (missing := _missing(verdict)) and missing not in _headline(verdict):
+        yield f"  {missing}"
     if verdict["partial"]:
         yield "  partial: the token may not read all checks or reviews"
 
 
+def _each(verb: str, result: Json) -> list[str]:
+    lines = [f"{verb} {pull_name(row)}" for row in result["rows"]]
+    if result.get("more"):
+        lines.append(f"{verb} {result['count'] - len(lines)} more")
+    return lines or ["none"]
+
+
 def watched(result: Json, params: Json) -> list[str]:
-    return [f"watching {pull_name(row)}" for row in result["rows"]] or ["none"]
+    return _each("watching", result)
 
 
 def unwatched(result: Json, params: Json) -> list[str]:
-    return [f"stopped watching {pull_name(row)}" for row in result["rows"]] or ["none"]
+    return _each("stopped watching", result)

@@ -17,6 +17,16 @@ if TYPE_CHECKING:
 
 _NOT_READY = {"delayed": "DELAYED", "held": "HELD", "parked": "PARKED", "prRows": "PRS"}
 """What the dashboard counts as queued, though it would not be served now."""
+_HELD = {
+    "unlabelled": "it has lost its label",
+    "assigned": "it is assigned to somebody else",
+    "blocked": "an open issue blocks it",
+    "has_pr": "somebody else has a pull request open for it",
+}
+
+
+def why_held(entry: Json) -> str:
+    return f"not served while {_HELD.get(entry['heldBecause'], entry['heldBecause'])}"
 
 
 def _pull_number(entry: Json) -> int | None:
@@ -39,7 +49,18 @@ def _said(verb: str, entry: Json) -> str:
 
 
 def changed(result: Json, params: Json) -> Iterator[str]:
-    yield _said(state(result["entry"]), result["entry"])
+    entry = result["entry"]
+    yield _said(state(entry), entry)
+    if state(entry) == "held":
+        yield Hint(why_held(entry))
+    if entry["parked"]:
+        yield Hint(f"`minerctl queue requeue {item_name(entry)}` queues it again")
+
+
+def requeued(result: Json, params: Json) -> Iterable[str]:
+    if "parked" not in params:
+        return changed(result, params)
+    return [f"queued {counted(result['requeued'], 'parked item')} again"]
 
 
 def renewed(result: Json, params: Json) -> Iterator[str]:
@@ -59,6 +80,11 @@ def added(result: Json, params: Json) -> Iterator[str]:
         yield _said(f"already {state(entry)}:", entry)
     else:
         yield _said("listed" if state(entry) == "pr" else state(entry), entry)
+    if "pullUrl" in params:
+        yield Hint(
+            "that URL is a pull request's, but a worker will be given it as an issue; "
+            f"to follow the pull request instead, `minerctl watch {params['pullUrl']}`"
+        )
     if number:
         command = f"minerctl watch {entry['repoFullName']}#{number}"
         yield Hint(f"a pr: item shows in `status`, but no worker is given it; `{command}` polls it")
@@ -95,8 +121,16 @@ def _row(entry: Json) -> tuple[object, ...]:
     return *place, entry["attempts"], relative(entry["enqueuedAt"]), entry["owner"], ends
 
 
+def _spoken_row(entry: Json) -> tuple[object, ...]:
+    held = entry.get("heldBecause") and why_held(entry)
+    return item_name(entry), *_row(entry)[2:], entry.get("note") or held or entry.get("title") or ""
+
+
 def listed(result: Json, params: Json) -> Iterator[str]:
-    headings = "REPOSITORY ITEM STATUS PRIORITY? TRIES? QUEUED? OWNER ENDS"
+    if sys.stdout.isatty():
+        headings = "ITEM STATUS PRIORITY? TRIES? QUEUED? OWNER ENDS? DETAIL"
+        return listing(result["pages"], headings, _spoken_row, "entries")
+    headings = "REPOSITORY ITEM STATUS PRIORITY TRIES QUEUED OWNER ENDS"
     return listing(result["pages"], headings, _row, "entries")
 
 

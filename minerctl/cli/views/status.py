@@ -1,66 +1,58 @@
-"""`status` as text: what needs attention first, and why."""
+"""`status` as text for a pipe: whole, and in the tables that scripts know. See also `screen`."""
 
 from __future__ import annotations
 
+from minerctl.cli.views import control, pulls
 from minerctl.cli.views.table import Table
-from minerctl.cli.views.words import issue_name, lease_end, pull_name, relative
-from minerctl.errors import printable
+from minerctl.cli.views.words import (
+    age,
+    issue_name,
+    lease_end,
+    need,
+    pull_name,
+    relative,
+    subject_name,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from minerctl.wire import Json
 
-_FINISHED = ("merged", "closed")
-_REASONS = {
-    "conflict": "merge conflict",
-    "changes_requested": "changes requested",
-    "awaiting_approval": "awaiting approval of workflows",
-    "no_checks": "no checks",
-    "partial": "partial: the token may not read all checks",
-}
+NOTHING = "no pull requests, claims or queued work"
+NEED_HEADINGS = ("NEEDS YOU", "WHY", "FOR", "DETAIL")
 
 
-def _urgency(row: Json) -> int:
-    if row["outcome"] in _FINISHED:
-        return 5
-    if row["outcome"] == "needs-work":
-        return 0
-    if row["lastError"]:
-        return 1
-    if row["reason"] in ("awaiting_approval", "partial"):
-        return 2
-    return 3 if row["outcome"] == "ready" else 4
+def need_row(each: Json) -> tuple[object, ...]:
+    name = subject_name(each["repoFullName"], each["identifier"])
+    return name, need(each["kind"]), age(each["since"]), " ".join((each["detail"] or "").split())
 
 
-def _why(row: Json) -> str:
-    failed = [str(c.get("name") if isinstance(c, dict) else c) for c in row["failedChecks"] or []]
-    kind, _, error = (row["lastError"] or "").partition(": ")
-    parts = [
-        kind and f"{kind} {relative(row['lastErrorAt'])}",
-        _REASONS.get(row["reason"], row["reason"]),
-        failed and row["outcome"] not in _FINISHED and f"failed: {', '.join(failed)}",
-        row["partial"] and row["reason"] != "partial" and "partial",
-        error,
-    ]
-    return "; ".join(str(part) for part in parts if part) or row["title"] or row["branch"] or ""
-
-
-def _pulls(rows: list[Json], everything: bool) -> list[str]:
-    shown = [row for row in rows if everything or row["outcome"] not in _FINISHED]
-    lines = Table("PULL REQUEST", "OUTCOME", "CI", "POLLED", "WATCHED?", "DETAIL").lines(
-        (
-            *(pull_name(row), row["outcome"], row["ciState"], relative(row["lastPolledAt"])),
-            *("yes" if row["watched"] else "no", _why(row)),
-        )
-        for row in sorted(shown, key=_urgency)
-    )
-    if folded := len(rows) - len(shown):
-        lines.append(f"{folded} merged or closed; --all shows them")
+def _needs(status: Json) -> list[str]:
+    needs = status.get("needsYou", [])
+    lines = Table(*NEED_HEADINGS).lines(map(need_row, needs))
+    if more := status.get("needsYouCount", 0) - len(needs):
+        lines.append(f"{more} more")
     return lines
 
 
+def _pulls(rows: Iterable[Json], everything: bool) -> list[str]:
+    shown, folded = [], 0
+    for row in rows:
+        if row["outcome"] in pulls.FINISHED and not everything:
+            folded += 1
+            continue
+        verdict = (row["outcome"], row["ciState"], relative(row["lastPolledAt"]))
+        rest = ("yes" if row["watched"] else "no", pulls.detail(row) or pulls.subject(row))
+        shown.append((pulls.urgency(row), pull_name(row), *verdict, *rest))
+    table = Table("PULL REQUEST", "OUTCOME", "CI", "POLLED", "WATCHED", "DETAIL")
+    lines = table.lines(cells[1:] for cells in sorted(shown, key=lambda cells: cells[0]))
+    return lines + [f"{folded} merged or closed; --all shows them"] * bool(folded)
+
+
 def _claims(status: Json) -> list[str]:
-    lines = Table("CLAIM", "OWNER", "SINCE?", "ENDS", "NOTE").lines(
+    lines = Table("CLAIM", "OWNER", "SINCE", "ENDS", "NOTE").lines(
         (issue_name(c), c["owner"], relative(c["claimedAt"]), lease_end(c), c["note"] or "")
         for c in status["claims"]
     )
@@ -70,7 +62,7 @@ def _claims(status: Json) -> list[str]:
 
 
 def _queue(queue: Json) -> list[str]:
-    lines = Table("QUEUE", "STATUS", "PRIORITY?", "OWNER", "ENDS").lines(
+    lines = Table("QUEUE", "STATUS", "PRIORITY", "OWNER", "ENDS").lines(
         (
             f"{e['repoFullName']} {e['identifier']}",
             e["status"],
@@ -91,21 +83,23 @@ def _queue(queue: Json) -> list[str]:
     return lines
 
 
-def _runs(repos: list[Json]) -> list[str]:
-    return Table("REPOSITORY", "RUN STATE", "SINCE").lines(
+def run_states(status: Json) -> list[tuple[object, ...]]:
+    return [
         (repo["repoFullName"], repo["runState"], relative(repo["runStateUpdatedAt"]))
-        for repo in repos
+        for repo in status["runPortfolio"]
         if repo["runState"]
-    )
+    ]
 
 
 def whole(status: Json, params: Json) -> list[str]:
     sections = (
-        [printable(notice) for notice in status["notices"]],
+        status["notices"],
+        _needs(status),
+        control.holdups(status),
         _pulls(status["rows"], "all" in params),
         _claims(status),
         _queue(status["queue"]),
-        _runs(status["runPortfolio"]),
+        Table("REPOSITORY", "RUN STATE", "SINCE").lines(run_states(status)),
     )
     lines = [line for section in sections if section for line in (*section, "")]
-    return lines[:-1] or ["no pull requests, claims or queued work"]
+    return lines[:-1] or [NOTHING]

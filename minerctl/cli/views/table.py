@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from minerctl.wire import Json
 
 _COLOURS = {
-    **dict.fromkeys(("success", "ready", "active", "ok"), "32"),
-    **dict.fromkeys(("failure", "needs-work", "parked", "FAIL"), "31"),
-    **dict.fromkeys(("pending", "in_progress", "delayed", "warn"), "33"),
-    **dict.fromkeys(("merged", "closed", "done", "released", "expired"), "2"),
+    **dict.fromkeys(("success", "ready", "active", "ok", "ready to merge"), "32"),
+    **dict.fromkeys(("failure", "needs-work", "parked", "FAIL", "failed", "timed_out"), "31"),
+    **dict.fromkeys(("pending", "in_progress", "delayed", "held", "warn", "running"), "33"),
+    **dict.fromkeys(("merged", "closed", "done", "released", "expired", "pr"), "2"),
 }
 _NARROWEST = 6
 _GAP = 2
@@ -25,6 +25,10 @@ _GAP = 2
 
 class Drawn(str):
     """A line that is safe already, and may hold colours. Any other is escaped as it is printed."""
+
+
+class Piece(Drawn):
+    """Part of a stream: it is printed at once, and no line break is added."""
 
 
 class Hint(str):
@@ -48,6 +52,18 @@ def _width(text: str) -> int:
     if text.isascii():
         return len(text)
     return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in text)
+
+
+def wrapped(line: str, indent: str) -> list[str]:
+    """For prose, which ends in its point or its remedy and so must not be clipped."""
+    size, line = terminal_size(), printable(line)
+    if size is None or _width(line) <= size.columns:
+        return [line]
+    from textwrap import wrap
+
+    return wrap(
+        line, size.columns, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
 
 
 def clip(text: str, width: int) -> str:
@@ -89,7 +105,7 @@ class Table:
         ]
 
     def _columns_for(self, room: int) -> list[int]:
-        kept = dict(enumerate([*self._widths[:-1], min(self._widths[-1], room // 4)]))
+        kept = dict(enumerate([*self._widths[:-1], min(self._widths[-1], room * 2 // 5)]))
         for column, heading in reversed(list(enumerate(self._headings))):
             if heading.endswith("?") and sum(kept.values()) + _GAP * (len(kept) - 1) > room:
                 del kept[column]

@@ -11,6 +11,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from minerctl.wire import Json
 
+_NEEDS = {
+    "follow_up_failed": "follow-up failed",
+    "no_pr": "no PR",
+    "pr_stuck": "PR stuck",
+    "pr_can_merge": "ready to merge",
+    "pr_closed": "PR closed",
+    "github": "GitHub",
+}
+
 
 def span(seconds: float) -> str:
     for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
@@ -19,14 +28,22 @@ def span(seconds: float) -> str:
     return f"{round(seconds)}s"
 
 
-def relative(timestamp: object) -> str | None:
-    if timestamp is None:
-        return None
+def seconds_since(timestamp: object) -> float | None:
     try:
-        ahead = datetime.fromisoformat(str(timestamp)).timestamp() - time.time()
+        return time.time() - datetime.fromisoformat(str(timestamp)).timestamp()
     except (ValueError, OverflowError):
-        return str(timestamp)
-    return f"in {span(ahead)}" if ahead >= 0.5 else f"{span(abs(ahead))} ago"
+        return None
+
+
+def relative(timestamp: object) -> str | None:
+    if (past := seconds_since(timestamp)) is None:
+        return None if timestamp is None else str(timestamp)
+    return f"in {span(-past)}" if past <= -0.5 else f"{span(abs(past))} ago"
+
+
+def age(timestamp: object) -> str | None:
+    past = seconds_since(timestamp)
+    return None if past is None else span(max(past, 0))
 
 
 def counted(count: int, noun: str) -> str:
@@ -45,6 +62,17 @@ def item_name(entry: Json) -> str:
     """The shortest spelling that a command takes back as an ITEM."""
     number = refs.number_in(entry["identifier"], "issue:")
     return f"{entry['repoFullName']}" + (f"#{number}" if number else f" {entry['identifier']}")
+
+
+def subject_name(repo: str | None, identifier: object) -> str | None:
+    """What an event or a need is about: an item, a repository, a fleet, or nothing."""
+    if repo is None or identifier is None:
+        return repo or (None if identifier is None else str(identifier))
+    return item_name({"repoFullName": repo, "identifier": str(identifier)})
+
+
+def need(kind: object) -> str:
+    return _NEEDS.get(str(kind), str(kind).replace("_", " "))
 
 
 def lease_end(record: Json) -> str | None:

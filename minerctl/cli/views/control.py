@@ -1,0 +1,62 @@
+"""What holds work up, as text: pauses, caps and resting fleets."""
+
+from __future__ import annotations
+
+from minerctl.cli.views.words import age, counted, relative
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from minerctl.wire import Json
+
+_CAPS = {
+    "globalWip": "in progress",
+    "perRepoWip": "in progress a repository",
+    "maxClaimsPerRepo": "claims a repository",
+}
+
+
+def _where(pause: Json) -> str:
+    return str(pause["repoFullName"] or "the queue")
+
+
+def _pause_line(pause: Json) -> str:
+    end = f", resumes {relative(pause['until'])}" if pause["until"] else ""
+    note = f": {pause['note']}" if pause["note"] else ""
+    return f"{_where(pause)} is paused (since {relative(pause['since'])}{end}){note}"
+
+
+def _fleet_line(fleet: Json) -> str:
+    name = f"fleet {fleet['name']}" + f" on {fleet['repoFullName']}" * bool(fleet["repoFullName"])
+    detail = f": {fleet['detail']}" if fleet["detail"] else ""
+    if fleet["state"] != "resting":
+        return f"{name} is {fleet['state']} ({counted(fleet['jobs'], 'job')}){detail}"
+    again = f", next try {relative(fleet['nextTryAt'])}" if fleet["nextTryAt"] else ""
+    return f"{name} has rested {age(fleet['restingSince'])}{again}{detail}"
+
+
+def holdups(status: Json) -> list[str]:
+    fleets = sorted(status.get("fleets", []), key=lambda fleet: fleet["state"] == "working")
+    return [*map(_pause_line, status.get("pauses", [])), *map(_fleet_line, fleets)]
+
+
+def cap_lines(caps: Json) -> list[str]:
+    listed = [f"{caps[key]} {what}" for key, what in _CAPS.items() if caps.get(key) is not None]
+    return [f"at most {', '.join(listed)}"] if listed else []
+
+
+def paused(result: Json, params: Json) -> Iterator[str]:
+    pause, running = result["pause"], result["inProgressCount"]
+    end = f"; it resumes {relative(pause['until'])}" if pause["until"] else ""
+    work = f"{running} still in progress" if running else "nothing is in progress"
+    yield f"paused {_where(pause)}{end}; {work}"
+
+
+def resumed(result: Json, params: Json) -> Iterator[str]:
+    yield from (f"resumed {_where(pause)}" for pause in result["resumed"])
+    if not result["resumed"]:
+        yield "no such pause" if result["pauses"] else "nothing was paused"
+    for pause in result["pauses"]:
+        flag = f" --repo {pause['repoFullName']}" if pause["repoFullName"] else ""
+        yield f"{_where(pause)} is still paused; `minerctl resume{flag}` ends that"

@@ -1,0 +1,87 @@
+"""`show`: one issue's whole story."""
+
+from __future__ import annotations
+
+import sys
+
+from minerctl.cli.views import pulls, queue
+from minerctl.cli.views.events import phrase
+from minerctl.cli.views.table import Table, wrapped
+from minerctl.cli.views.words import age, item_name, lease, pull_name, relative, seconds_since, span
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from minerctl.wire import Json
+
+_EVENTS_ON_A_TERMINAL = 12
+
+
+def _noted(note: str | None) -> Iterator[str]:
+    """A note may be a question to the reader, so none of it is cut."""
+    for line in (note or "").splitlines():
+        yield from wrapped(f"  {line}", "  ")
+
+
+def _item(entry: Json) -> Iterator[str]:
+    facts = [
+        queue.state(entry) + (f" {age(entry['since'])}" if entry["since"] else "") + lease(entry),
+        entry["notBefore"] and f"due {relative(entry['notBefore'])}",
+        entry["heldBecause"] and queue.why_held(entry),
+        f"priority {entry['priority']}",
+        f"queued {relative(entry['enqueuedAt'])}",
+    ]
+    yield from wrapped(", ".join(filter(None, facts)), "  ")
+    yield from _noted(entry["note"])
+
+
+def _standing(story: Json, params: Json) -> Iterator[str]:
+    entry, claim = story["entry"], story["claim"]
+    title = entry and entry["title"]
+    yield from wrapped(item_name(entry or params) + (f": {title}" if title else ""), "  ")
+    yield from _item(entry) if entry else ["not in the queue"]
+    if claim and claim["status"] == "active" and not claim.get("itemToken"):
+        yield f"claimed {relative(claim['claimedAt'])}{lease(claim)}"
+        yield from _noted(claim["note"])
+
+
+def _attempt_row(attempt: Json) -> tuple[object, ...]:
+    began, ended = seconds_since(attempt["startedAt"]), seconds_since(attempt["endedAt"])
+    took = None if began is None else span(max(began - (ended or 0), 0))
+    outcome = (attempt["result"] or "running", attempt["exitCode"], attempt["note"] or "")
+    return attempt["number"], attempt["owner"], relative(attempt["startedAt"]), took, *outcome
+
+
+def _attempts(story: Json, params: Json) -> list[str]:
+    table = Table("ATTEMPT", "OWNER", "STARTED?", "TOOK", "RESULT", "EXIT", "NOTE")
+    lines = table.lines(map(_attempt_row, story["attempts"]))
+    if any(attempt["log"] for attempt in story["attempts"]):
+        lines.append(f"`minerctl logs {item_name(params)} [--attempt N]` has what they printed")
+    return lines
+
+
+def _pulls(rows: list[Json]) -> list[str]:
+    return Table("PULL REQUEST", "OUTCOME", "CI?", "POLLED?", "DETAIL").lines(
+        (
+            *(pull_name(row), row["outcome"], row["ciState"], relative(row["lastPolledAt"])),
+            pulls.detail(row) or pulls.subject(row),
+        )
+        for row in rows
+    )
+
+
+def _events(story: Json) -> list[str]:
+    events = story["events"][-_EVENTS_ON_A_TERMINAL:] if sys.stdout.isatty() else story["events"]
+    lines = Table("EVENT", "WHEN", "WHAT").lines(
+        (event["id"], relative(event["createdAt"]), phrase(event)[1]) for event in events
+    )
+    if story["more"] or len(events) < len(story["events"]):
+        lines.append("earlier events are left out; `minerctl ledger list` has them")
+    return lines
+
+
+def told(story: Json, params: Json) -> Iterator[str]:
+    yield from _standing(story, params)
+    for section in (_pulls(story["prs"]), _attempts(story, params), _events(story)):
+        yield from ["", *section] if section else []
