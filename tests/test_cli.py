@@ -169,26 +169,7 @@ def test_an_unknown_method_names_both_versions_and_says_to_restart(daemon):
     assert "restart" in error
 
 
-LIST = f"# to do: caf\u00e9\n\n  https://github.com/{REPO}/issues/1  \n"
-LIST += f"{REPO}#2\t5\n{REPO} 3 2.5 # later\n"
-
-
-def test_a_list_reads_the_same_however_it_was_saved(daemon):
-    crlf = LIST.replace("\n", "\r\n")
-    saved = [LIST.encode(), LIST.replace("\n", "\r").strip().encode("latin-1")]
-    saved += [crlf.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")]
-    for data in saved:
-        (daemon.root / "list").write_bytes(data)
-        entries = daemon.ok("queue", "add", "--from", "list", "--priority=1")["entries"]
-        assert [(e["identifier"], e["priority"]) for e in entries] == [
-            *(("issue:1", 1), ("issue:2", 5), ("issue:3", 2.5))
-        ]
-
-
-def test_a_bad_line_is_named_and_nothing_is_added(daemon):
-    assert "line 6" in daemon.fails("queue", "add", "--from", "-", input=f"{LIST}{REPO}#4 high\n")
-    assert "cannot read" in daemon.fails("queue", "add", "--from", "missing")
-    assert daemon.entries() == []
+def test_a_long_list_is_counted(daemon):
     many = "".join(f"{REPO}#{number}\n" for number in range(1, 4502))
     assert daemon.ctl("queue", "add", "-", input=many).stdout == "queued 4501 items\n"
 

@@ -92,7 +92,7 @@ def status(call: Call) -> None:
 
 def add(call: Call) -> None:
     if "from" in call.params:
-        from minerctl.cli.reflist import add_from
+        from minerctl.cli.lists import add_from
 
         return call.print(add_from(call.daemon, dict(call.params)))
     result = call.send()

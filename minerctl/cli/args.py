@@ -65,16 +65,12 @@ class Arguments:
         return MinerdError("usage", f"{problem}; see `minerctl {name}--help`")
 
     def checked_command(self) -> Command:
-        if self._unknown:
-            from minerctl.cli.guesses import unknown_flag
-
-            raise self.usage_error(unknown_flag(self._unknown[0], self.command))
-        if self._problems:
+        if self._problems and not self._unknown:
             raise self.usage_error(self._problems[0])
-        if self.command is None:
-            from minerctl.cli.guesses import unknown_command
+        if self._unknown or self.command is None:
+            from minerctl.cli.guesses import unknown
 
-            raise self.usage_error(unknown_command(self.words))
+            raise self.usage_error(unknown(self._unknown, self.command, self.words))
         for name in self.flags:
             if name not in self.command.flags and name not in GLOBAL_FLAGS:
                 raise self.usage_error(f"`{self.command.name}` does not take --{name}")
@@ -104,5 +100,5 @@ class Arguments:
         except ValueError as error:
             from minerctl.cli.guesses import subcommand
 
-            raise self.usage_error(f"{error}{subcommand(command, self.words)}") from None
+            raise self.usage_error(f"{error}{subcommand(command.name, self.words)}") from None
         return params

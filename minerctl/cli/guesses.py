@@ -8,46 +8,43 @@ from minerctl.cli.flags import DESTRUCTIVE_FLAGS, GLOBAL_FLAGS
 from minerctl.refs import quoted
 
 _OF_THE_DAEMON = ("work", "mcp", "check", "restore", "install-service")
+_BARRED = {*DESTRUCTIVE_FLAGS, *(name for name, each in COMMANDS.items() if each.destructive)}
+_LIKENESS = 0.76
 
 
-def _guess(typed: str, known: Iterable[str], barred: Iterable[str]) -> str:
+def _guess(typed: str, known: Iterable[str], lead: str = "") -> str:
     """If the nearest is barred there is no guess, since the next nearest would be a poor one."""
-    close = get_close_matches(typed, list(known), 1)
-    return f" (did you mean `{close[0]}`?)" if close and close[0] not in barred else ""
+    close = get_close_matches(typed.lower(), list(known), 1, _LIKENESS)
+    if not close or f"{lead}{close[0]}".removeprefix("--") in _BARRED:
+        return ""
+    return f" (did you mean `{lead}{close[0]}`?)"
 
 
-def _guess_command(typed: str, known: Iterable[str]) -> str:
-    return _guess(typed, known, [name for name, each in COMMANDS.items() if each.destructive])
+def _second_words(first: str) -> list[str]:
+    return [each.name.split()[-1] for each in family(first) if each.name != first]
 
 
-def unknown_flag(typed: str, command: Command | None) -> str:
-    known = [f"--{name}" for name in (*GLOBAL_FLAGS, *(command.flags if command else ()))]
-    guess = _guess(typed, known, [f"--{name}" for name in DESTRUCTIVE_FLAGS])
-    return f"unknown flag {quoted(typed)}{guess}"
+def subcommand(first: str, words: list[str]) -> str:
+    """Also for `claim relase …`, which reads as `claim` with a bad REF."""
+    return _guess(words[0], _second_words(first), f"{first} ") if words else ""
 
 
-def unknown_command(words: list[str]) -> str:
+def unknown(flags: list[str], command: Command | None, words: list[str]) -> str:
+    """`flags` are those that no command has. With none, the fault is in `words`."""
+    first, typed = "".join(words[:1]).lower(), " ".join(words[:2])
+    if command is None and first in _OF_THE_DAEMON:
+        return f"unknown command {quoted(first)} (did you mean `minerd {first}`?)"
+    if flags:
+        taken = (*GLOBAL_FLAGS, *(command.flags if command else ()))
+        return f"unknown flag {quoted(flags[0])}{_guess(flags[0].lstrip('-'), taken, '--')}"
     if not words:
         return "a command is missing"
-    first, typed = words[0].lower(), " ".join(words[:2])
-    if first in _OF_THE_DAEMON:
-        return f"unknown command {quoted(first)} (did you mean `minerd {first}`?)"
-    if members := family(first):
-        choices = ", ".join(each.name.split()[-1] for each in members)
-        return (
-            f"unknown command {quoted(typed)}{subcommand(members[0], words[1:], first)}; "
-            f"after `{first}` comes one of {choices}"
-        )
+    if choices := ", ".join(_second_words(first)):
+        guess = subcommand(first, words[1:])
+        return f"unknown command {quoted(typed)}{guess}; after `{first}` comes one of {choices}"
     known = [*COMMANDS, *ALIASES]
-    guess = _guess_command(first, [name for name in known if " " not in name])
-    if len(words) > 1 and words[1].replace("-", "").isalpha():
-        guess = _guess_command(typed, known) or guess
+    # The second word may be an operand; or the first may lack its noun, as `requeue` does.
+    guess = _guess(typed, known) or _guess(first, known)
+    if not guess and first in _second_words("queue"):
+        guess = subcommand("queue", words)
     return f"unknown command {quoted(typed)}{guess}"
-
-
-def subcommand(command: Command, words: list[str], lead: str = "") -> str:
-    """For `claim relase …`, which reads as `claim` with a bad REF."""
-    lead = lead or command.name
-    members = {each.name.split()[-1]: each.name for each in family(lead) if " " in each.name}
-    close = get_close_matches(words[0].lower(), list(members), 1) if words else []
-    return _guess_command(members[close[0]], members.values()) if close else ""
