@@ -1,36 +1,30 @@
-"""The `minerd` command: arguments in, exit code 0 or 2 out."""
+"""The `minerd` command: arguments in, exit code 0 or 2 out.
+
+It loads the daemon only once it knows that it is wanted, since `work` and `mcp` are mere clients.
+"""
 
 import argparse
 import json
-import logging
 import os
 import sys
-from collections.abc import Mapping
-from contextlib import nullcontext
-from pathlib import Path
-from typing import Any, NoReturn
-
-import anyio
-import msgspec
+from importlib import import_module
+from typing import NoReturn
 
 from minerctl import MinerdError, __version__, paths
 from minerctl.cli.output import print_failure
-from minerctl.cli.views import show_findings
-from minerctl.errors import printable
-from minerd import daemon, settings
-from minerd.admin import backup, doctor, service
-from minerd.github.client import GitHub
-from minerd.host import logs
-from minerd.host.clock import Clock
-from minerd.host.lock import lock_state_folder
-
-Flags = Mapping[str, Any]
 
 _COMMANDS = {
+    "work": ("Run a command for each queue item, unattended.", "minerd work -- ./agent.sh"),
+    "mcp": ("Serve the daemon's tools to an agent, over MCP.", "minerd mcp"),
     "check": ("Check the stores, the disk and the token, changing nothing.", "minerd check"),
     "restore": ("Put a backup in place of the stores.", "minerd restore ~/backups/monday"),
     "install-service": ("Write the systemd user units.", "minerd install-service --global-wip 8"),
 }
+_CLIENTS = {"work": "minerd.fleet.cli", "mcp": "minerd.mcp.cli"}
+"""Commands that read their own arguments."""
+_SWITCHES = ("--json", "--help", "--version", "--dry-run")
+_RESTART_ME = 1
+"""The unit restarts the daemon after any failure but exit 2, which a restart would not mend."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -39,11 +33,13 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parser() -> argparse.ArgumentParser:
+    from minerd.settings import OPTIONS
+
     shared = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
     shared.add_argument("--json", action="store_true", help="print one JSON object")
     shared.add_argument("--state-dir", metavar="DIR", help="the state folder [MINERD_STATE_DIR]")
     shared.add_argument("--socket", metavar="PATH", help="the socket [MINERD_SOCKET]")
-    for option in settings.OPTIONS:
+    for option in OPTIONS:
         shared.add_argument(
             option.flag, metavar=option.metavar, help=f"{option.help} [{option.variable}]"
         )
@@ -69,58 +65,25 @@ def parser() -> argparse.ArgumentParser:
         )
         if name == "restore":
             command.add_argument("dir", metavar="DIR", help="a folder written by `minerctl backup`")
-        if name != "check":
+        if name in ("restore", "install-service"):
             command.add_argument("--dry-run", action="store_true", help="change nothing")
     return top
 
 
-def _print_json(result: Mapping[str, object]) -> None:
-    print(json.dumps(msgspec.to_builtins(result)), flush=True)
-
-
-def _serve(chosen: settings.Settings, flags: Flags) -> None:
-    def announce() -> None:
-        if flags.get("json"):
-            _print_json({"ok": True, "socket": str(chosen.socket), "pid": os.getpid()})
-
-    anyio.run(daemon.serve, chosen, announce, backend_options={"use_uvloop": True})
-
-
-async def _check(chosen: settings.Settings, flags: Flags) -> None:
-    github = GitHub(chosen.github_api_url, Clock())
-    try:
-        findings = await doctor.examine(chosen, github, live=False)
-    finally:
-        await github.aclose()
-    if not flags.get("json"):
-        show_findings({"checks": msgspec.to_builtins(findings)})
-    doctor.raise_on_failure(findings)
-    if flags.get("json"):
-        _print_json({"ok": True, "checks": findings})
-
-
-def _change(chosen: settings.Settings, flags: Flags) -> None:
-    dry_run = flags["dry_run"]
-    if flags["command"] == "restore":
-        untouched = dry_run and not chosen.state_dir.exists()
-        with nullcontext() if untouched else lock_state_folder(chosen.state_dir):
-            result = backup.restore(chosen, Path(paths.absolute(flags["dir"])), Clock(), dry_run)
-    else:
-        result = service.install(chosen, flags, dry_run)
-    if flags.get("json"):
-        _print_json({"ok": True, **result, **({"outcome": "dry_run"} if dry_run else {})})
-        return
-    headings = {
-        "files": "Would write:" if dry_run else "Wrote:",
-        "movedAside": "The old files would go to:" if dry_run else "The old files are kept as:",
-        "commands": "Then run:",
-    }
-    for key, heading in headings.items():
-        if result.get(key):
-            print(heading, *(f"  {printable(line)}" for line in result[key]), sep="\n")
+def _place_of_command(argv: list[str]) -> int | None:
+    """Where the first word stands that is neither a flag nor a flag's value."""
+    words = enumerate(argv)
+    for place, word in words:
+        if not word.startswith("-"):
+            return place
+        if word.startswith("--") and word not in _SWITCHES and "=" not in word:
+            next(words, None)
+    return None
 
 
 def _cause(error: BaseException) -> Exception:
+    import logging
+
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, MinerdError):
@@ -129,26 +92,46 @@ def _cause(error: BaseException) -> Exception:
         return MinerdError("store_error", f"{error.filename}: {error.strerror}; put that right")
     if isinstance(error, OSError):
         return error
+    if isinstance(error, ImportError):
+        return MinerdError("internal_error", f"{error}; install minerd again")
     logging.getLogger(__name__).error("unexpected failure", exc_info=error)
     return MinerdError("internal_error", "minerd met a fault of its own; its log has the details")
 
 
-def main() -> int:
+def _run_here(argv: list[str]) -> int:
+    from minerd.host import logs
+    from minerd.host.systemd import Systemd
+
     os.umask(0o077)
+    systemd = Systemd()
     try:
         logs.configure()
-        flags = vars(parser().parse_args())
-        chosen = settings.load(flags)
-        if flags["command"] is None:
-            _serve(chosen, flags)
-        elif flags["command"] == "check":
-            anyio.run(_check, chosen, flags)
-        else:
-            _change(chosen, flags)
+        flags = vars(parser().parse_args(argv))
+        from minerd import commands
+
+        commands.run(flags, systemd)
         print(end="", flush=True)
-    except KeyboardInterrupt:
-        return 130
     except Exception as error:
-        print_failure(_cause(error), as_json="--json" in sys.argv)
+        cause = _cause(error)
+        print_failure(cause, as_json="--json" in argv)
+        if systemd.was_ready and systemd.listener is not None:
+            return _RESTART_ME
+        systemd.report_failed_start(cause)
         return 2
     return 0
+
+
+def main() -> int:
+    argv = sys.argv[1:]
+    try:
+        paths.require_linux()
+    except MinerdError as error:
+        print_failure(error, as_json="--json" in argv)
+        return 2
+    place = _place_of_command(argv)
+    try:
+        if place is not None and argv[place] in _CLIENTS:
+            return int(import_module(_CLIENTS[argv.pop(place)]).main(argv))
+        return _run_here(argv)
+    except KeyboardInterrupt:
+        return 130

@@ -9,24 +9,31 @@ from contextlib import AsyncExitStack, suppress
 
 import anyio
 
+from minerctl import MinerdError
 from minerd import __version__
+from minerd.admin.purge import Purge
+from minerd.admin.service import Admin
 from minerd.app import App
 from minerd.github.client import GitHub
 from minerd.host.clock import Clock
 from minerd.host.lock import lock_state_folder
 from minerd.host.systemd import Systemd
 from minerd.rpc import listener
+from minerd.rpc.dispatch import Dispatcher
 from minerd.rpc.server import Server
 from minerd.settings import Settings
-from minerd.stores.opening import open_stores
+from minerd.sqlite import library
+from minerd.stores.opening import Stores, open_stores
 
 log = logging.getLogger(__name__)
 _LAST_RELAY_SECONDS = 2
+_EXTEND_EVERY_SECONDS = 5
 
 
-async def serve(settings: Settings, on_ready: Callable[[], None]) -> None:
+async def serve(settings: Settings, systemd: Systemd, on_ready: Callable[[], None]) -> None:
+    library.require()
     _allow_many_descriptors()
-    systemd, clock = Systemd(), Clock()
+    clock = Clock()
     github = GitHub(settings.github_api_url, clock)
     github.tokens.configured()  # Refuses a bad token setting now, not at the first poll.
     stop_signals = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -40,38 +47,64 @@ async def serve(settings: Settings, on_ready: Callable[[], None]) -> None:
         signals = stack.enter_context(anyio.open_signal_receiver(*wanted))
         stack.enter_context(lock_state_folder(settings.state_dir))
         stack.push_async_callback(github.aclose)
-        core = None
+        library.keep_scratch_files_in(settings.scratch_folder)
+        app = None
         async with anyio.create_task_group() as starting:
-            starting.start_soon(systemd.extend_start)
+            starting.start_soon(_extend_start, systemd)
             starting.start_soon(_on_signal, signals, starting.cancel_scope.cancel)
             stores = await stack.enter_async_context(open_stores(settings.store_paths, clock))
             recovering = App(settings, stores, github, clock)
+            admin = Admin(
+                settings, stores, github, clock,
+                recovering.tally, recovering.relay, recovering.work, recovering.pulls,
+            )  # fmt: skip
+            vars(recovering)["admin"] = admin
             await recovering.recover()
-            core = recovering
+            app = recovering
             starting.cancel_scope.cancel()
-        if core is None:
+        if app is None:
             return
         passed = systemd.listener
         listening = listener.listen(settings.socket) if passed is None else listener.adopt(passed)
-        server = Server(core, stack.enter_context(listening))
+        server = Server(Dispatcher(app), app.tally, stack.enter_context(listening))
 
         def stop() -> None:
             systemd.notify("STOPPING=1")
             server.stop()
 
         async with anyio.create_task_group() as tasks:
-            core.start_chores(tasks)
-            tasks.start_soon(systemd.feed_watchdog, stores)
+            app.start_chores(tasks)
+            tasks.start_soon(_feed_watchdog, systemd, stores, admin.purge)
             tasks.start_soon(_on_signal, signals, stop)
             gc.freeze()  # What start-up made lives for good, and need not be scanned again.
             log.info("minerd %s is listening at %s", __version__, settings.socket)
-            systemd.notify("READY=1\nSTATUS=Serving")
+            systemd.report_ready()
             on_ready()
             await server.serve()
             tasks.cancel_scope.cancel()
         with anyio.move_on_after(_LAST_RELAY_SECONDS):
-            await core.relay.try_drain()
+            await app.relay.try_drain()
     log.info("stopped")
+
+
+async def _extend_start(systemd: Systemd) -> None:
+    """A first start on a large ledger may take longer than systemd would wait."""
+    while True:
+        systemd.notify("EXTEND_TIMEOUT_USEC=60000000\nSTATUS=Opening the stores")
+        await anyio.sleep(_EXTEND_EVERY_SECONDS)
+
+
+async def _feed_watchdog(systemd: Systemd, stores: Stores, purge: Purge) -> None:
+    """Fed while each store's threads answer, even if with an error, or are busy with a purge."""
+    while period := systemd.watchdog_seconds / 4:
+        with anyio.move_on_after(period) as probing:
+            for store in stores:
+                with suppress(MinerdError):
+                    await store.outside_transaction(lambda tx: None)
+                    await store.read(lambda tx: None)
+        if not probing.cancelled_caught or purge.is_rewriting():
+            systemd.notify("WATCHDOG=1")
+        await anyio.sleep(period)
 
 
 async def _on_signal(signals: AsyncIterator[signal.Signals], action: Callable[[], None]) -> None:

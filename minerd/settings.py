@@ -102,6 +102,11 @@ class Settings:
     retention_days: float | None = None
     retention_max_rows: int | None = None
 
+    @property
+    def scratch_folder(self) -> Path:
+        """For SQLite's temporary files: beside the ledger, which is the store that grows."""
+        return self.store_paths["event-ledger"].resolve().parent
+
 
 def store_variables(name: str) -> tuple[str, str]:
     suffix = f"_MINER_{name.upper().replace('-', '_')}_DB"

@@ -2,6 +2,7 @@ import json
 import os
 import resource
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -158,16 +159,36 @@ def test_clients_that_never_read_or_never_finish_cannot_grow_the_daemon(daemon):
     legacy.insert(daemon, EVENTS, [legacy.event(text="x" * 60_000)] * 20)
     before = memory_mib(daemon.process.pid, "VmHWM")
     greedy = [json.dumps([call("events.read", id=1)] * 1000).encode(), request("events.read")]
-    floods = [b"x" * 1_000_000] * 150 + [greedy[0] + b"\n"] * 20 + [(greedy[1] + b"\n") * 500] * 150
+    floods = [greedy[0] + b"\n"] * 20 + [(greedy[1] + b"\n") * 500] * 150
     bloated = request("events.read", after=20, waitSeconds=600)[:-1] + b', "x": [%b[]]}\n'
-    floods += [bloated % (b"[]," * 300_000)] * 10
+    floods += [bloated % (b"[]," * 300_000)] * 10 + [b"x" * 1_000_000] * 150
     for flood in floods:
-        with suppress(ConnectionError):
-            daemon.raw().socket.sendall(flood)
+        flooder = daemon.raw().socket
+        flooder.settimeout(0.02)
+        with suppress(ConnectionError, TimeoutError):
+            flooder.sendall(flood)
     until(lambda: daemon.metric('minerd_rpc_calls_total{method="events.read",outcome="ok"}') > 150)
     assert daemon.on("claim", 1)["acquired"]
     assert memory_mib(daemon.process.pid, "VmHWM") - before < 100
-    assert "dropped process" in daemon.log
+    until(lambda: "dropped process" in daemon.log)
+
+
+def test_clients_with_large_requests_wait_their_turn_even_behind_stalled_ones(daemon):
+    stalled = [daemon.raw() for _ in range(limits.LARGE_REQUESTS)]
+    for raw in stalled:
+        raw.socket.sendall(b"x" * 500_000)
+    payload = {"text": "x" * 900 * 1024}
+
+    def append(client):
+        return client.call("events.append", type="large", payload=payload, dryRun=True)["outcome"]
+
+    before = memory_mib(daemon.process.pid, "VmHWM")
+    with ThreadPoolExecutor(120) as pool:
+        replies = pool.map(append, [daemon.client(timeout=90) for _ in range(120)])
+        assert daemon.on("claim", 1)["acquired"]
+        assert list(replies) == ["dry_run"] * 120
+    assert memory_mib(daemon.process.pid, "VmHWM") - before < 100
+    assert 0 < daemon.log.count("dropped process") <= len(stalled)
 
 
 def test_a_batchs_reply_is_bounded(daemon):

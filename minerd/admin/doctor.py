@@ -1,7 +1,5 @@
 """The checks behind `minerctl doctor` and `minerd check`. Each failure carries its remedy."""
 
-import shutil
-import sqlite3
 import stat
 from pathlib import Path
 
@@ -9,10 +7,12 @@ import anyio
 
 from minerctl import MinerdError
 from minerd.admin.inspection import Finding, inspect_store
+from minerd.admin.purge import lack_of_room
 from minerd.github.client import GitHub
+from minerd.pulls import portfolio
 from minerd.settings import Settings
-from minerd.sqlite import files
-from minerd.stores.opening import SCHEMAS
+from minerd.sqlite import files, library
+from minerd.stores.opening import SCHEMAS, Stores
 
 _MIB = 1024 * 1024
 _LEAST_FREE_BYTES = 16 * _MIB
@@ -26,10 +26,23 @@ async def examine(settings: Settings, github: GitHub, live: bool) -> list[Findin
         findings += await anyio.to_thread.run_sync(inspect_store, path, schema, live)
     return [
         *findings,
-        _disk(list(settings.store_paths.values())),
+        _disk(settings),
         _sqlite(),
         *await _github(github),
     ]
+
+
+async def examine_in_use(stores: Stores) -> list[Finding]:
+    """Failures that only the daemon's own connections show, such as a file that has gone."""
+    findings = []
+    for store in stores:
+        try:
+            await store.look_around()
+            if store is stores.events:
+                await portfolio.catch_up(store)
+        except MinerdError as error:
+            findings.append(Finding(f"{store.schema.name} in use", False, error.detail))
+    return findings
 
 
 def raise_on_failure(findings: list[Finding]) -> None:
@@ -48,26 +61,28 @@ def _folder(folder: Path) -> Finding:
     return Finding("state folder", True, f"{folder} is private")
 
 
-def _disk(paths: list[Path]) -> Finding:
-    folders = {next(folder for folder in path.parents if folder.exists()) for path in paths}
-    free, folder = min((shutil.disk_usage(folder).free, folder) for folder in folders)
+def _disk(settings: Settings) -> Finding:
+    paths = [path.resolve() for path in settings.store_paths.values()]
+    folders = {
+        files.nearest_existing(path.parent) for path in (*paths, settings.state_dir / "logs")
+    }
+    free, folder = min((files.free_bytes(folder), folder) for folder in folders)
     detail = f"{free // _MIB:,} MiB free at {folder}"
     if free < _LEAST_FREE_BYTES:
         return Finding("disk space", False, f"{detail}; free some, or writes will fail")
-    if free < 2 * max(map(files.size, paths)):
-        return Finding("disk space", True, f"{detail}; free some before a purge", warning=True)
+    for path in paths:
+        if lack := lack_of_room(path, settings.scratch_folder):
+            return Finding("disk space", True, f"{lack}; free some before a purge", warning=True)
     return Finding("disk space", True, detail)
 
 
 def _sqlite() -> Finding:
-    version = sqlite3.sqlite_version_info
-    mended = version >= (3, 51, 3) or any(
-        backport <= version < (3, backport[1] + 1) for backport in ((3, 50, 7), (3, 44, 6))
-    )
-    if mended:
-        return Finding("sqlite", True, sqlite3.sqlite_version)
+    if fault := library.fault():
+        return Finding("sqlite", False, fault)
+    if not library.has_checkpoint_race():
+        return Finding("sqlite", True, library.version())
     detail = (
-        f"{sqlite3.sqlite_version} can, rarely, corrupt a WAL file when a checkpoint races another "
+        f"{library.version()} can, rarely, corrupt a WAL file when a checkpoint races another "
         "program's write. minerd alone is safe; if loopover-miner writes too, keep backups, or "
         "use SQLite 3.51.3 or later in both"
     )

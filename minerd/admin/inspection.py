@@ -1,26 +1,19 @@
 """Checks on one store's file, made without changing it."""
 
+import shlex
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from minerctl import MinerdError
 from minerd.sqlite import files
-from minerd.sqlite.connection import Tx, connect_directly, explain
+from minerd.sqlite.connection import Tx, explain
+from minerd.sqlite.integrity import damage, open_untouched, shared_version
 from minerd.sqlite.schema import Schema, SchemaError, own_version, transaction, verify
-from minerd.stores import prs
+from minerd.stores import oddities, prs
 from minerd.stores.records import Record
 
 _EXAMPLES = 5
-_UNREADABLE = {
-    "run-state": "typeof(repo_full_name) <> 'text' OR julianday(updated_at) IS NULL",
-    "claim-ledger": "typeof(issue_number) <> 'integer' OR issue_number NOT BETWEEN 1 AND 2147483647"
-    " OR typeof(repo_full_name) <> 'text' OR julianday(claimed_at) IS NULL",
-    "portfolio-queue": "typeof(priority) <> 'real' OR typeof(identifier) <> 'text'"
-    " OR typeof(repo_full_name) <> 'text' OR julianday(enqueued_at) IS NULL",
-    "event-ledger": "NOT json_valid(payload_json)",
-}
 
 
 class Finding(Record):
@@ -28,32 +21,6 @@ class Finding(Record):
     ok: bool
     detail: str
     warning: bool = False
-
-
-def open_untouched(path: Path, live: bool = False) -> Tx:
-    """Even a read-only connection leaves a WAL behind, unless it is told that nobody writes."""
-    in_use = live or any(file.exists() for file in files.companions(path))
-    return connect_directly(path, "mode=ro" if in_use else "immutable=1")
-
-
-def damage(tx: Tx) -> str | None:
-    report = tx.value("PRAGMA integrity_check(1)")
-    return None if report == "ok" else " ".join(str(report).split())[:200]
-
-
-def verify_whole(path: Path, schema: Schema) -> None:
-    """Raise unless this is a sound store that we can open."""
-    try:
-        if not files.size(path):
-            raise SchemaError("is missing or empty")
-        with closing(open_untouched(path)) as tx:
-            verify(tx, schema)
-            if problem := damage(tx):
-                raise SchemaError(f"is damaged ({problem})")
-    except SchemaError as error:
-        raise MinerdError("store_error", f"{path} {error}") from None
-    except sqlite3.Error:
-        raise MinerdError("store_error", f"{path} is damaged, or is no SQLite file") from None
 
 
 def inspect_store(path: Path, schema: Schema, live: bool) -> list[Finding]:
@@ -100,7 +67,7 @@ def _contents(tx: Tx, path: Path, schema: Schema) -> Iterator[Finding]:
         return
     yield Finding(f"{name} integrity", True, "sound")
     verify(tx, schema)
-    version = tx.value("PRAGMA user_version")
+    version = shared_version(tx)
     note = "; minerd migrates it when it starts" if version < schema.version else ""
     yield Finding(f"{name} version", True, f"{version}, minerd format {own_version(tx)}{note}")
     yield _unreadable_rows(tx, path, schema)
@@ -111,23 +78,16 @@ def _contents(tx: Tx, path: Path, schema: Schema) -> Iterator[Finding]:
 
 
 def _unreadable_rows(tx: Tx, path: Path, schema: Schema) -> Finding:
-    sql = f"SELECT rowid FROM {schema.table} WHERE {_UNREADABLE[schema.name]} LIMIT {_EXAMPLES}"
-    if rowids := ", ".join(str(rowid) for (rowid,) in tx.execute(sql)):
-        return Finding(
-            f"{schema.name} rows",
-            False,
-            f"unreadable values in row {rowids} of {schema.table}; correct them, or run "
-            f'`sqlite3 {path} "DELETE FROM {schema.table} WHERE rowid IN ({rowids})"`',
-        )
+    if odd := oddities.odd_rows(tx, schema, _EXAMPLES):
+        rows = ", ".join(f"{rowid} ({', '.join(columns)})" for rowid, columns in odd.items())
+        command = shlex.join(["sqlite3", str(path), oddities.deletion_sql(schema, odd)])
+        detail = f"unreadable values in row {rows} of {schema.table}; correct them, or run "
+        return Finding(f"{schema.name} rows", False, f"{detail}`{command}`")
     return Finding(f"{schema.name} rows", True, "all readable")
 
 
 def _twins(tx: Tx, schema: Schema) -> Finding:
-    sql = f"""SELECT group_concat(name, ' and ')
-        FROM (SELECT DISTINCT repo_full_name AS name FROM {schema.table})
-        GROUP BY lower(iif(name LIKE '%.git', substr(name, 1, length(name) - 4), name))
-        HAVING count(*) > 1 LIMIT {_EXAMPLES}"""
-    if twins := "; ".join(names for (names,) in tx.execute(sql)):
+    if twins := "; ".join(oddities.twin_spellings(tx, schema, _EXAMPLES)):
         detail = (
             f"twin spellings: {twins}. minerd takes them as one, but loopover-miner does not; "
             "use one spelling in its scripts"

@@ -10,8 +10,8 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from minerctl.errors import printable
+from minerd.admin.service import Admin
 from minerd.admin.tally import BUCKET_SECONDS, Tally
-from minerd.app import App
 from minerd.sqlite import files
 from minerd.stores import events, leases, outbox, queue_items
 
@@ -38,25 +38,26 @@ def _labelled(
     return metric
 
 
-async def render(core: App, scope: str | None) -> str:
+async def render(admin: Admin, scope: str | None) -> str:
+    await admin.relay.try_drain()
     metrics: list[Metric] = []
     registry = CollectorRegistry()
     if scope != "ledger":
-        metrics += await _queue(core)
+        metrics += await _queue(admin)
     if scope != "queue":
-        counts = await core.stores.events.read(events.count_by_type)
+        counts = await admin.stores.events.read(events.count_by_type)
         name, help = "loopover_miner_events", "Events in the ledger."
         metrics.append(_labelled(CounterMetricFamily, name, help, "type", counts))
     if scope is None:
-        metrics += [*_calls(core.tally), *await _stores(core), *_github(core)]
+        metrics += [*_calls(admin.tally), *await _stores(admin), *_github(admin)]
         ProcessCollector(registry=registry)
     registry.register(_Gathered(metrics))
     return generate_latest(registry).decode()
 
 
-async def _queue(core: App) -> list[Metric]:
-    now = core.clock.now()
-    totals, oldest = await core.stores.queue.read(
+async def _queue(admin: Admin) -> list[Metric]:
+    now = admin.clock.now()
+    totals, oldest = await admin.stores.queue.read(
         lambda tx: (queue_items.dashboard(tx, now), queue_items.oldest_lease_start(tx))
     )
     prefix = "loopover_miner_portfolio_queue"
@@ -91,8 +92,8 @@ def _calls(tally: Tally) -> list[Metric]:
     ]
 
 
-async def _stores(core: App) -> list[Metric]:
-    runs, claims, queue, _ = stores = core.stores
+async def _stores(admin: Admin) -> list[Metric]:
+    runs, claims, queue, _ = stores = admin.stores
     gauges = {
         "leases": (
             "Live leases.",
@@ -101,8 +102,8 @@ async def _stores(core: App) -> list[Metric]:
         "waiters": (
             "Callers waiting for a claim or an item.",
             {
-                claims.schema.name: len(core.work.claim_line),
-                queue.schema.name: len(core.work.queue_line),
+                claims.schema.name: len(admin.work.claim_line),
+                queue.schema.name: len(admin.work.queue_line),
             },
         ),
         "relay_backlog": (
@@ -127,14 +128,14 @@ async def _stores(core: App) -> list[Metric]:
     ]
 
 
-def _github(core: App) -> list[Metric]:
-    quota, replies = core.github.quota, core.github.replies
+def _github(admin: Admin) -> list[Metric]:
+    quota, replies = admin.github.quota, admin.github.replies
     return [
         GaugeMetricFamily(
-            "minerd_watched_prs", "Pull requests being watched.", len(core.pulls.watcher)
+            "minerd_watched_prs", "Pull requests being watched.", len(admin.pulls.watcher)
         ),
         _labelled(
-            CounterMetricFamily, "minerd_polls", "Polls made.", "outcome", core.pulls.poller.polls
+            CounterMetricFamily, "minerd_polls", "Polls made.", "outcome", admin.pulls.poller.polls
         ),
         _labelled(
             CounterMetricFamily, "minerd_github_requests", "Requests made.", "status", replies

@@ -14,6 +14,7 @@ import anyio
 
 from minerctl import MinerdError
 from minerd.rpc import limits
+from minerd.rpc.buffers import Buffers
 from minerd.rpc.dispatch import Dispatcher, refusal
 from minerd.rpc.stream import Stream
 from minerd.tasks.wakeup import Wakeup, wait_at_most
@@ -25,10 +26,9 @@ class Host(Protocol):
     """What a connection needs of the server."""
 
     dispatcher: Dispatcher
+    buffers: Buffers
     stopping: bool
     waits: int
-
-    def note_buffered(self, connection: "Connection", change: int) -> None: ...
 
 
 class Connection:
@@ -54,11 +54,19 @@ class Connection:
                     await self._read_and_answer()
         finally:
             self.dropped = True
+            self.host.buffers.end_turn(self)
             self.count(-self.buffered)
 
     def count(self, change: int) -> None:
         self.buffered += change
-        self.host.note_buffered(self, change)
+        self.host.buffers.note(self, change)
+
+    def awaited(self) -> tuple[int, int] | None:
+        """How far the client has got with what we wait for it to send or read, if anything."""
+        unsent = self._stream.unsent
+        if unsent or (self._input and self._stream.is_receiving):
+            return self._stream.received, unsent
+        return None
 
     def has_hung_up(self) -> bool:
         """False for a client that has only finished sending, as `socat` does, and still listens."""
@@ -93,16 +101,18 @@ class Connection:
         while self.reader is call:
             line = await self._next_line()
             if line is None:
+                self.host.buffers.end_turn(self)
                 await self._outlast_calls()
                 return
             self._calls += 1
             try:
                 call.holds(len(line))
                 if reply := await self.host.dispatcher.answer(line, call):
+                    reply += b"\n"
                     call.holds(len(reply))
-                    await self._send(reply)
+                    await self._stream.send(reply)
             finally:
-                reply = None
+                line = reply = None  # Else they stay for as long as the client is idle.
                 call.holds(0)
                 self._calls -= 1
                 self._call_ended.fire()
@@ -116,14 +126,14 @@ class Connection:
     async def _next_line(self) -> bytes | None:
         """The next line that is not blank. One that is too long is refused and skipped."""
         searched, skipping = 0, False
+        self.host.buffers.end_turn(self)
         while not self.dropped:
             end = self._input.find(b"\n", searched)
             length = len(self._input) if end < 0 else end
             if length > limits.LINE_BYTES and not skipping:
                 skipping = True
-                await self._send(
-                    refusal(limits.exceeded("a line is limited to 1 MiB; send less at once"))
-                )
+                error = limits.exceeded("a line is limited to 1 MiB; send less at once")
+                await self._stream.send(refusal(error) + b"\n")
                 continue  # More may have come meanwhile.
             if end >= 0 or skipping:
                 line = self._take(length + 1)
@@ -131,7 +141,15 @@ class Connection:
                     return line
                 skipping = skipping and end < 0
             searched = 0 if end >= 0 else len(self._input)
-            if end < 0 and not await self._stream.more():
+            if end >= 0:
+                continue
+            if searched > limits.SMALL_BYTES:
+                await self.host.buffers.take_turn(self)
+                if len(self._input) != searched:
+                    continue  # More came meanwhile.
+            else:
+                self.host.buffers.end_turn(self)
+            if not await self._stream.more():
                 return self._unended_line()
         return None
 
@@ -147,13 +165,10 @@ class Connection:
         self.count(-len(line))
         return line
 
-    def _note_input(self, chunk: bytes) -> None:
+    def _note_input(self, chunk: memoryview) -> None:
         if not self.dropped:
             self._input += chunk
             self.count(len(chunk))
-
-    async def _send(self, reply: bytes) -> None:
-        await self._stream.send(reply + b"\n")
 
 
 class Call:

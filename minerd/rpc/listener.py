@@ -66,8 +66,7 @@ def listen(path: Path) -> Iterator[socket.socket]:
 @contextmanager
 def adopt(descriptor: int) -> Iterator[socket.socket]:
     """systemd's socket. Its file is systemd's too, and stays when we stop."""
-    with socket.socket(fileno=descriptor) as listener:
-        listener.set_inheritable(False)
+    with socket.socket(fileno=os.dup(descriptor)) as listener:
         listening = listener.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
         if (
             listener.family != socket.AF_UNIX

@@ -4,34 +4,32 @@ import errno
 import logging
 import os
 import socket
-import struct
 from contextlib import suppress
 
 import anyio
 from anyio.abc import TaskGroup
 
 from minerctl import MinerdError
-from minerd.app import App
+from minerd.admin.tally import Tally
+from minerd.host.peers import credentials
 from minerd.rpc import limits
+from minerd.rpc.buffers import Buffers
 from minerd.rpc.connection import Connection
 from minerd.rpc.dispatch import Dispatcher, refusal
 
 log = logging.getLogger(__name__)
-_CREDENTIALS = struct.Struct("iII")
 _STOP_SECONDS = 8
 
 
 class Server:
-    def __init__(self, core: App, listener: socket.socket) -> None:
-        self.dispatcher = Dispatcher(core)
+    def __init__(self, dispatcher: Dispatcher, tally: Tally, listener: socket.socket) -> None:
+        self.dispatcher = dispatcher
+        self.buffers = Buffers()
         self.stopping = False
         self.waits = 0
-        self._tally = core.tally
+        self._tally = tally
         self._listener = listener
         self._connections: set[Connection] = set()
-        self._buffered = 0
-        self._holding: dict[Connection, None] = {}
-        """Connections with bytes in our memory, the one that has been still the longest first."""
         self._accepting = anyio.CancelScope()
         self._spare: int | None = None
 
@@ -42,6 +40,7 @@ class Server:
         """Serve until `stop`, then finish the calls that have arrived."""
         self._listener.setblocking(False)
         async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self.buffers.drop_stalled)
             with self._accepting:
                 while True:
                     self._keep_spare()
@@ -88,9 +87,7 @@ class Server:
             )
             _turn_away(sock, limits.exceeded(detail))
             return True
-        pid, uid, _ = _CREDENTIALS.unpack(
-            sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        )
+        pid, uid = credentials(sock)
         if uid not in (os.geteuid(), 0):
             detail = f"this daemon serves uid {os.geteuid()} only; run your own minerd"
             _turn_away(sock, MinerdError("permission_denied", detail))
@@ -111,27 +108,6 @@ class Server:
         finally:
             self._connections.remove(connection)
             self._tally.connections -= 1
-
-    def note_buffered(self, connection: Connection, change: int) -> None:
-        self._buffered += change
-        self._holding.pop(connection, None)
-        if connection.buffered:
-            self._holding[connection] = None
-        if change > 0 and self._buffered > limits.BUFFERED_BYTES:
-            self._shed(connection)
-
-    def _shed(self, active: Connection) -> None:
-        """Drop the stalled connections that hold the most, sparing those with a few bytes."""
-        excess = self._buffered - limits.BUFFERED_BYTES
-        fair_share = limits.BUFFERED_BYTES // limits.CONNECTIONS
-        for connection in list(self._holding):
-            # One large reply is let through. Many small requests that wait are not.
-            spared = connection is active and not connection.waits
-            if excess > 0 and connection.buffered > fair_share and not spared:
-                excess -= connection.buffered
-                if not connection.has_hung_up():
-                    log.warning("dropped process %d: 32 MiB are buffered", connection.peer_pid)
-                connection.drop()
 
 
 def _turn_away(sock: socket.socket, error: MinerdError) -> None:

@@ -9,12 +9,18 @@ import socket
 from collections.abc import Callable
 from typing import cast
 
+from minerd.rpc import limits
 
-class Stream(asyncio.Protocol):
+_CHUNK = memoryview(bytearray(limits.SMALL_BYTES))
+"""Shared by all, and small, so that a connection that is not being read from holds little."""
+
+
+class Stream(asyncio.BufferedProtocol):
     _transport: asyncio.Transport
 
-    def __init__(self, on_input: Callable[[bytes], None]) -> None:
+    def __init__(self, on_input: Callable[[memoryview], None]) -> None:
         self.lost = False
+        self.received = 0
         self._on_input = on_input
         self._loop = asyncio.get_running_loop()
         self._attached = False
@@ -22,6 +28,14 @@ class Stream(asyncio.Protocol):
         self._receiver: asyncio.Future[None] | None = None
         self._writable = asyncio.Event()
         self._writable.set()
+
+    @property
+    def is_receiving(self) -> bool:
+        return self._receiver is not None and not self._receiver.done()
+
+    @property
+    def unsent(self) -> int:
+        return 0 if self._writable.is_set() else self._transport.get_write_buffer_size()
 
     async def attach(self, sock: socket.socket) -> None:
         """From here on the socket is ours to close."""
@@ -51,8 +65,12 @@ class Stream(asyncio.Protocol):
         self._transport.set_write_buffer_limits(0)
         self._attached = True
 
-    def data_received(self, data: bytes) -> None:
-        self._on_input(data)
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _CHUNK
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.received += nbytes
+        self._on_input(_CHUNK[:nbytes])
         if not self._wake_receiver():
             self._transport.pause_reading()
 

@@ -3,6 +3,7 @@
 import glob
 import logging
 import os
+import shutil
 import stat
 from contextlib import closing, suppress
 from pathlib import Path
@@ -22,6 +23,14 @@ def make_folder(folder: Path) -> None:
         make_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
         sync(folder.parent)
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(one for one in (path, *path.parents) if one.exists())
+
+
+def free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(nearest_existing(folder)).free
 
 
 def make_private(path: Path) -> None:

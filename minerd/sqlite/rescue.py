@@ -8,21 +8,7 @@ from pathlib import Path
 from minerctl import MinerdError
 from minerd.sqlite import files
 from minerd.sqlite.connection import StoreError, Tx, connect_directly
-
-
-def copy_database(source: Tx, target: Path) -> None:
-    """Write what `source` sees to one durable, private file that needs no WAL."""
-    files.create_empty(target)
-    try:
-        with closing(connect_directly(target, "mode=rw")) as copy:
-            copy.execute("PRAGMA journal_mode = OFF")
-            source.backup(copy)
-            copy.execute("PRAGMA journal_mode = DELETE")
-        files.sync(target)
-        files.sync(target.parent)
-    except BaseException:
-        target.unlink(missing_ok=True)
-        raise
+from minerd.sqlite.copying import copy_database
 
 
 @dataclass

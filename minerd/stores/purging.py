@@ -5,6 +5,9 @@ from minerd.sqlite.connection import Tx
 from minerd.sqlite.schema import columns_of
 from minerd.stores import names
 
+BATCH = 2000
+"""A write keeps each page that it changes in memory, so a large purge takes many."""
+
 
 def _rows_of(tx: Tx, table: str, repo: str, url: str | None) -> tuple[str, tuple[str, ...]]:
     if url is not None and "api_base_url" in columns_of(tx, table):
@@ -17,15 +20,19 @@ def count_rows(tx: Tx, table: str, repo: str, url: str | None) -> int:
     return int(tx.value(f"SELECT count(*) {rows}", *values))
 
 
-def delete_rows(tx: Tx, table: str, repo: str, url: str | None) -> int:
-    purged = count_rows(tx, table, repo, url)
+def delete_some(tx: Tx, table: str, repo: str, url: str | None) -> int:
+    """Delete one batch, and with the last of them whatever our own tables hold."""
+    rows, values = _rows_of(tx, table, repo, url)
+    batch = f"SELECT rowid {rows} LIMIT {BATCH}"
+    deleted = tx.execute(f"DELETE FROM {table} WHERE rowid IN ({batch})", values).rowcount
     # Our side tables come last, since the triggers write to them.
     sides = "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB 'minerd_*'"
-    for name in (table, *(side for (side,) in tx.execute(sides))):
-        if "repo_full_name" in columns_of(tx, name):
-            rows, values = _rows_of(tx, name, repo, url)
+    for (side,) in tx.execute(sides).fetchall():
+        is_due = deleted < BATCH or side == "minerd_outbox"
+        if is_due and "repo_full_name" in columns_of(tx, side):
+            rows, values = _rows_of(tx, side, repo, url)
             tx.execute(f"DELETE {rows}", values)
-    return purged
+    return deleted
 
 
 def scrub(tx: Tx) -> None:

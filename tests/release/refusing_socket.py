@@ -14,13 +14,15 @@ from minerctl.cli import main
 
 def first_requests(lines, folder):
     """The request that each command line sends to a socket that refuses it."""
-    heard, path = [], str(folder / "refusing.sock")
+    heard, asked, path = [], [], str(folder / "refusing.sock")
 
     def refuse(listener):
         error = {"code": 1000, "message": "refused: no", "data": {"kind": "refused"}}
         while True:
             with listener.accept()[0] as client, client.makefile("rb") as file:
-                heard.append(json.loads(file.readline()))
+                while (request := json.loads(file.readline()))["method"] == "ping" != asked[0]:
+                    client.sendall(b'{"result": {"version": "0.1.0"}, "id": 1}\n')
+                heard.append(request)
                 client.sendall(json.dumps({"error": error, "id": 1}).encode() + b"\n")
 
     listener = socket.socket(socket.AF_UNIX)
@@ -31,6 +33,7 @@ def first_requests(lines, folder):
     sent = {}
     for line in lines:
         heard.clear()
+        asked[:] = line.split()
         if not (child := os.fork()):
             try:
                 os.dup2(2, 1)

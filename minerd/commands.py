@@ -1,0 +1,82 @@
+"""What `minerd` does in its own process: serve, `check`, `restore` and `install-service`."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import anyio
+import msgspec
+
+from minerctl import paths
+from minerctl.cli.views import show_findings
+from minerctl.errors import printable
+from minerd import daemon, settings
+from minerd.admin import doctor, units
+from minerd.admin.restore import restore
+from minerd.github.client import GitHub
+from minerd.host.clock import Clock
+from minerd.host.lock import lock_state_folder
+from minerd.host.systemd import Systemd
+
+Flags = Mapping[str, Any]
+
+
+def run(flags: Flags, systemd: Systemd) -> None:
+    chosen = settings.load(flags)
+    if flags["command"] is None:
+        _serve(chosen, flags, systemd)
+    elif flags["command"] == "check":
+        anyio.run(_check, chosen, flags)
+    else:
+        _change(chosen, flags)
+
+
+def _print_json(result: Mapping[str, object]) -> None:
+    print(json.dumps(msgspec.to_builtins(result)), flush=True)
+
+
+def _serve(chosen: settings.Settings, flags: Flags, systemd: Systemd) -> None:
+    def announce() -> None:
+        if flags.get("json"):
+            _print_json({"ok": True, "socket": str(chosen.socket), "pid": os.getpid()})
+
+    anyio.run(daemon.serve, chosen, systemd, announce, backend_options={"use_uvloop": True})
+
+
+async def _check(chosen: settings.Settings, flags: Flags) -> None:
+    github = GitHub(chosen.github_api_url, Clock())
+    try:
+        findings = await doctor.examine(chosen, github, live=False)
+    finally:
+        await github.aclose()
+    if not flags.get("json"):
+        show_findings({"checks": msgspec.to_builtins(findings)})
+    doctor.raise_on_failure(findings)
+    if flags.get("json"):
+        _print_json({"ok": True, "checks": findings})
+
+
+def _change(chosen: settings.Settings, flags: Flags) -> None:
+    dry_run = flags["dry_run"]
+    if flags["command"] == "restore":
+        untouched = dry_run and not chosen.state_dir.exists()
+        with nullcontext() if untouched else lock_state_folder(chosen.state_dir):
+            result = restore(chosen, Path(paths.absolute(flags["dir"])), Clock(), dry_run)
+    else:
+        result = units.install(chosen, flags, dry_run)
+    if flags.get("json"):
+        _print_json({"ok": True, **result, **({"outcome": "dry_run"} if dry_run else {})})
+        return
+    headings = {
+        "files": "Would write:" if dry_run else "Wrote:",
+        "movedAside": "The old files would go to:" if dry_run else "The old files are kept as:",
+        "stillRunning": "These still run, and their items wait until they have gone:",
+        "notes": "Note:",
+        "commands": "Then run:",
+    }
+    for key, heading in headings.items():
+        if result.get(key):
+            print(heading, *(f"  {printable(line)}" for line in result[key]), sep="\n")

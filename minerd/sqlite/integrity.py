@@ -1,0 +1,39 @@
+"""Looking at a store's file from outside, without changing it."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from minerd.sqlite import files
+from minerd.sqlite.connection import StoreError, Tx, connect_directly
+from minerd.sqlite.schema import Schema, SchemaError, verify
+
+
+def open_untouched(path: Path, live: bool = False) -> Tx:
+    """Even a read-only connection leaves a WAL behind, unless it is told that nobody writes."""
+    in_use = live or any(file.exists() for file in files.companions(path))
+    return connect_directly(path, "mode=ro" if in_use else "immutable=1")
+
+
+def damage(tx: Tx) -> str | None:
+    report = tx.value("PRAGMA integrity_check(1)")
+    return None if report == "ok" else " ".join(str(report).split())[:200]
+
+
+def verify_whole(path: Path, schema: Schema) -> None:
+    """Raise unless this is a sound store that we can open."""
+    try:
+        if not files.size(path):
+            raise SchemaError("is missing or empty")
+        with closing(open_untouched(path)) as tx:
+            verify(tx, schema)
+            if problem := damage(tx):
+                raise SchemaError(f"is damaged ({problem})")
+    except SchemaError as error:
+        raise StoreError("store_error", f"{path} {error}") from None
+    except sqlite3.Error:
+        raise StoreError("store_error", f"{path} is damaged, or is no SQLite file") from None
+
+
+def shared_version(tx: Tx) -> int:
+    return int(tx.value("PRAGMA user_version"))

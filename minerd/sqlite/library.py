@@ -1,0 +1,47 @@
+"""The SQLite library that this Python was built with: what it must have, and where it scribbles."""
+
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+
+from minerd.sqlite import files
+from minerd.sqlite.connection import StoreError
+
+_OLDEST = (3, 32)
+
+
+def version() -> str:
+    return ".".join(map(str, sqlite3.sqlite_version_info))
+
+
+def fault() -> str | None:
+    """Why the stores cannot run on it."""
+    remedy = "install minerd with a Python that has a newer one, such as uv's"
+    if sqlite3.sqlite_version_info < _OLDEST:
+        oldest = ".".join(map(str, _OLDEST))
+        return f"this Python has SQLite {version()}, and minerd needs {oldest} or later; {remedy}"
+    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(":memory:")) as probe:
+        probe.execute("SELECT json_valid('1')")
+        return None
+    return f"this Python's SQLite {version()} lacks the JSON functions; {remedy}"
+
+
+def require() -> None:
+    if problem := fault():
+        raise StoreError("store_error", problem)
+
+
+def has_checkpoint_race() -> bool:
+    release = sqlite3.sqlite_version_info
+    backported = any(
+        backport <= release < (3, backport[1] + 1) for backport in ((3, 50, 7), (3, 44, 6))
+    )
+    return release < (3, 51, 3) and not backported
+
+
+def keep_scratch_files_in(folder: Path) -> None:
+    """Else a purge's copy goes to /var/tmp. It is the whole process's, so set it before any use."""
+    # A folder that cannot be written is reported, better, when its store is opened.
+    with suppress(sqlite3.Error, OSError, UnicodeError), closing(sqlite3.connect(":memory:")) as db:
+        files.make_folder(folder)
+        db.execute("PRAGMA temp_store_directory = '{}'".format(str(folder).replace("'", "''")))
