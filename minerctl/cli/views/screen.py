@@ -59,8 +59,12 @@ class _Section:
     def lines(self, columns: int) -> list[str]:
         rows = self.rows[: self.shown]
         plain = [] if self.headings else [str(text) for (text,) in rows]
-        table = Table(*self.headings).lines(rows) if self.headings else []
-        return table + [clip(printable(line), columns) for line in (*plain, *self.summary)]
+        used = [
+            n for n, _ in enumerate(self.headings) if any(row[n] not in ("", None) for row in rows)
+        ]
+        table = Table(*(self.headings[n] for n in used))
+        drawn = table.lines([row[n] for n in used] for row in rows) if used else []
+        return drawn + [clip(printable(line), columns) for line in (*plain, *self.summary)]
 
 
 def _ends(record: Json) -> str:
