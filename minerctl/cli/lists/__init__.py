@@ -43,7 +43,7 @@ def _read(lines: list[str], reading: Reading) -> None:
     lines = plain.without_banner(lines, reading)
     if separator := rows.separator(lines):
         return table.read(rows.split(lines, separator), reading)
-    return plain.read(lines, reading)
+    return plain.read(plain.without_titles_first(lines), reading)
 
 
 def add_from(daemon: Connection, params: Json) -> Json:

@@ -8,7 +8,7 @@ from minerctl.cli.lists import cells
 from minerctl.cli.lists.cells import Form, Issue
 from minerctl.cli.lists.reading import LeftOut, Reading, Unreadable, at
 
-_NUMBER_FIRST = re.compile(r"(#?[0-9]+)(?:$|\s|:|\.(?=\s|$)|(?=[,;|]))")
+_NUMBER_FIRST = re.compile(r"(#[0-9]+|[0-9]+(?!\.))(?:$|\s|:|\.(?=\s|$)|(?=[,;|]))")
 _MARKED_FIRST = re.compile(r"#[0-9]")
 _EMPTY_ROW = re.compile(r'[\s,;|"]*')
 _BANNER = re.compile(r"Showing ([0-9]+) of ([0-9]+) [a-z ]+?(?: in (\S+/\S+).*)?")
@@ -84,6 +84,22 @@ def without_banner(lines: list[str], reading: Reading) -> list[str]:
     return kept
 
 
+def without_titles_first(lines: list[str]) -> list[str]:
+    """Only the URLs, if every line is a title and then a URL."""
+    urls: dict[int, str] = {}
+    is_sure = False
+    for index, text in enumerate(map(str.strip, lines)):
+        if text and not is_comment(text):
+            *title, url = text.split()
+            issue, line = cells.issue_in(url), try_split(text)
+            if not (title and issue and "://" in url) or (line and line.issue.form == Form.WHOLE):
+                return lines
+            # `7 again URL` could also be issue 7, with a title that ends in a URL.
+            is_sure = is_sure or line is None or line.issue.number == issue.number
+            urls[index] = url
+    return [urls.get(index, "") for index in range(len(lines))] if is_sure else lines
+
+
 def read(lines: list[str], reading: Reading) -> None:
     found: dict[int, Line] = {}
     for number, text in enumerate(map(str.strip, lines), 1):
@@ -94,8 +110,14 @@ def read(lines: list[str], reading: Reading) -> None:
                 found[number] = split(text)
     # One stray word is more likely a slip than a title, unless other lines have titles.
     has_titles = any(line.words[1:] and not _is_priority(line.words[0]) for line in found.values())
+    all_alike = all(_is_bare_with_title(line) for line in found.values())
     for number, line in found.items():
         with at(number):
+            if _is_bare_with_title(line) and (not all_alike or _names_another(line)):
+                raise ValueError(
+                    f"it is ambiguous whether {line.issue.number} is an issue or begins a title; "
+                    f"write #{line.issue.number}, or make the line a `# comment`"
+                )
             _check_one_issue(line, may_be_a_row=len(found) == 1 or "\t" in lines[number - 1])
             priority = _priority(line, has_titles or line.issue.form != Form.WHOLE)
         if priority is not None and has_titles:
@@ -103,6 +125,14 @@ def read(lines: list[str], reading: Reading) -> None:
         if line.issue.is_pull:
             reading.remark(number, "a pull request's number is queued as if it were an issue's")
         reading.add(number, line.issue._replace(is_pull=False), priority)
+
+
+def _is_bare_with_title(line: Line) -> bool:
+    return line.issue.form == Form.BARE and not line.is_terse
+
+
+def _names_another(line: Line) -> bool:
+    return cells.form_of(line.words[-1]) == Form.WHOLE
 
 
 def _check_one_issue(line: Line, may_be_a_row: bool) -> None:

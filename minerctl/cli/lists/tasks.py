@@ -31,7 +31,8 @@ def is_markdown(lines: list[str]) -> bool:
 def _is_bullet(text: str) -> bool:
     """Rather than a table's row whose title begins like one."""
     later_cells = re.split(r"[,;|\t]", text)[1:]
-    return cells.mentions_issue(text) and not any(map(cells.issue_in, later_cells))
+    is_about_issue = cells.mentions_issue(text) or cells.issue_in(text) is not None
+    return is_about_issue and not any(map(cells.issue_in, later_cells))
 
 
 def read(lines: list[str], reading: Reading) -> None:
@@ -44,7 +45,7 @@ def read(lines: list[str], reading: Reading) -> None:
                 reading.remark(number, LeftOut.OUTSIDE)
         elif item[1] not in ("x", "X") and item[2].strip():
             with at(number):
-                issue = _issue_of(item[2].strip())
+                issue = _issue_of(number, item[2].strip(), reading)
             if issue is None:
                 reading.remark(number, LeftOut.NO_ISSUE)
             else:
@@ -66,13 +67,14 @@ def _shown(lines: list[str]) -> Iterator[tuple[int, str]]:
             yield number, text
 
 
-def _issue_of(task: str) -> Issue | None:
+def _issue_of(line: int, task: str, reading: Reading) -> Issue | None:
     """The issue that it begins with, else the only one that it links to or sets apart."""
     text = _LINK.sub(lambda link: link[1] if cells.issue_in(link[1]) else link[0], task)
     words = [bare for word in text.split() if (bare := word.strip(_PUNCTUATION))] or [""]
     for length in (1, 2):
         first, rest = cells.issue_in(" ".join(words[:length])), words[length:]
-        if first and (first.form > Form.BARE or not rest):
+        # In `3 more tests` and `I/O 5 times slower`, the number is part of the title.
+        if first and not (rest and words[length - 1].isdigit()):
             others = [word for word in rest if not _is_same(first, cells.issue_in(word))]
             if cells.only_issues(" ".join(others), Form.MARKED):
                 raise _ambiguous(task)
@@ -81,6 +83,8 @@ def _issue_of(task: str) -> Issue | None:
     if apart := _SET_APART.search(text):
         whole = whole if len(whole) > 1 else {*whole, cells.parse_issue(apart[1])}
     if len(whole) == 1 and not task.startswith("~~"):
+        if not apart and cells.issue_in(words[-1]) not in whole:
+            reading.remark(line, "the issue in the middle of the task is taken to be its own")
         return whole.pop()
     if whole or cells.mentions_issue(text):
         raise _ambiguous(task)
