@@ -1,0 +1,1 @@
+"""`minerd mcp`: the daemon's work as tools for an agent. It is a client of the socket."""
