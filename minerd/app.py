@@ -1,20 +1,23 @@
 """The daemon's parts, wired together."""
 
-from functools import partial
-
 from anyio.abc import TaskGroup
 
+from minerd.admin.service import Admin
 from minerd.admin.tally import Tally
 from minerd.github.client import GitHub
 from minerd.host.clock import Clock
-from minerd.leasing import expiry, lookout
-from minerd.leasing.expiry import Expiry
-from minerd.leasing.service import Work
+from minerd.leasing.service import Leasing
 from minerd.ledger.relay import Relay
 from minerd.ledger.retention import Retention
+from minerd.ledger.service import Ledger
+from minerd.overview.fleets import Fleets
+from minerd.overview.status import Overview
+from minerd.overview.story import Stories
 from minerd.pulls.service import Pulls
 from minerd.settings import Settings
+from minerd.stores import lookout
 from minerd.stores.opening import Stores
+from minerd.stores.runs import RunStates
 from minerd.tasks.chores import repeat
 
 
@@ -27,15 +30,21 @@ class App:
         self.github = github
         self.clock = clock
         self.tally = Tally()
-        self.work = Work(stores, settings)
         self.relay = Relay(stores)
-        self.pulls = Pulls(stores, github, settings, clock, self.work.settle_issue)
-        self._claim_expiry = Expiry.of_claims(stores.claims, clock)
-        self._queue_expiry = Expiry.of_queue(stores.queue, clock, settings.max_failures)
+        self.ledger = Ledger(stores.events, self.relay, clock)
+        self.run_states = RunStates(stores.runs)
+        self.leasing = Leasing(stores, settings, clock)
+        self.pulls = Pulls(stores, github, settings, clock, self.leasing.settle_issue)
+        self.fleets = Fleets(stores.queue, clock)
+        self.overview = Overview(stores, settings, self.leasing, self.pulls, self.fleets)
+        self.stories = Stories(stores, settings, self.leasing, self.relay)
+        self.admin = Admin(
+            settings, stores, github, clock, self.tally, self.relay, self.leasing, self.pulls
+        )
 
     def service(self, kind: type) -> object:
         """The one part of this class, for a handler that asks for it."""
-        parts = (self, *vars(self).values(), *self.pulls.services)
+        parts = (self, *vars(self).values(), *self.leasing.services, *self.pulls.services)
         (found,) = {id(part): part for part in parts if isinstance(part, kind)}.values()
         return found
 
@@ -45,18 +54,15 @@ class App:
 
     async def recover(self) -> None:
         """Catch up on what happened while no daemon ran, before the first call is served."""
-        await self._queue_expiry.sweep()
-        await self._claim_expiry.sweep()
-        await self.work.recover()
+        await self.leasing.recover()
         await self.pulls.recover()
 
     def start_chores(self, tasks: TaskGroup) -> None:
         settings, stores = self.settings, self.stores
         tasks.start_soon(repeat, "the event relay", self.relay.step)
-        tasks.start_soon(repeat, "claim expiry", self._claim_expiry.step)
-        tasks.start_soon(repeat, "queue expiry", self._queue_expiry.step)
-        tasks.start_soon(repeat, "lease refresh", partial(expiry.refresh_leased_at, stores.queue))
-        tasks.start_soon(lookout.keep_looking, stores, self.work, self.clock)
+        tasks.start_soon(lookout.keep_looking, stores)
+        tasks.start_soon(repeat, "watching the fleets", self.fleets.step)
+        self.leasing.start(tasks)
         self.pulls.start(tasks)
         if settings.retention_days or settings.retention_max_rows:
             retention = Retention(stores.events, settings, self.clock)

@@ -12,7 +12,6 @@ import anyio
 from minerctl import MinerdError
 from minerd import __version__
 from minerd.admin.purge import Purge
-from minerd.admin.service import Admin
 from minerd.app import App
 from minerd.github.client import GitHub
 from minerd.host.clock import Clock
@@ -54,11 +53,6 @@ async def serve(settings: Settings, systemd: Systemd, on_ready: Callable[[], Non
             starting.start_soon(_on_signal, signals, starting.cancel_scope.cancel)
             stores = await stack.enter_async_context(open_stores(settings.store_paths, clock))
             recovering = App(settings, stores, github, clock)
-            admin = Admin(
-                settings, stores, github, clock,
-                recovering.tally, recovering.relay, recovering.work, recovering.pulls,
-            )  # fmt: skip
-            vars(recovering)["admin"] = admin
             await recovering.recover()
             app = recovering
             starting.cancel_scope.cancel()
@@ -74,7 +68,7 @@ async def serve(settings: Settings, systemd: Systemd, on_ready: Callable[[], Non
 
         async with anyio.create_task_group() as tasks:
             app.start_chores(tasks)
-            tasks.start_soon(_feed_watchdog, systemd, stores, admin.purge)
+            tasks.start_soon(_feed_watchdog, systemd, stores, app.admin.purge)
             tasks.start_soon(_on_signal, signals, stop)
             gc.freeze()  # What start-up made lives for good, and need not be scanned again.
             log.info("minerd %s is listening at %s", __version__, settings.socket)

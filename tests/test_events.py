@@ -101,7 +101,7 @@ def test_a_payload_that_is_not_json_spoils_nothing_and_the_doctor_names_it(daemo
     assert [row["prNumber"] for row in daemon.ok("status")["rows"]] == [1]
     payloads = [event["payload"] for event in daemon.ok("ledger", "list")["events"]]
     assert payloads == [{"prNumber": 1}, None, {"a": 1}]
-    assert "row 2 of miner_event_ledger" in daemon.fails("doctor")
+    assert "row 2 (payload_json) of miner_event_ledger" in daemon.fails("doctor")
 
 
 def test_retention_by_rows_spares_each_pull_requests_latest_event(unstarted):

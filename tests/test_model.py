@@ -82,6 +82,7 @@ class Model(RuleBasedStateMachine):
         item.parked = item.failures >= MAX_FAILURES
         if item.parked:
             self.note("queue_parked", issue)
+            self.note("needs_you", issue)
 
     @rule(issue=issues, owner=owners)
     def claim(self, issue, owner):

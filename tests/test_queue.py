@@ -117,16 +117,19 @@ def test_next_passes_over_a_repository_that_is_full_of_claims(unstarted):
     assert [take(daemon, owner="a") for _ in range(2)] == ["issue:2", "claim_cap"]
 
 
+def seconds_until(timestamp):
+    return (datetime.fromisoformat(timestamp) - datetime.now(UTC)).total_seconds()
+
+
 def test_an_item_that_always_fails_backs_off_and_is_parked(unstarted):
-    daemon = unstarted.start(MINERD_MAX_FAILURES=3)
+    daemon = unstarted.start(MINERD_MAX_FAILURES=10)
     daemon.on("queue.add", "bad", priority=9)
-    delays = []
-    for _ in range(2):
+    for expected in (30, 60, 120, 240, 480, 960, 1920, 3600, 3600):
         assert take(daemon) == "bad"
-        delays.append(daemon.on("queue.release", "bad", backoff=True)["entry"]["notBefore"])
+        due = daemon.on("queue.release", "bad", backoff=True)["entry"]["notBefore"]
+        assert expected - 25 < seconds_until(due) <= expected
         assert take(daemon) == "delayed"
-        daemon.sql(QUEUE, "UPDATE minerd_holds SET not_before = 1")
-    assert delays[0] < delays[1]
+        daemon.sql(QUEUE, "UPDATE minerd_line SET not_before = 1")
     take(daemon)
     assert daemon.on("queue.release", "bad")["entry"]["parked"]
     daemon.on("queue.add", "good")

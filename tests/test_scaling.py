@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from minerd.stores.picking import Picker, Wish
 
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.schema import migrate
@@ -12,7 +13,6 @@ from minerd.stores import claims, claims_schema, events, prs, queue, queue_items
 from minerd.stores.claims import Issue
 from minerd.stores.leases import Proof, Terms
 from minerd.stores.names import Filter
-from minerd.stores.picking import Picker, Wish
 from minerd.stores.queue_items import Key
 
 URL = "https://api.github.com"

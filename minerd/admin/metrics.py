@@ -102,8 +102,8 @@ async def _stores(admin: Admin) -> list[Metric]:
         "waiters": (
             "Callers waiting for a claim or an item.",
             {
-                claims.schema.name: len(admin.work.claim_line),
-                queue.schema.name: len(admin.work.queue_line),
+                claims.schema.name: len(admin.leasing.claims.waiters),
+                queue.schema.name: len(admin.leasing.queue.waiters),
             },
         ),
         "relay_backlog": (

@@ -13,7 +13,7 @@ from minerd.sqlite.connection import connect_directly, explain
 from minerd.sqlite.copying import copy_database
 from minerd.sqlite.integrity import damage, open_untouched, verify_whole
 from minerd.sqlite.schema import SchemaError, highest_id, migrate, skip_ids, transaction
-from minerd.stores import events, leases
+from minerd.stores import events, mirrors
 from minerd.stores.opening import SCHEMAS
 
 
@@ -73,10 +73,7 @@ def _prepare_drafts(folder: Path, drafts: list[Path], old: list[Path], clock: Cl
         # The old files may be unreadable, but no daemon gives out a token or an id a microsecond.
         beyond_any = clock.now() * 1000
         above = max(beyond_any, *(_highest_given(path, "minerd_leases") for path in old))
-        leases.reissue(claims, above)
-        claims.execute(
-            "UPDATE minerd_leases SET follows = follows + ?", (leases.reissue(queue, above),)
-        )
+        mirrors.reissue(claims, queue, above)
         # New events get ids beyond any follower's cursor.
         table = events.SCHEMA.table
         last = _highest_given(old[-1], table)

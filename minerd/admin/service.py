@@ -11,7 +11,7 @@ from minerd.admin.purge import Purge
 from minerd.admin.tally import Tally
 from minerd.github.client import GitHub
 from minerd.host.clock import Clock
-from minerd.leasing.service import Work
+from minerd.leasing.service import Leasing
 from minerd.ledger.relay import Relay
 from minerd.pulls import portfolio
 from minerd.pulls.service import Pulls
@@ -28,7 +28,7 @@ class Admin:
     clock: Clock
     tally: Tally
     relay: Relay
-    work: Work
+    leasing: Leasing
     pulls: Pulls
 
     def __post_init__(self) -> None:

@@ -3,7 +3,7 @@
 Every write transaction begins by expiring what is overdue, so for those an empty write is enough.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from functools import partial
 
 import anyio
@@ -12,9 +12,11 @@ from minerd.host import processes
 from minerd.host.clock import Clock
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
-from minerd.stores import claims, leases, queue, queue_items
+from minerd.stores import claims, leases, queue_timers
 from minerd.tasks.wakeup import wait_at_most
 
+_AT_ONCE = 1000
+"""Other callers get their turn between batches."""
 _PROCESS_CHECK_SECONDS = 0.25
 _SETTLE_SECONDS = 0.05
 _LONGEST_SLEEP_SECONDS = 60
@@ -27,36 +29,42 @@ class Expiry:
         store: Database,
         clock: Clock,
         expire: Callable[[Tx, list[int]], None],
-        deadlines: Callable[[Tx], list[int | None]],
+        deadline: Callable[[Tx], int | None],
     ) -> None:
         self._store = store
         self._clock = clock
         self._expire = expire
-        self._deadlines = deadlines
+        self._deadline = deadline
 
     @classmethod
     def of_claims(cls, store: Database, clock: Clock) -> "Expiry":
-        return cls(store, clock, claims.expire, lambda tx: [leases.next_expiry(tx)])
+        return cls(store, clock, claims.expire, leases.next_expiry)
 
     @classmethod
     def of_queue(cls, store: Database, clock: Clock, max_failures: int) -> "Expiry":
         return cls(
             store,
             clock,
-            partial(queue.expire, max_failures=max_failures),
-            lambda tx: [leases.next_expiry(tx), queue_items.next_release(tx)],
+            partial(queue_timers.expire, max_failures=max_failures),
+            queue_timers.next_deadline,
         )
 
     async def sweep(self) -> tuple[int | None, list[str]]:
         """End what is due. Gives the next deadline and the processes that hold leases."""
-        deadlines, bound = await self._store.read(
-            lambda tx: (self._deadlines(tx), leases.bound_processes(tx))
+        deadline, bound = await self._store.read(
+            lambda tx: (self._deadline(tx), leases.bound_processes(tx))
         )
-        deadline = min((time for time in deadlines if time is not None), default=None)
-        ended = [identities for identities in bound if not processes.any_alive(identities)]
-        if ended or (deadline is not None and deadline <= self._clock.now()):
-            await self._store.write(lambda tx: self._expire(tx, leases.tokens_of(tx, ended)))
+        gone = [identities for identities in bound if not processes.any_alive(identities)]
+        more = bool(gone) or (deadline is not None and deadline <= self._clock.now())
+        while more:
+            more = await self._store.write(partial(self._free, gone))
         return deadline, bound
+
+    def _free(self, gone: list[str], tx: Tx) -> bool:
+        tokens = leases.tokens_of(tx, gone, _AT_ONCE)
+        self._expire(tx, tokens)
+        leases.forget_ended(tx, gone)
+        return len(tokens) == _AT_ONCE
 
     async def step(self) -> None:
         changed = self._store.changed.next()
@@ -73,5 +81,14 @@ class Expiry:
 
 async def refresh_leased_at(store: Database) -> None:
     if await store.read(leases.count):
-        await store.write(partial(queue.refresh_leased_at, older_than=_REFRESH_MS))
+        await store.write(partial(queue_timers.refresh_leased_at, older_than=_REFRESH_MS))
     await anyio.sleep(_REFRESH_MS / 1000)
+
+
+async def take_back_abandoned(
+    store: Database, waiters: Sized, clock: Clock, max_failures: int
+) -> None:
+    """Each `next` does this, and one that waits must not miss it."""
+    await anyio.sleep(1)
+    if len(waiters) and await store.read(lambda tx: len(queue_timers.abandoned(tx, clock.now()))):
+        await store.write(partial(queue_timers.take_back_abandoned, max_failures=max_failures))

@@ -1,8 +1,7 @@
 """From a request line to a reply line.
 
-The line is parsed once, here, and jsonrpcserver runs each call in turn and shapes its reply.
-Its own entry point would run a batch's members at once, fail them all for one bad member, and
-spend as long again on checking signatures, which the typed parameters make needless.
+The line is parsed and checked once, here, and jsonrpcserver is handed one call at a time: it would
+run a batch's members at once, and fail them all for one bad member.
 """
 
 import logging
@@ -10,23 +9,19 @@ import re
 import time
 import warnings
 from collections.abc import Callable
+from inspect import Parameter, Signature
 from itertools import accumulate
-from typing import Any, get_args
+from typing import Any, Protocol, get_args
 
 import msgspec
 from anyio.lowlevel import checkpoint
 from msgspec import UNSET, Raw
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-    from jsonrpcserver import codes
-    from jsonrpcserver.async_dispatcher import call as call_method
-    from jsonrpcserver.dispatcher import to_response
-    from jsonrpcserver.request import Request
-    from jsonrpcserver.response import to_serializable_one
-    from jsonrpcserver.result import Error, Result, Success
+    from jsonrpcserver import Error, Result, Success, async_dispatch_to_serializable
 
 from minerctl import MinerdError, __version__
-from minerd.app import App
+from minerd.admin.tally import Tally
 from minerd.rpc import limits
 from minerd.rpc.handlers import METHODS
 from minerd.rpc.registry import Method
@@ -34,11 +29,19 @@ from minerd.tasks.caller import Caller
 
 log = logging.getLogger(__name__)
 
+_PARSE_ERROR, _INVALID_REQUEST, _METHOD_NOT_FOUND = -32700, -32600, -32601
+_INVALID_PARAMS, _INTERNAL_ERROR = -32602, -32603
 OUR_ERROR_CODE = 1000
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
+
+
+class Parts(Protocol):
+    tally: Tally
+
+    def service(self, kind: type) -> object: ...
 
 
 class _Envelope(msgspec.Struct):
@@ -63,18 +66,16 @@ def _failure(code: int, message: str, kind: str, detail: str, call_id: object = 
 
 def refusal(error: MinerdError, call_id: object = None) -> bytes:
     """The reply to a request, or a connection, that is not served at all."""
-    code = codes.ERROR_INVALID_REQUEST if error.kind == "limit_exceeded" else OUR_ERROR_CODE
+    code = _INVALID_REQUEST if error.kind == "limit_exceeded" else OUR_ERROR_CODE
     return _failure(code, str(error), error.kind, error.detail, call_id)
 
 
 def _invalid(detail: str, call_id: object = None) -> bytes:
-    return _failure(
-        codes.ERROR_INVALID_REQUEST, "Invalid Request", "invalid_request", detail, call_id
-    )
+    return _failure(_INVALID_REQUEST, "Invalid Request", "invalid_request", detail, call_id)
 
 
 def _no_such_method(call_id: object) -> bytes:
-    code = codes.ERROR_METHOD_NOT_FOUND
+    code = _METHOD_NOT_FOUND
     detail = f"minerd {__version__} has no such method; `rpc.discover` lists them"
     return _failure(code, "Method not found", "method_not_found", detail, call_id)
 
@@ -115,9 +116,18 @@ def _read_params(method: Method, given: Raw) -> Any:
         raise MinerdError("invalid_params", f"{detail}; {hint}") from None
 
 
-def _adapt(core: App, method: Method) -> Any:
+# jsonrpcserver would otherwise work this out again for each call.
+_SIGNATURE = Signature([Parameter("arguments", Parameter.VAR_POSITIONAL)])
+
+
+def _as_it_is(request: Any) -> Any:
+    return request
+
+
+def _adapt(method: Method, parts: Parts) -> Any:
     """Wrap a handler for jsonrpcserver, which would otherwise pass on an exception's text."""
-    services = {name: core.service(kind) for name, kind in method.services.items()}
+    services = {name: parts.service(kind) for name, kind in method.services.items()}
+    tally = parts.tally
 
     async def call(caller: Caller, given: Raw) -> Result:
         started = time.perf_counter()
@@ -131,16 +141,17 @@ def _adapt(core: App, method: Method) -> Any:
             return Success(Raw(result))
         except MinerdError as error:
             outcome = error.kind
-            code = codes.ERROR_INVALID_PARAMS if outcome == "invalid_params" else OUR_ERROR_CODE
+            code = _INVALID_PARAMS if outcome == "invalid_params" else OUR_ERROR_CODE
             return Error(code, str(error), {"kind": error.kind, **error.data})
         except Exception:
             outcome = "internal_error"
             log.exception("%s failed", method.name)
             message = "internal_error: the call failed inside the daemon; its log has the details"
-            return Error(codes.ERROR_INTERNAL_ERROR, message, {"kind": outcome})
+            return Error(_INTERNAL_ERROR, message, {"kind": outcome})
         finally:
-            core.tally.note_call(method.name, outcome, time.perf_counter() - started)
+            tally.note_call(method.name, outcome, time.perf_counter() - started)
 
+    call.__signature__ = _SIGNATURE  # type: ignore[attr-defined]
     return call
 
 
@@ -163,8 +174,8 @@ def _parse_member(member: Raw) -> _Envelope | None:
 
 
 class Dispatcher:
-    def __init__(self, core: App) -> None:
-        self._methods = {name: _adapt(core, method) for name, method in METHODS.items()}
+    def __init__(self, parts: Parts) -> None:
+        self._methods = {name: _adapt(method, parts) for name, method in METHODS.items()}
 
     async def answer(self, line: bytes, caller: Caller) -> bytes | None:
         """The reply, without its newline; None if none is due."""
@@ -174,7 +185,7 @@ class Dispatcher:
             message = _parse(line)
         except (msgspec.DecodeError, UnicodeError):
             detail = "send one JSON value a line, in UTF-8"
-            return _failure(codes.ERROR_PARSE_ERROR, "Parse error", "parse_error", detail)
+            return _failure(_PARSE_ERROR, "Parse error", "parse_error", detail)
         if not isinstance(message, list):
             return await self._answer_one(message, caller)
         if not message:
@@ -211,6 +222,8 @@ class Dispatcher:
             return refusal(limits.exceeded(detail), call_id)
         if name not in self._methods:
             return _no_such_method(call_id) if wants_reply else None
-        request = Request(name, [message.params], call_id)
-        result = await call_method(request, caller, self._methods[name])
-        return _encode(to_serializable_one(to_response(request, result))) if wants_reply else None
+        request: Any = {"method": name, "params": [caller, message.params], "id": call_id}
+        response = await async_dispatch_to_serializable(
+            request, self._methods, deserializer=_as_it_is, validator=_as_it_is
+        )
+        return _encode(response) if wants_reply else None

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from minerctl import __version__
+from minerd.rpc.descriptions import describe
 from minerd.rpc.registry import METHODS
 
 
@@ -23,9 +24,15 @@ def document() -> dict[str, Any]:
             {
                 "name": method.name,
                 "summary": method.summary,
+                "x-writes": method.writes,
                 "paramStructure": "by-name",
                 "params": [
-                    {"name": name, "required": name in shape["required"], "schema": schema}
+                    {
+                        "name": name,
+                        "description": describe(method.name, name),
+                        "required": name in shape["required"],
+                        "schema": schema,
+                    }
                     for name, schema in sorted(
                         shape["properties"].items(),
                         key=lambda item: item[0] not in shape["required"],

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Annotated
+from typing import Annotated, Protocol
 
 from msgspec import Meta, Struct
 
 from minerctl import refs
 from minerd.host import processes
+from minerd.rpc import limits
+from minerd.settings import Settings
 from minerd.stores.leases import Terms
-from minerd.stores.names import Filter
+from minerd.stores.names import LONGEST, Filter
+from minerd.stores.queue_items import Key
 from minerd.tasks.caller import Caller
 
 Number = Annotated[int, Meta(ge=1, le=refs.MAX_NUMBER)]
@@ -17,7 +20,7 @@ Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Seconds = Annotated[float, Meta(ge=0, le=refs.MAX_SECONDS)]
 Ttl = Annotated[float, Meta(gt=0, le=refs.MAX_SECONDS)]
 Limit = Annotated[int, Meta(ge=1, le=2**31 - 1)]
-Name = Annotated[str, Meta(max_length=1024)]
+Name = Annotated[str, Meta(max_length=LONGEST)]
 
 _parse_repo = lru_cache(maxsize=1024)(refs.parse_repo)
 DEFAULT_LIMIT = 1000
@@ -48,6 +51,11 @@ def owner_name(text: str | None) -> str | None:
     return plain_name("owner", text) if text and text.strip() else None
 
 
+def check_note(note: str | None) -> None:
+    if note is not None and len(note.encode()) > limits.NOTE_BYTES:
+        raise ValueError("note: it is limited to 64 KiB; shorten it")
+
+
 def milliseconds(seconds: float | None) -> int | None:
     return None if seconds is None else max(round(seconds * 1000), 1)
 
@@ -56,18 +64,27 @@ class Params(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
     """A subclass checks and normalises its own fields in `__post_init__`."""
 
 
-class InRepo(Params, kw_only=True):
-    repo_full_name: Name
+class OnHost(Params, kw_only=True):
     api_base_url: str | None = None
+
+    def __post_init__(self) -> None:
+        self.api_base_url = api_url(self.api_base_url)
+
+    def url(self, settings: Settings) -> str:
+        """The host in a key: the one that the caller gave, else our GitHub."""
+        return self.api_base_url or settings.github_api_url
+
+
+class InRepo(OnHost, kw_only=True):
+    repo_full_name: Name
 
     def __post_init__(self) -> None:
         self.repo_full_name = repo_name(self.repo_full_name)
         self.api_base_url = api_url(self.api_base_url)
 
 
-class AnyRepo(Params, kw_only=True):
+class AnyRepo(OnHost, kw_only=True):
     repo_full_name: Name | None = None
-    api_base_url: str | None = None
 
     def __post_init__(self) -> None:
         if self.repo_full_name is not None:
@@ -78,15 +95,25 @@ class AnyRepo(Params, kw_only=True):
         return Filter(self.repo_full_name, self.api_base_url)
 
 
-def terms(
-    caller: Caller,
-    owner: str | None,
-    ttl: float | None,
-    pid: int | None,
-    supervisor_pid: int | None,
-    namespace: str | None,
-) -> Terms:
+class OnItem(InRepo, kw_only=True):
+    identifier: Name
+
+    def key(self, settings: Settings) -> Key:
+        return Key(self.repo_full_name, self.url(settings), self.identifier.strip())
+
+
+class AsksForLease(Protocol):
+    owner: str | None
+    ttl_seconds: float | None
+    pid: int | None
+    supervisor_pid: int | None
+    pid_namespace: str | None
+
+
+def terms(caller: Caller, params: AsksForLease) -> Terms:
+    ttl, pid, supervisor = milliseconds(params.ttl_seconds), params.pid, params.supervisor_pid
     if pid is None:
-        return Terms(owner, milliseconds(ttl))
-    pids = [pid] if supervisor_pid is None else [pid, supervisor_pid]
-    return Terms(owner, milliseconds(ttl), pid, processes.bind(pids, caller.pid, namespace))
+        return Terms(params.owner, ttl)
+    pids = [pid] if supervisor is None else [pid, supervisor]
+    bound = processes.bind(pids, caller.pid, params.pid_namespace)
+    return Terms(params.owner, ttl, pid, bound, supervised=supervisor is not None)

@@ -43,8 +43,8 @@ class Database:
         self.on_change: list[Callable[[], None]] = [self.changed.fire]
         # SQLite puts the WAL beside the real file, not beside a link to it.
         self.writer = Writer(schema, path.resolve(), clock)
-        self.foreign_writes = 0
-        """How often another process has been seen to have written."""
+        self.on_foreign_write: list[Callable[[], None]] = []
+        """Called when another process is seen to have written, or the file has been put back."""
         self._clock = clock
         self._subscribers: dict[type, list[Callable[[Any], None]]] = {}
         self._connections = AsyncExitStack()
@@ -80,7 +80,7 @@ class Database:
                     _forbid_writes(self._peeking)
                     self._connections = stack.pop_all()
         except Exception as error:
-            raise self._explain(error) from None
+            raise self.explain(error) from None
 
     async def close(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -103,7 +103,7 @@ class Database:
                 self._peeking.close()
                 self._peeking = None
 
-    def _explain(self, error: Exception) -> Exception:
+    def explain(self, error: Exception) -> Exception:
         if isinstance(error, SchemaError):
             return StoreError("store_error", f"{self.path} {error}")
         return connection.explain(error, self.path)
@@ -142,11 +142,14 @@ class Database:
             )
         except Exception as error:
             outcomes, changed, news = [error] * len(batch), False, []
+            self.writer.rules.settled(error)
+        else:
+            self.writer.rules.settled(None)
         for (_, future), outcome in zip(batch, outcomes, strict=True):
             if future.cancelled():
                 continue
             if isinstance(outcome, Exception):
-                future.set_exception(self._explain(outcome))
+                future.set_exception(self.explain(outcome))
             else:
                 future.set_result(outcome)
         if changed:
@@ -187,7 +190,7 @@ class Database:
             try:
                 return function(self._peeking)
             except Exception as error:
-                raise self._explain(error) from None
+                raise self.explain(error) from None
 
     async def outside_transaction(self, function: Callable[[Tx], T]) -> T:
         """Run `function` on the write connection, between two commits."""
@@ -195,11 +198,21 @@ class Database:
 
     async def look_around(self) -> bool:
         """Notice other processes' writes, a moved file, a swollen WAL or a clock jump."""
-        written = await self.outside_transaction(self.writer.look_around)
+        written, commit_due = await self.outside_transaction(self.writer.look_around)
+        if commit_due:
+            await self.touch()
         if written:
-            self.foreign_writes += 1
-            self._announce_change()
-        return written
+            self._announce_foreign_write()
+        return written or commit_due
+
+    def _announce_foreign_write(self) -> None:
+        for listener in self.on_foreign_write:
+            listener()
+        self._announce_change()
+
+    def touch(self) -> asyncio.Future[None]:
+        """An empty write, for the sake of what every transaction begins with."""
+        return self.write(lambda _: None)
 
     async def _run(self, function: Callable[[Tx], T], writing: bool) -> T:
         try:
@@ -210,7 +223,7 @@ class Database:
             except FileMoved:
                 raise await self._let_go() from None
         except Exception as error:
-            explained = self._explain(error)
+            explained = self.explain(error)
             if explained is error:
                 raise
             raise explained from None
@@ -242,7 +255,7 @@ class Database:
             await self._open()
             self._rescue = None
             log.info("%s is back in use", self.path)
-            self._announce_change()
+            self._announce_foreign_write()
 
 
 def _forbid_writes(tx: Tx) -> None:

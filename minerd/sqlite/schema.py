@@ -171,9 +171,13 @@ def attach(tx: Tx, schema: Schema) -> None:
         set_meta(tx, "version", version + 1)
     installed = dict(tx.execute("SELECT name, sql FROM sqlite_master WHERE name GLOB 'minerd_*'"))
     outdated = [sql for sql in schema.attachments if installed.get(sql.split()[2]) != sql]
-    for sql in outdated:
+    if not outdated:
+        return
+    # The repairs are no news, so they run with no trigger in place.
+    triggers = [sql for sql in schema.attachments if sql.split()[1] == "TRIGGER"]
+    indexes = [sql for sql in outdated if sql not in triggers]
+    for sql in (*triggers, *indexes):
         _, kind, name = sql.split()[:3]
         tx.execute(f"DROP {kind} IF EXISTS {name}")
-        tx.execute(sql)
-    for statement in schema.after_reattaching if outdated else ():
+    for statement in (*indexes, *schema.after_reattaching, *triggers):
         tx.execute(statement)

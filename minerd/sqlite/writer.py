@@ -3,14 +3,14 @@
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from minerd.host.clock import Clock
 from minerd.sqlite.connection import BUSY_TIMEOUT_MS, Tx, result_code
 from minerd.sqlite.guard import FileMoved, Guard
-from minerd.sqlite.schema import Schema, SchemaError, attach, migrate, transaction, verify
+from minerd.sqlite.schema import Schema, SchemaError, attach, migrate, verify
 
 WAL_LIMIT_BYTES = 16 * 1024 * 1024
 _COMMITS_PER_CHECKPOINT = 200
@@ -21,11 +21,34 @@ Write = tuple[Callable[[Tx], Any], bool]
 """A function, and whether it is a dry run."""
 
 
+class Rules:
+    """What a service adds to each transaction of a store. All but `settled` run on its thread."""
+
+    turn: AbstractContextManager[object] = nullcontext()
+    """Held from when the file's own lock has been won until after the commit."""
+
+    def begin(self, tx: Tx) -> None:
+        pass
+
+    def after_write(self, tx: Tx) -> None:
+        pass
+
+    def end(self, tx: Tx) -> None:
+        pass
+
+    def aborted(self) -> None:
+        """Nothing since `begin` has happened after all."""
+
+    def settled(self, error: Exception | None) -> None:
+        """On the event loop, after each transaction and before its callers are answered."""
+
+
 class Writer:
     def __init__(self, schema: Schema, path: Path, clock: Clock) -> None:
         self.schema = schema
         self.path = path
-        self.before_writes: Callable[[Tx], object] | None = None
+        self.rules = Rules()
+        self.awaits_lock = False
         self.commits = 0
         self._clock = clock
         self._offset = clock.offset()
@@ -50,22 +73,24 @@ class Writer:
     def commit(self, tx: Tx, writes: Sequence[Write]) -> tuple[list[Any], bool, list[object]]:
         """Each write's result or exception, whether the store changed, and the news."""
         self.guard.check(writing=True)
-        with transaction(tx):
-            tx.news = []
-            tx.now = self._clock.now()
-            tx.clock_jump = self.clock_jump()
-            versions = self._follow_other_writers(tx)
-            before = tx.total_changes
-            if self.before_writes is not None:
-                self.before_writes(tx)
-            changed = tx.total_changes != before
-            outcomes = []
-            for function, dry_run in writes:
-                before = tx.total_changes
-                outcome = _run_alone(tx, function, dry_run)
-                kept = not (dry_run or isinstance(outcome, Exception))
-                changed = changed or (kept and tx.total_changes != before)
-                outcomes.append(outcome)
+        self.awaits_lock = True
+        try:
+            tx.execute("BEGIN IMMEDIATE")
+        finally:
+            self.awaits_lock = False
+        with self.rules.turn:
+            try:
+                tx.news = []
+                tx.now = self._clock.now()
+                tx.clock_jump = self.clock_jump()
+                versions = self._follow_other_writers(tx)
+                outcomes, changed = self._run_all(tx, writes)
+                tx.execute("COMMIT")
+            except BaseException:
+                self.rules.aborted()
+                if tx.in_transaction:
+                    tx.execute("ROLLBACK")
+                raise
         self._offset += tx.clock_jump
         self._data_version, self._schema_version = versions
         self.commits += changed
@@ -76,6 +101,20 @@ class Writer:
         ):
             self.checkpoint(tx, "RESTART")
         return outcomes, changed, tx.news
+
+    def _run_all(self, tx: Tx, writes: Sequence[Write]) -> tuple[list[Any], bool]:
+        start, undone = tx.total_changes, 0
+        self.rules.begin(tx)
+        outcomes = []
+        for function, dry_run in writes:
+            before = tx.total_changes
+            outcomes.append(outcome := run_alone(tx, function, dry_run))
+            if dry_run or isinstance(outcome, Exception):
+                undone += tx.total_changes - before
+            else:
+                self.rules.after_write(tx)
+        self.rules.end(tx)
+        return outcomes, tx.total_changes - start > undone
 
     def clock_jump(self) -> int:
         jump = self._clock.offset() - self._offset
@@ -89,20 +128,16 @@ class Writer:
             attach(tx, self.schema)
         return data_version, tx.value("PRAGMA schema_version")
 
-    def look_around(self, tx: Tx) -> bool:
-        """The periodic look at the file. True if another process has written since the last."""
+    def look_around(self, tx: Tx) -> tuple[bool, bool]:
+        """Whether another process has written since the last look, and whether a commit is due."""
         wal_size = self.guard.wal_size()
         data_version = tx.value("PRAGMA data_version")
         written: bool = data_version != self._seen_data_version
-        if self.clock_jump() or (
-            written and tx.value("PRAGMA schema_version") != self._schema_version
-        ):
-            self.commit(tx, [])
-            written = True
         self._seen_data_version = data_version
+        rebuilt = tx.value("PRAGMA schema_version") != self._schema_version
         if wal_size > WAL_LIMIT_BYTES:
             self.checkpoint(tx, "TRUNCATE")
-        return written
+        return written, rebuilt or bool(self.clock_jump())
 
     def checkpoint(self, tx: Tx, mode: str) -> None:
         """These modes take the write lock, so no other process commits meanwhile.
@@ -116,7 +151,7 @@ class Writer:
         tx.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_MS}")
 
 
-def _run_alone(tx: Tx, function: Callable[[Tx], Any], dry_run: bool) -> Any:
+def run_alone(tx: Tx, function: Callable[[Tx], Any], dry_run: bool = False) -> Any:
     """Run one write so that its failure undoes none of the others in the transaction."""
     announced = len(tx.news)
     tx.execute("SAVEPOINT write")

@@ -12,6 +12,8 @@ from minerd.stores.paging import take_page
 from minerd.stores.records import Record
 
 DEFAULT_TTL = 14 * DAY_MS
+_RECLAIMED = 50_000
+_NO_TERMS = Terms()
 Status = Literal["active", "released", "expired"]
 
 
@@ -22,6 +24,14 @@ class Issue(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.repo}#{self.number}"
+
+
+class Held(MinerdError):
+    """Somebody else holds the issue."""
+
+
+class CapReached(MinerdError):
+    """The repository has all the claims that it may."""
 
 
 class Claim(Record):
@@ -36,6 +46,7 @@ class Claim(Record):
     token: int | None
     expires_at: str | None
     pid: int | None
+    item_token: int | None
 
 
 class Stored(NamedTuple):
@@ -51,7 +62,9 @@ class Stored(NamedTuple):
     lease: Lease | None
 
     def record(self) -> Claim:
-        return Claim(*self[:7], *leases.shown(self.lease))
+        return Claim(
+            *self[:7], *leases.shown(self.lease), self.lease.follows if self.lease else None
+        )
 
 
 def _select_from(table: str) -> str:
@@ -62,6 +75,7 @@ def _select_from(table: str) -> str:
 
 _SELECT = _select_from("miner_claims")
 _ACTIVE = "miner_claims INDEXED BY minerd_claims_active"
+_ACTIVE_BY_REPO = "miner_claims INDEXED BY minerd_claims_active_by_repo"
 _FIND = f"{_SELECT} WHERE {names.SAME_PLACE} AND issue_number = ?3"
 _ANY_ROW = "SELECT 1 FROM miner_claims WHERE issue_number = ?2 AND repo_full_name COLLATE NOCASE"
 # Most claims are of a new issue, and this says so in a fraction of the time that _FIND takes.
@@ -70,11 +84,7 @@ _GLANCE = f"""SELECT {names.stored_spelling_sql("miner_claims")},
 
 
 def _stored(row: tuple[Any, ...]) -> Stored:
-    return Stored._make((*row[:7], None if row[7] is None else Lease._make(row[7:])))
-
-
-def _select(tx: Tx, condition: str, *values: object) -> list[Stored]:
-    return [_stored(row) for row in tx.execute(f"{_SELECT} WHERE {condition}", values)]
+    return Stored._make((*row[:7], leases.from_columns(row[7:])))
 
 
 def _spellings(tx: Tx, issue: Issue) -> list[Stored]:
@@ -85,33 +95,48 @@ def _spellings(tx: Tx, issue: Issue) -> list[Stored]:
     return found
 
 
+def find(tx: Tx, issue: Issue) -> Stored | None:
+    return next(iter(_spellings(tx, issue)), None)
+
+
 def find_active(tx: Tx, issue: Issue) -> Stored | None:
-    found = _spellings(tx, issue)
-    return found[0] if found and found[0].status == "active" else None
+    found = find(tx, issue)
+    return found if found and found.status == "active" else None
 
 
-def is_full(tx: Tx, repo: str, url: str, cap: int | None) -> bool:
-    if cap is None:
-        return False
-    sql = f"SELECT count(*) FROM {_ACTIVE} WHERE status = 'active' AND {names.SAME_PLACE}"
-    return bool(tx.value(sql, repo, url) >= cap)
+def look_up(tx: Tx, issue: Issue) -> tuple[Stored | None, str]:
+    """The issue's row, if it has one, and the repository as a new row would spell it."""
+    spelling, may_exist = tx.execute(_GLANCE, (issue.repo, issue.number)).fetchone()
+    return find(tx, issue) if may_exist else None, spelling
 
 
-def _held(issue: Issue, lease: Lease | None, remedy: str) -> MinerdError:
+def active_in(tx: Tx, repo: str, url: str) -> dict[int, int | None]:
+    """The claimed issues of a repository, each with the item's token if it is a mirror."""
+    sql = f"""SELECT issue_number, follows FROM {_ACTIVE_BY_REPO}
+        LEFT JOIN minerd_leases USING (repo_full_name, issue_number, api_base_url)
+        WHERE status = 'active' AND {names.SAME_PLACE}"""
+    return dict(tx.execute(sql, (repo, url)))
+
+
+def _is_full(tx: Tx, issue: Issue, cap: int) -> bool:
+    sql = f"""SELECT count(*) FROM
+        (SELECT 1 FROM {_ACTIVE_BY_REPO} WHERE status = 'active' AND {names.SAME_PLACE} LIMIT ?3)"""
+    return bool(tx.value(sql, issue.repo, issue.url, cap) >= cap)
+
+
+def _held(issue: Issue, lease: Lease | None, remedy: str) -> Held:
     owner, _, expires_at, _ = leases.shown(lease)
-    return MinerdError(
+    return Held(
         "claim_held",
         f"{issue} is held by {leases.describe_holder(lease)}; {remedy}",
         {"owner": owner, "expiresAt": expires_at},
     )
 
 
-def can_share(lease: Lease | None, terms: Terms, with_item: bool = False) -> bool:
+def _can_share(lease: Lease | None, terms: Terms) -> bool:
     """Whether a caller counts as the holder. A supervised command shares with no other worker."""
     if lease is None:
         return terms.owner is None
-    if with_item and lease.terms.supervised:
-        return False
     busy = lease.pid is not None or lease.follows is not None
     return lease.owner == terms.owner and not (terms.supervised and busy)
 
@@ -122,41 +147,44 @@ def acquire(
     terms: Terms,
     note: str | None = None,
     cap: int | None = None,
-    follows: int | None = None,
-    item_lease: Callable[[], Lease | None] | None = None,
+    item_lease: Callable[[Issue], Lease | None] = lambda _: None,
 ) -> tuple[Stored, bool]:
     """The claim, and whether this call took it.
 
     `item_lease` says who holds the issue's queue item, which still counts after its holder has
-    released the claim that came with it.
+    released the claim that mirrored it.
     """
-    spelling, may_exist = tx.execute(_GLANCE, (issue.repo, issue.number)).fetchone()
-    old = next(iter(_spellings(tx, issue)), None) if may_exist else None
+    old, spelling = look_up(tx, issue)
     if old is not None and old.lease is not None and old.lease.has_ended(tx.now):
-        _end(tx, old, "expired")
-        old = _spellings(tx, issue)[0]
+        end(tx, old, "expired")
+        old = find(tx, issue)
     if old is not None and old.status == "active":
-        if not can_share(old.lease, terms, with_item=follows is not None):
+        if not _can_share(old.lease, terms):
             raise _held(issue, old.lease, "take another issue, or use --wait")
         if old.lease is not None and terms.supervised:
-            old = old._replace(lease=tie(tx, old.lease, terms, None, follows))
+            bound = leases.offer(tx.now, terms, None)._replace(token=old.lease.token)
+            old = old._replace(lease=leases.rewrite(tx, bound))
         return old, False
-    if old is not None and item_lease is not None:
-        holder = item_lease()
-        owned = holder is not None and holder.owner is not None and not holder.has_ended(tx.now)
-        if owned and not can_share(holder, terms):
+    if old is not None and (holder := item_lease(issue)) is not None:
+        owned = holder.owner is not None and not holder.has_ended(tx.now)
+        if owned and not _can_share(holder, terms):
             raise _held(issue, holder, "its queue item is in progress; use --wait")
-    if is_full(tx, issue.repo, issue.url, cap):
-        raise MinerdError(
+    if cap is not None and _is_full(tx, issue, cap):
+        raise CapReached(
             "claim_cap_reached",
             f"{issue.repo} is at its cap of {cap} active claims; release one, use --wait, "
             "or raise MINERD_MAX_CLAIMS_PER_REPO",
         )
-    url = old.url if old else issue.url
-    repo = old.repo if old else spelling
-    lease = None
-    if terms != Terms():
-        lease = leases.grant(tx, url, repo, issue.number, terms, DEFAULT_TTL, follows)
+    offered = None if terms == _NO_TERMS else leases.offer(tx.now, terms, DEFAULT_TTL)
+    return activate(tx, Issue(spelling, issue.url, issue.number), old, offered, note), True
+
+
+def activate(
+    tx: Tx, issue: Issue, old: Stored | None, offered: Lease | None, note: str | None
+) -> Stored:
+    """Make the issue's row, or its old one, an active claim."""
+    url, repo = (old.url, old.repo) if old else (issue.url, issue.repo)
+    lease = offered and leases.grant(tx, url, repo, issue.number, offered)
     now = timestamp(tx.now)
     if old is None:
         cursor = tx.execute(
@@ -171,19 +199,10 @@ def acquire(
             "UPDATE miner_claims SET status = 'active', claimed_at = ?, note = ? WHERE id = ?",
             (now, note, claim_id),
         )
-    return Stored(claim_id, url, repo, issue.number, now, "active", note, lease), True
+    return Stored(claim_id, url, repo, issue.number, now, "active", note, lease)
 
 
-def tie(tx: Tx, lease: Lease, terms: Terms, expires_at: int | None, follows: int | None) -> Lease:
-    """Make a claim's lease last as long as a process or a queue item does."""
-    _, ttl, pid, processes = terms
-    if expires_at is None and ttl is not None:
-        expires_at = tx.now + ttl
-    tied = Lease(lease.token, lease.owner, expires_at, ttl, pid, processes, follows)
-    return lease if tied == lease else leases.rewrite(tx, tied)
-
-
-def _end(tx: Tx, claim: Stored, status: Status) -> Claim:
+def end(tx: Tx, claim: Stored, status: Status) -> Claim:
     tx.execute("UPDATE miner_claims SET status = ? WHERE id = ?", (status, claim.id))
     return claim._replace(status=status, lease=None).record()
 
@@ -201,10 +220,10 @@ def release(tx: Tx, issue: Issue, proof: Proof, stop_command: bool = True) -> Cl
             "claim_not_found", f"{issue} has no active claim; see `minerctl claim list`"
         )
     if not (proof.force and stop_command):
-        leases.note_given_up(tx, lease)
+        leases.note_ended(tx, active[0].url, active[0].repo, issue.number, lease, given_up=True)
     for twin in active[1:]:
-        _end(tx, twin, "released")
-    return _end(tx, active[0], "released")
+        end(tx, twin, "released")
+    return end(tx, active[0], "released")
 
 
 def _lost(tx: Tx, issue: Issue, proof: Proof) -> MinerdError:
@@ -213,57 +232,65 @@ def _lost(tx: Tx, issue: Issue, proof: Proof) -> MinerdError:
     return leases.lost(tx, proof, str(issue), state)
 
 
-def renew(tx: Tx, issue: Issue, proof: Proof, ttl: int | None) -> Stored:
+def held_by(tx: Tx, issue: Issue, proof: Proof) -> Stored:
     claim = find_active(tx, issue)
     if claim is None or not leases.is_holder(claim.lease, proof):
         raise _lost(tx, issue, proof)
+    return claim
+
+
+def extend(tx: Tx, claim: Stored, ttl: int | None) -> Stored:
     if claim.lease is not None:
         return claim._replace(lease=leases.renew(tx, claim.lease, ttl))
     if ttl is None:
         return claim
-    lease = leases.grant(tx, claim.url, claim.repo, claim.number, Terms(ttl=ttl), None)
-    return claim._replace(lease=lease)
+    offered = leases.offer(tx.now, Terms(ttl=ttl), None)
+    return claim._replace(lease=leases.grant(tx, claim.url, claim.repo, claim.number, offered))
+
+
+def end_leased(tx: Tx, column: Literal["token", "follows"], tokens: list[int], status: str) -> None:
+    """End the claims whose lease has, or follows, one of these tokens."""
+    tx.execute(
+        f"""UPDATE miner_claims SET status = ? WHERE id IN (SELECT id FROM minerd_leases
+            CROSS JOIN miner_claims USING (repo_full_name, issue_number, api_base_url)
+            WHERE {column} {leases.AMONG} AND +status = 'active')""",
+        (status, names.as_json(tokens)),
+    )
 
 
 def expire(tx: Tx, tokens: list[int]) -> None:
-    for token in tokens:
-        for claim in _select(tx, "token = ? AND status = 'active'", token):
-            _end(tx, claim, "expired")
-        leases.drop(tx, token)
+    if tokens:
+        end_leased(tx, "token", tokens, "expired")
+        leases.drop(tx, tokens)
 
 
-def expire_overdue(tx: Tx) -> None:
-    expire(tx, leases.overdue(tx))
+def reclaim(tx: Tx, max_age: int, where: names.Filter) -> tuple[list[Claim], int]:
+    """Expire old claims that have no lease. Gives a page of them, and how many there were."""
+    old = f"""status = 'active' AND token IS NULL AND {where.sql}
+        AND {milliseconds_sql("claimed_at")} <= ?"""
+    values = (*where.values, tx.now - max_age)
+    rows, _ = take_page(
+        tx.execute(f"{_SELECT} WHERE {old} ORDER BY id", values),
+        _RECLAIMED,
+        6,
+        budget=8 * 1024 * 1024,
+    )
+    sql = f"""UPDATE miner_claims SET status = 'expired'
+        WHERE id IN (SELECT id FROM ({_SELECT} WHERE {old}))"""
+    count = tx.execute(sql, values).rowcount
+    return [_stored(row)._replace(status="expired").record() for row in rows], count
 
 
-def reclaim(tx: Tx, max_age: int, where: names.Filter) -> list[Claim]:
-    """Expire old claims that have no lease. One that has a lease ends by its own terms."""
-    condition = f"""status = 'active' AND token IS NULL AND {where.sql}
-        AND {milliseconds_sql("claimed_at")} <= ? ORDER BY id"""
-    return [
-        _end(tx, old, "expired") for old in _select(tx, condition, *where.values, tx.now - max_age)
-    ]
-
-
-def following(tx: Tx, item_token: int) -> list[Stored]:
-    return _select(tx, "follows = ?", item_token)
-
-
-def followed_tokens(tx: Tx) -> list[int]:
-    rows = tx.execute("SELECT follows FROM minerd_leases WHERE follows IS NOT NULL")
-    return [token for (token,) in rows]
-
-
-def end_following(tx: Tx, item_token: int, status: Status) -> None:
-    for claim in following(tx, item_token):
-        _end(tx, claim, status)
+def _active(where: names.Filter) -> str:
+    return _ACTIVE_BY_REPO if where.repo else _ACTIVE
 
 
 def page(
-    tx: Tx, where: names.Filter, status: Status | None, after: int, limit: int
+    tx: Tx, where: names.Filter, owner: str | None, status: Status | None, after: int, limit: int
 ) -> tuple[list[Claim], bool]:
-    # Both of these run in id order. The index by repository would mean a sort for every page.
-    table = _ACTIVE if status == "active" else "miner_claims NOT INDEXED"
+    where.add("owner = ?", owner)
+    # Each of these runs in id order. The index by issue would mean a sort for every page.
+    table = _active(where) if status == "active" else "miner_claims NOT INDEXED"
     only = f"AND status = '{status}'" if status else ""
     sql = f"{_select_from(table)} WHERE {where.sql} {only} AND id > ? ORDER BY id LIMIT ?"
     rows, more = take_page(tx.execute(sql, (*where.values, after, limit + 1)), limit, 6)
@@ -271,5 +298,5 @@ def page(
 
 
 def count_active(tx: Tx, where: names.Filter) -> int:
-    sql = f"SELECT count(*) FROM {_ACTIVE} WHERE status = 'active' AND {where.sql}"
+    sql = f"SELECT count(*) FROM {_active(where)} WHERE status = 'active' AND {where.sql}"
     return int(tx.value(sql, *where.values))

@@ -1,9 +1,10 @@
 """The event ledger: an append-only list, read by id."""
 
 import heapq
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -13,8 +14,15 @@ from minerd.sqlite.connection import Tx
 from minerd.sqlite.schema import Schema, add_columns, get_meta, highest_id, set_meta
 from minerd.stores import names, prs, watches
 from minerd.stores.outbox import Note
-from minerd.stores.paging import take_page
+from minerd.stores.paging import PAGE_CHARACTERS, take_page
+from minerd.stores.queue_items import Key
 from minerd.stores.records import Record
+
+# A query must repeat this word for word to use the index on it.
+_SUBJECT = """CASE WHEN typeof(payload_json) = 'text' AND json_valid(payload_json) THEN coalesce(
+    json_extract(payload_json, '$.identifier'),
+    'issue:' || json_extract(payload_json, '$.issueNumber'),
+    'pr:' || json_extract(payload_json, '$.prNumber')) END"""
 
 SCHEMA = Schema(
     name="event-ledger",
@@ -31,6 +39,8 @@ SCHEMA = Schema(
     attachments=(
         "CREATE INDEX minerd_events_by_type ON miner_event_ledger (event_type)",
         "CREATE INDEX minerd_events_by_repo ON miner_event_ledger (repo_full_name COLLATE NOCASE)",
+        "CREATE INDEX minerd_events_by_subject ON miner_event_ledger "
+        f"(repo_full_name COLLATE NOCASE, {_SUBJECT})",
         *prs.ATTACHMENTS,
     ),
     after_reattaching=prs.FORGET,
@@ -50,8 +60,23 @@ class Event(Record):
     created_at: str
 
 
+class Page(Record):
+    events: list[Event]
+    cursor: int
+    more: bool
+
+
+class Selection(NamedTuple):
+    """Events of any of these repositories and any of these types. An empty list allows all."""
+
+    repos: Sequence[str] = ()
+    types: Sequence[str] = ()
+    since_seq: int | None = None
+
+
 def _highest_seq(tx: Tx) -> int:
-    return int(tx.value("SELECT max(seq) FROM miner_event_ledger") or 0)
+    # Another program may have stored text there, which sorts above every number.
+    return int(tx.value(f"SELECT max(seq) FROM miner_event_ledger WHERE seq < {2**62}") or 0)
 
 
 def append(tx: Tx, event_type: str, repo: str | None, payload: object) -> Event:
@@ -76,7 +101,7 @@ def append_notes(tx: Tx, batches: Mapping[str, list[Note]]) -> None:
         fresh.append([note for note in notes if note.uid not in known])
         set_meta(tx, key, msgspec.json.encode([note.uid for note in notes]).decode())
     merged = list(heapq.merge(*fresh, key=attrgetter("created_at")))
-    field = "json_extract(value, '$[{}]')".format
+    field = names.field
     tx.execute(
         f"{_INSERT} SELECT ? + key, {field(3)}, {field(4)}, {field(5)}, {field(2)} "
         "FROM json_each(?)",
@@ -84,31 +109,69 @@ def append_notes(tx: Tx, batches: Mapping[str, list[Note]]) -> None:
     )
 
 
-def page(
-    tx: Tx, where: names.Filter, since: int | None, after: int, limit: int
-) -> tuple[list[Event], int, bool]:
-    """Events after an id, the cursor to go on from, and whether more are there already."""
-    end = highest_id(tx, SCHEMA.table)
-    if after > end:
+def end(tx: Tx) -> int:
+    return highest_id(tx, SCHEMA.table)
+
+
+def cursor_at(tx: Tx, time: str) -> int:
+    """The cursor before the first event of this time or later. Times rise with ids."""
+
+    def is_late(event_id: int) -> bool:
+        sql = "SELECT created_at >= ? FROM miner_event_ledger WHERE id > ? ORDER BY id LIMIT 1"
+        return bool(tx.value(sql, time, event_id) != 0)
+
+    return bisect_left(range(end(tx)), True, key=is_late)
+
+
+_SELECT = """SELECT id, seq, event_type, repo_full_name,
+    iif(json_valid(payload_json), json(CAST(payload_json AS TEXT)), 'null'), created_at
+    FROM miner_event_ledger"""
+
+
+def _events(
+    rows: Iterable[Any], limit: int, budget: int = PAGE_CHARACTERS
+) -> tuple[list[Event], bool]:
+    taken, more = take_page(rows, limit, 4, budget=budget)
+    return [Event(a, b, c, d, msgspec.Raw(text), e) for a, b, c, d, text, e in taken], more
+
+
+def page(tx: Tx, selection: Selection, after: int, limit: int) -> Page:
+    last = end(tx)
+    if after > last:
         raise MinerdError(
             "cursor_invalid",
-            f"this ledger has never reached id {after} (its last is {end}), so the cursor is from "
+            f"this ledger has never reached id {after} (its last is {last}), so the cursor is from "
             "another one; read again from 0",
         )
-    if since is not None:
+    if selection.since_seq is not None:
         # Among the rows that remain, seq rises with id.
-        sql = "SELECT id - 1 FROM miner_event_ledger WHERE seq > ? ORDER BY seq LIMIT 1"
-        start = tx.value(sql, since)
-        after = max(after, end if start is None else start)
-    found = tx.execute(
-        f"""SELECT id, seq, event_type, repo_full_name,
-            iif(json_valid(payload_json), json(CAST(payload_json AS TEXT)), 'null'), created_at
-        FROM miner_event_ledger WHERE {where.sql} AND id > ? ORDER BY id LIMIT ?""",
-        (*where.values, after, limit + 1),
+        sql = (
+            "SELECT id - 1 FROM miner_event_ledger WHERE seq > ? AND seq < '' ORDER BY seq LIMIT 1"
+        )
+        start = tx.value(sql, selection.since_seq)
+        after = max(after, last if start is None else start)
+    where = names.Filter().among("repo_full_name COLLATE NOCASE", selection.repos)
+    where.among("event_type", selection.types)
+    sql = f"{_SELECT} WHERE {where.sql} AND id > ? ORDER BY id LIMIT ?"
+    events, more = _events(tx.execute(sql, (*where.values, after, limit + 1)), limit)
+    return Page(events, events[-1].id if more else last, more)
+
+
+def about(
+    tx: Tx, key: Key, subjects: list[str], types: list[str] | None, limit: int
+) -> tuple[list[Event], bool]:
+    """The latest events about these items of a repository, oldest first, and if there are more."""
+    where = names.Filter().among("repo_full_name COLLATE NOCASE", [key.repo, f"{key.repo}.git"])
+    where.among(_SUBJECT, subjects).among("event_type", types or ())
+    host = "coalesce(rtrim(json_extract(payload_json, '$.apiBaseUrl'), '/'), ?)"
+    ids = f"""SELECT id FROM miner_event_ledger INDEXED BY minerd_events_by_subject
+        WHERE {where.sql} AND {host} = ? COLLATE NOCASE ORDER BY id DESC LIMIT ?"""
+    rows = tx.execute(
+        f"{_SELECT} WHERE id IN ({ids}) ORDER BY id DESC",
+        (*where.values, key.url, key.url, limit + 1),
     )
-    rows, more = take_page(found, limit, 4)
-    events = [Event(*row[:4], msgspec.Raw(row[4]), row[5]) for row in rows]  # type: ignore[call-arg]
-    return events, events[-1].id if more else end, more
+    events, more = _events(rows, limit, 4 * PAGE_CHARACTERS)
+    return events[::-1], more
 
 
 def count_by_type(tx: Tx) -> dict[str, int]:

@@ -1,22 +1,27 @@
 """Leases: who holds a claim or a queue item, and until when. Each of the two files has a table.
 
 A lease is written before its row changes and deleted by the row's trigger, so that the trigger
-can name the owner, and so that a release by loopover-miner ends the lease too.
+can name the owner, and so that a release by loopover-miner ends the lease too. A supervised lease
+is remembered after its end, in `minerd_ended`, for as long as one of its processes lives.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from minerctl import MinerdError
 from minerd.host.clock import optional_timestamp, timestamp
 from minerd.host.processes import any_alive
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.schema import highest_id, skip_ids
+from minerd.stores.names import as_json
 
-COLUMNS = "token, owner, expires_at, ttl, pid, processes, follows"
-_GIVEN_UP_KEPT = 2000
+COLUMNS = "token, owner, since, expires_at, ttl, pid, processes, supervised, follows"
+AMONG = "IN (SELECT value FROM json_each(?))"
+_TIMED = "expires_at IS NOT NULL AND follows IS NULL"
+_BOUND = "processes IS NOT NULL AND follows IS NULL"
 
 
-def tables(item_column: str, item_type: str, first_token: int) -> tuple[str, ...]:
+def format_1(item_column: str, item_type: str, first_token: int) -> tuple[str, ...]:
     """Tokens rise in twos, odd in one store and even in the other, so none passes for another."""
     return (
         f"""CREATE TABLE minerd_leases (
@@ -39,12 +44,35 @@ def tables(item_column: str, item_type: str, first_token: int) -> tuple[str, ...
     )
 
 
-INDEXES = (
-    "CREATE INDEX minerd_leases_by_expiry ON minerd_leases (expires_at) "
-    "WHERE expires_at IS NOT NULL",
-    "CREATE INDEX minerd_leases_by_process ON minerd_leases (processes) "
-    "WHERE processes IS NOT NULL",
-)
+def format_2(item_column: str, item_type: str) -> tuple[str, ...]:
+    return (
+        "ALTER TABLE minerd_leases ADD COLUMN supervised INTEGER NOT NULL DEFAULT 0",
+        "UPDATE minerd_leases SET supervised = 1 WHERE processes LIKE '% %'",
+        f"""CREATE TABLE minerd_ended (
+            token INTEGER PRIMARY KEY,
+            api_base_url TEXT,
+            repo_full_name TEXT COLLATE NOCASE,
+            {item_column} {item_type},
+            processes TEXT,
+            given_up INTEGER NOT NULL
+        )""",
+        "INSERT INTO minerd_ended (token, given_up) SELECT DISTINCT token, 1 FROM minerd_given_up",
+        "DROP TABLE minerd_given_up",
+    )
+
+
+def attachments(item_column: str) -> tuple[str, ...]:
+    return (
+        f"CREATE INDEX minerd_leases_by_expiry ON minerd_leases (expires_at) WHERE {_TIMED}",
+        f"CREATE INDEX minerd_leases_by_process ON minerd_leases (processes) WHERE {_BOUND}",
+        f"CREATE INDEX minerd_ended_by_item ON minerd_ended (repo_full_name, {item_column})",
+        f"""CREATE TRIGGER minerd_lease_remembered AFTER DELETE ON minerd_leases
+            WHEN OLD.supervised AND OLD.follows IS NULL BEGIN
+                INSERT INTO minerd_ended SELECT OLD.token, OLD.api_base_url, OLD.repo_full_name,
+                    OLD.{item_column}, OLD.processes, 0
+                WHERE NOT EXISTS (SELECT 1 FROM minerd_ended WHERE token = OLD.token);
+            END""",
+    )
 
 
 def of_row(row: str, item_column: str) -> str:
@@ -61,25 +89,21 @@ class Terms(NamedTuple):
     ttl: int | None = None
     pid: int | None = None
     processes: str | None = None
-
-    @property
-    def supervised(self) -> bool:
-        return self.processes is not None and " " in self.processes
+    supervised: bool = False
+    """Whether a supervisor stands by, to stop the command if the lease is taken away."""
 
 
 class Lease(NamedTuple):
     token: int
     owner: str | None
+    since: int
     expires_at: int | None
     ttl: int | None
     pid: int | None
     processes: str | None
+    supervised: bool
     follows: int | None
-    """For a claim that came with a queue item: the token of that item's lease."""
-
-    @property
-    def terms(self) -> Terms:
-        return Terms(self.owner, self.ttl, self.pid, self.processes)
+    """For a claim that mirrors a queue item: the token of that item's lease."""
 
     def has_ended(self, now: int) -> bool:
         """True a moment before the expiry chore gets to it."""
@@ -94,6 +118,10 @@ class Proof(NamedTuple):
     owner: str | None = None
     token: int | None = None
     force: bool = False
+
+
+def from_columns(columns: Sequence[Any]) -> Lease | None:
+    return None if columns[0] is None else Lease._make(columns)
 
 
 def shown(lease: Lease | None) -> tuple[str | None, int | None, str | None, int | None]:
@@ -112,31 +140,28 @@ def describe_holder(lease: Lease | None) -> str:
     return f"{who} until {timestamp(lease.expires_at)}"
 
 
-def grant(
-    tx: Tx,
-    url: str,
-    repo: str,
-    item: int | str,
-    terms: Terms,
-    default_ttl: int | None,
-    follows: int | None = None,
-) -> Lease:
-    owner, ttl, pid, processes = terms
+def offer(now: int, terms: Terms, default_ttl: int | None) -> Lease:
+    """The lease that these terms give. It has no token until it is granted."""
+    owner, ttl, pid, processes, supervised = terms
     if ttl is None and pid is None:
         ttl = default_ttl
-    expires_at = None if ttl is None else tx.now + ttl
+    expires_at = None if ttl is None else now + ttl
+    return Lease(0, owner, now, expires_at, ttl, pid, processes, supervised, None)
+
+
+def grant(tx: Tx, url: str, repo: str, item: int | str, offered: Lease) -> Lease:
     cursor = tx.execute(
         "INSERT INTO minerd_leases VALUES ((SELECT seq + 2 FROM sqlite_sequence "
-        "WHERE name = 'minerd_leases'), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0)",
-        (url, repo, item, owner, tx.now, expires_at, ttl, pid, processes, follows),
+        "WHERE name = 'minerd_leases'), ?1, ?2, ?3, ?5, ?6, ?7, ?8, ?9, ?10, ?12, 0, ?11)",
+        (url, repo, item, *offered),
     )
-    return Lease(cursor.lastrowid or 0, owner, expires_at, ttl, pid, processes, follows)
+    return Lease._make((cursor.lastrowid, *offered[1:]))
 
 
 def rewrite(tx: Tx, lease: Lease) -> Lease:
     tx.execute(
-        "UPDATE minerd_leases SET expires_at = ?3, ttl = ?4, pid = ?5, processes = ?6, "
-        "follows = ?7 WHERE token = ?1",
+        "UPDATE minerd_leases SET expires_at = ?4, ttl = ?5, pid = ?6, processes = ?7, "
+        "supervised = ?8, follows = ?9 WHERE token = ?1",
         lease,
     )
     return lease
@@ -147,16 +172,21 @@ def renew(tx: Tx, lease: Lease, ttl: int | None) -> Lease:
     return lease if ttl is None else rewrite(tx, lease._replace(ttl=ttl, expires_at=tx.now + ttl))
 
 
-def note_given_up(tx: Tx, lease: Lease | None) -> None:
-    """Remember that a supervised lease was not taken away, so that its command is left to run."""
-    if lease is not None and lease.terms.supervised:
-        cursor = tx.execute("INSERT INTO minerd_given_up (token) VALUES (?)", (lease.token,))
-        oldest = (cursor.lastrowid or 0) - _GIVEN_UP_KEPT
-        tx.execute("DELETE FROM minerd_given_up WHERE id <= ?", (oldest,))
+def note_ended(
+    tx: Tx, url: str, repo: str, item: int | str, lease: Lease | None, given_up: bool
+) -> None:
+    """A command whose lease was given up is left to run. Otherwise its item waits for it to go."""
+    if lease is not None and lease.supervised and lease.follows is None:
+        row = (lease.token, url, repo, item, lease.processes, given_up)
+        tx.execute("INSERT OR REPLACE INTO minerd_ended VALUES (?, ?, ?, ?, ?, ?)", row)
+
+
+def forget_ended(tx: Tx, gone: list[str]) -> None:
+    tx.execute(f"DELETE FROM minerd_ended WHERE processes {AMONG}", (as_json(gone),))
 
 
 def lost(tx: Tx, proof: Proof, subject: str, state: str) -> MinerdError:
-    given_up = tx.value("SELECT 1 FROM minerd_given_up WHERE token = ?", proof.token)
+    given_up = tx.value("SELECT given_up FROM minerd_ended WHERE token = ?", proof.token)
     return MinerdError(
         "lease_lost",
         f"you do not hold {subject}: it is {state}. Stop working on it; ending it for "
@@ -171,40 +201,42 @@ def is_holder(lease: Lease | None, proof: Proof) -> bool:
     return proof.owner == (lease.owner if lease else None)
 
 
-def is_live(tx: Tx, token: int) -> bool:
-    return tx.value("SELECT 1 FROM minerd_leases WHERE token = ?", token) is not None
+def follow_clock(tx: Tx) -> None:
+    """Setting the wall clock neither ends nor extends a lease."""
+    sql = "UPDATE minerd_leases SET expires_at = expires_at + ?1, since = since + ?1"
+    tx.execute(sql, (tx.clock_jump,))
 
 
-def overdue(tx: Tx) -> list[int]:
-    """The tokens whose time is up. Setting the wall clock neither ends nor extends a lease."""
-    if tx.clock_jump:
-        tx.execute(
-            "UPDATE minerd_leases SET expires_at = expires_at + ?1, since = since + ?1",
-            (tx.clock_jump,),
-        )
-    due = tx.execute("SELECT token FROM minerd_leases WHERE expires_at <= ?", (tx.now,))
-    return [token for (token,) in due]
-
-
-def drop(tx: Tx, token: int) -> None:
-    tx.execute("DELETE FROM minerd_leases WHERE token = ?", (token,))
+NEXT_EXPIRY = f"SELECT min(expires_at) FROM minerd_leases WHERE {_TIMED}"
 
 
 def next_expiry(tx: Tx) -> int | None:
-    soonest: int | None = tx.value(
-        "SELECT min(expires_at) FROM minerd_leases WHERE expires_at IS NOT NULL"
-    )
+    soonest: int | None = tx.value(NEXT_EXPIRY)
     return soonest
 
 
+def overdue(tx: Tx) -> list[int]:
+    sql = f"SELECT token FROM minerd_leases WHERE {_TIMED} AND expires_at <= ?"
+    return [token for (token,) in tx.execute(sql, (tx.now,))]
+
+
 def bound_processes(tx: Tx) -> list[str]:
-    rows = tx.execute("SELECT DISTINCT processes FROM minerd_leases WHERE processes IS NOT NULL")
-    return [processes for (processes,) in rows]
+    """The processes whose end would free something."""
+    joined = tx.value(
+        f"""SELECT group_concat(processes) FROM (
+            SELECT DISTINCT processes FROM minerd_leases WHERE {_BOUND}
+            UNION SELECT processes FROM minerd_ended)"""
+    )
+    return str(joined).split(",") if joined else []
 
 
-def tokens_of(tx: Tx, ended: list[str]) -> list[int]:
-    sql = "SELECT token FROM minerd_leases WHERE processes = ?"
-    return [token for processes in ended for (token,) in tx.execute(sql, (processes,))]
+def tokens_of(tx: Tx, gone: list[str], limit: int) -> list[int]:
+    sql = f"SELECT token FROM minerd_leases WHERE {_BOUND} AND processes {AMONG} LIMIT ?"
+    return [token for (token,) in tx.execute(sql, (as_json(gone), limit)).fetchall()]
+
+
+def drop(tx: Tx, tokens: list[int]) -> None:
+    tx.execute(f"DELETE FROM minerd_leases WHERE token {AMONG}", (as_json(tokens),))
 
 
 def count(tx: Tx) -> int:
@@ -212,11 +244,11 @@ def count(tx: Tx) -> int:
 
 
 def reissue(tx: Tx, above: int) -> int:
-    """Give every lease a new token above `above`. Returns what was added to each."""
+    """Give every lease a new token above `above`. Gives what was added to each."""
     highest = highest_id(tx, "minerd_leases")
     lowest = tx.value("SELECT min(token) FROM minerd_leases") or highest
     shift: int = (max(above, highest) - lowest) // 2 * 2 + 2
     tx.execute("UPDATE minerd_leases SET token = token + ?", (shift,))
-    tx.execute("DELETE FROM minerd_given_up")
+    tx.execute("DELETE FROM minerd_ended WHERE given_up")
     skip_ids(tx, "minerd_leases", highest + shift)
     return shift

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from minerd.sqlite.connection import Tx
+from minerd.stores.names import as_json
 
 BATCH = 2000
 
@@ -21,13 +22,40 @@ TABLE = """CREATE TABLE minerd_outbox (
     subject,
     owner TEXT
 )"""
-INSERT = "INSERT INTO minerd_outbox (event_type, api_base_url, repo_full_name, subject, owner)"
+FORMAT_2 = "ALTER TABLE minerd_outbox ADD COLUMN detail TEXT"
+_INSERT = (
+    "INSERT INTO minerd_outbox (event_type, api_base_url, repo_full_name, subject, owner, detail)"
+)
 
 
-def note_sql(event_type: str, row: str, subject: str, owner: str = "NULL") -> str:
+def note_sql(
+    event_type: str, row: str, subject: str, owner: str = "NULL", detail: str = "NULL"
+) -> str:
     """A trigger's statement that notes a change to `row` (NEW or OLD)."""
-    values = f"{event_type}, {row}.api_base_url, {row}.repo_full_name, {subject}, {owner}"
-    return f"{INSERT} VALUES ({values});"
+    place = f"{row}.api_base_url, {row}.repo_full_name"
+    return f"{_INSERT} VALUES ({event_type}, {place}, {subject}, {owner}, {detail});"
+
+
+def note(
+    tx: Tx,
+    event_type: str,
+    key: tuple[str | None, str | None, str | None],
+    owner: str | None = None,
+    **detail: object,
+) -> None:
+    """Note a change that only a side table shows. `key` is a repository, a URL and a subject."""
+    tx.execute(
+        f"{_INSERT} VALUES (?1, ?3, ?2, ?4, ?5, ?6)", (event_type, *key, owner, as_json(detail))
+    )
+
+
+def amend(tx: Tx, **detail: object) -> None:
+    """Add to the note that a trigger has just written."""
+    tx.execute(
+        "UPDATE minerd_outbox SET detail = json_patch(coalesce(detail, '{}'), ?) "
+        "WHERE id = (SELECT max(id) FROM minerd_outbox)",
+        (as_json(detail),),
+    )
 
 
 class Note(NamedTuple):
@@ -44,13 +72,13 @@ _decode = msgspec.json.Decoder(list[Note]).decode
 
 def oldest(tx: Tx, subject_key: str) -> list[Note]:
     # One row for the whole batch: fetching each would hand the interpreter lock back and forth.
-    subject = "iif(typeof(subject) = 'blob', CAST(subject AS TEXT), subject)"
+    subject = "iif(typeof(subject) = 'integer', subject, CAST(subject AS TEXT))"
     payload = f"'{subject_key}', {subject}, 'apiBaseUrl', CAST(api_base_url AS TEXT)"
+    plain = f"iif(owner IS NULL, json_object({payload}), json_object({payload}, 'owner', owner))"
     batch = tx.value(
         f"""SELECT json_group_array(json_array(
-                id, uid, created_at, event_type, CAST(repo_full_name AS TEXT),
-                '' || iif(owner IS NULL,
-                          json_object({payload}), json_object({payload}, 'owner', owner))))
+                id, uid, created_at, coalesce(event_type, 'unknown'), CAST(repo_full_name AS TEXT),
+                '' || iif(detail IS NULL, {plain}, json_patch({plain}, detail))))
             FROM (SELECT * FROM minerd_outbox ORDER BY id LIMIT {BATCH})"""
     )
     return _decode(batch)

@@ -7,13 +7,15 @@ PAGE_CHARACTERS = 512 * 1024
 Columns = tuple[Any, ...]
 
 
-def take_page(rows: Iterable[Columns], limit: int, long_column: int) -> tuple[list[Columns], bool]:
+def take_page(
+    rows: Iterable[Columns], limit: int, *long_columns: int, budget: int = PAGE_CHARACTERS
+) -> tuple[list[Columns], bool]:
     """The first rows, and whether any are left."""
     page: list[Columns] = []
     characters = 0
     for row in rows:
-        if len(page) == limit or characters > PAGE_CHARACTERS:
+        if len(page) == limit or characters > budget:
             return page, True
         page.append(row)
-        characters += 100 + len(row[long_column] or "")
+        characters += 100 + sum(len(str(row[column])) for column in long_columns)
     return page, False

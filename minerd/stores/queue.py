@@ -1,16 +1,32 @@
 """Changing the portfolio queue. An item is queued, in progress under a lease, or done."""
 
+from typing import Literal, NamedTuple
+
 from minerctl import MinerdError
-from minerd.host.clock import milliseconds_sql, timestamp
+from minerd.host.clock import timestamp
 from minerd.sqlite.connection import Tx
-from minerd.stores import leases, names, outbox
-from minerd.stores.leases import Lease, Proof, Terms
-from minerd.stores.queue_items import Item, Key, by_token, find, select
-from minerd.stores.queue_schema import IS_RUNNING
+from minerd.stores import leases, names, needs, outbox
+from minerd.stores.leases import Proof, Terms
+from minerd.stores.queue_items import HeldBecause, Item, Key, find, in_line
 
 DEFAULT_TTL = 30 * 60_000
 FIRST_BACKOFF = 30_000
 LONGEST_BACKOFF = 3_600_000
+FREE_STOPS = 2
+"""An item that is stopped more often than this in a row may be what brings its worker down."""
+
+Result = Literal["done", "failed", "timed_out", "later", "stopped", "parked", "expired"]
+
+
+class Ending(NamedTuple):
+    """How an attempt ended, for its event."""
+
+    result: Result
+    note: str | None = None
+    exit_code: int | None = None
+    fault: bool = True
+    delay: int | None = 0
+    """Milliseconds. None grows with each failure in a row."""
 
 
 def _update(tx: Tx, item: Item, assignments: str, *values: object) -> None:
@@ -18,53 +34,89 @@ def _update(tx: Tx, item: Item, assignments: str, *values: object) -> None:
     tx.execute(sql, (*values, item.rowid))
 
 
-def _note(tx: Tx, event_type: str, item: Item, owner: str | None = None) -> None:
-    """Note a change that only a side table shows, and so no trigger sees."""
-    values = (event_type, item.url, item.repo, item.identifier, owner)
-    tx.execute(f"{outbox.INSERT} VALUES (?, ?, ?, ?, ?)", values)
+def _update_line(tx: Tx, item: Item, assignments: str, *values: object) -> None:
+    tx.execute(f"UPDATE minerd_line SET {assignments} WHERE line_id = ?", (*values, item.line_id))
 
 
-def _insert(tx: Tx, key: Key, priority: float, status: str = "queued") -> Item:
+def _explain(tx: Tx, ending: Ending, was_running: bool) -> None:
+    result = ending.result if was_running else None
+    outbox.amend(tx, result=result, note=ending.note, exitCode=ending.exit_code)
+
+
+def _insert(tx: Tx, key: Key, priority: float) -> Item:
     repo = names.stored_spelling(tx, "miner_portfolio_queue", key.repo)
-    row = (key.url, repo, key.identifier, priority, status, timestamp(tx.now))
+    row = (key.url, repo, key.identifier, priority, "queued", timestamp(tx.now))
     cursor = tx.execute(
         "INSERT INTO miner_portfolio_queue (api_base_url, repo_full_name, identifier, priority, "
         "status, enqueued_at) VALUES (?, ?, ?, ?, ?, ?)",
         row,
     )
-    return Item(cursor.lastrowid or 0, *row, 0, 0, None, None, None)
+    return Item(cursor.lastrowid or 0, *row, 0, 0)
 
 
-def add(tx: Tx, key: Key, priority: float) -> Item:
+Effect = Literal["added", "changed", "unchanged"]
+
+
+def add(tx: Tx, key: Key, priority: float, if_new: bool = False) -> tuple[Item, Effect]:
     item = find(tx, key)
     if item is None:
-        return _insert(tx, key, priority)
-    return item if item.status == "in_progress" else _make_queued(tx, item, priority)
+        return _insert(tx, key, priority), "added"
+    if if_new or item.status == "in_progress":
+        return item, "unchanged"
+    queued = make_queued(tx, item, priority, end_delay=False)
+    return queued, "unchanged" if queued is item else "changed"
 
 
-def _make_queued(tx: Tx, item: Item, priority: float) -> Item:
+def add_all(tx: Tx, wanted: list[tuple[Key, float]], if_new: bool) -> list[tuple[Item, Effect]]:
+    return [add(tx, key, priority, if_new) for key, priority in wanted]
+
+
+def make_queued(tx: Tx, item: Item, priority: float, end_delay: bool = True) -> Item:
+    """Queue an item that is not in progress. Gives the same object if that changes nothing."""
     changes_row = (item.status, item.priority) != ("queued", priority)
+    frees = item.parked or (end_delay and item.not_before is not None)
     if changes_row:
         _update(tx, item, "status = 'queued', priority = ?", priority)
+        item = item._replace(status="queued", priority=priority)
     if item.parked:
         _update(tx, item, "consecutive_failures = 0")
-        tx.execute(
-            "DELETE FROM minerd_holds WHERE (api_base_url, repo_full_name, identifier) = (?, ?, ?)",
-            (item.url, item.repo, item.identifier),
-        )
+    if frees:
+        _update_line(tx, item, "parked = 0, not_before = NULL, note = NULL, stops = 0")
+        item = item._replace(parked=None, not_before=None)
         if not changes_row:
-            _note(tx, "queue_added", item)
-    return item._replace(status="queued", priority=priority, parked=None)
+            outbox.note(tx, "queue_added", item.key)
+    return item
 
 
 def requeue(tx: Tx, key: Key) -> Item:
     item = find(tx, key)
-    if item is None or not (item.status == "done" or item.parked):
+    if item is None or not (item.status == "done" or item.parked or item.not_before):
         raise MinerdError(
             "queue_entry_not_requeuable",
-            f"{key} is {_state(item)}; only a done or parked item can be queued again",
+            f"{key} is {_state(item)}; only a done, parked or delayed item can be queued again",
         )
-    return _make_queued(tx, item, item.priority)
+    return requeue_item(tx, item)
+
+
+def requeue_item(tx: Tx, item: Item) -> Item:
+    return make_queued(tx, item, item.priority)
+
+
+def parked(tx: Tx, where: names.Filter, after: int, limit: int) -> list[Item]:
+    condition = f"parked AND {where.sql} AND line_id > ? ORDER BY line_id LIMIT ?"
+    return list(in_line(tx, condition, *where.values, after, limit))
+
+
+def describe(tx: Tx, item: Item, title: str | None, held_because: HeldBecause | None) -> None:
+    """Note what GitHub says of an item's issue. A held item is not served."""
+    if (title, held_because) != (item.title, item.held_because):
+        row = (item.url, item.repo, item.identifier, title, held_because)
+        tx.execute("INSERT OR REPLACE INTO minerd_issue_states VALUES (?, ?, ?, ?, ?)", row)
+        tx.execute(
+            "UPDATE minerd_line SET held = ?5 "
+            "WHERE (api_base_url, repo_full_name, identifier) = (?1, ?2, ?3)",
+            row,
+        )
 
 
 def _not_found(key: Key, item: Item | None) -> MinerdError:
@@ -90,7 +142,8 @@ def remove(tx: Tx, key: Key) -> Item:
 
 
 def take(tx: Tx, item: Item, terms: Terms) -> Item:
-    lease = leases.grant(tx, item.url, item.repo, item.identifier, terms, DEFAULT_TTL)
+    offered = leases.offer(tx.now, terms, DEFAULT_TTL)
+    lease = leases.grant(tx, item.url, item.repo, item.identifier, offered)
     _update(
         tx,
         item,
@@ -100,12 +153,9 @@ def take(tx: Tx, item: Item, terms: Terms) -> Item:
     return item._replace(status="in_progress", attempts=item.attempts + 1, lease=lease)
 
 
-def put_back(tx: Tx, token: int) -> None:
-    """Undo a take that its caller never heard of. It counts as no attempt and no failure."""
-    if item := by_token(tx, token):
-        _update(
-            tx, item, "status = 'queued', leased_at = NULL, attempts_count = attempts_count - 1"
-        )
+def note_log(tx: Tx, name: str) -> None:
+    """Name the log of the attempt that `take` has just begun."""
+    outbox.amend(tx, log=name)
 
 
 def _check_holder(tx: Tx, key: Key, item: Item | None, proof: Proof) -> None:
@@ -123,7 +173,8 @@ def renew(tx: Tx, key: Key, proof: Proof, ttl: int | None) -> Item:
 
 def extend(tx: Tx, item: Item, ttl: int | None) -> Item:
     if item.lease is None:
-        lease = leases.grant(tx, item.url, item.repo, item.identifier, Terms(ttl=ttl), DEFAULT_TTL)
+        offered = leases.offer(tx.now, Terms(ttl=ttl), DEFAULT_TTL)
+        lease = leases.grant(tx, item.url, item.repo, item.identifier, offered)
     else:
         lease = leases.renew(tx, item.lease, ttl)
     if lease.expires_at is not None:
@@ -131,24 +182,31 @@ def extend(tx: Tx, item: Item, ttl: int | None) -> Item:
     return item._replace(lease=lease)
 
 
-def finish(tx: Tx, key: Key, proof: Proof, stop_command: bool = True) -> tuple[Item, Lease | None]:
-    """The done item, and the lease that this ended."""
+def _let_go(tx: Tx, item: Item, taken_away: bool) -> None:
+    if not taken_away:
+        leases.note_ended(tx, item.url, item.repo, item.identifier, item.lease, given_up=True)
+
+
+DONE = Ending("done")
+
+
+def finish(
+    tx: Tx, key: Key, proof: Proof, ending: Ending = DONE, stop_command: bool = True
+) -> Item:
     item = find(tx, key)
     if item is None or item.status == "done":
         raise _not_found(key, item)
     # Nobody's lease can have run out on an item that was never taken.
     if item.attempts or item.lease is not None or proof.token is not None:
         _check_holder(tx, key, item, proof)
-    if not (proof.force and stop_command):
-        leases.note_given_up(tx, item.lease)
+    _let_go(tx, item, proof.force and stop_command)
     _update(tx, item, "status = 'done', leased_at = NULL, consecutive_failures = 0")
-    return item._replace(status="done", not_before=None, parked=None, lease=None), item.lease
+    if ending != DONE:
+        _explain(tx, ending, item.status == "in_progress")
+    return item._replace(status="done", not_before=None, parked=None, lease=None)
 
 
-def release(
-    tx: Tx, key: Key, proof: Proof, delay: int | None, max_failures: int
-) -> tuple[Item, Lease | None]:
-    """Give an item back. A delay of None grows with each failure in a row."""
+def release(tx: Tx, key: Key, proof: Proof, ending: Ending, max_failures: int) -> Item:
     item = find(tx, key)
     in_progress = item is not None and item.status == "in_progress"
     if in_progress or proof.token is not None:
@@ -158,72 +216,76 @@ def release(
             "queue_entry_not_in_progress",
             f"{key} is {_state(item)}; only an item in progress can be released",
         )
-    if not proof.force:
-        leases.note_given_up(tx, item.lease)
+    _let_go(tx, item, proof.force)
+    if ending.result == "stopped" and not ending.fault:
+        # Only a stop that the holder reports counts: one by force says nothing of the item.
+        stops = (item.stops or 0) + (not proof.force)
+        ending = ending._replace(fault=stops > FREE_STOPS and not proof.force)
+        return give_back(tx, item, ending, max_failures, stops)
+    return give_back(tx, item, ending, max_failures)
+
+
+GIVE_BACK = """status = 'queued', leased_at = NULL, reenqueue_count = reenqueue_count + 1,
+    consecutive_failures = consecutive_failures + ?"""
+
+
+def give_back(tx: Tx, item: Item, ending: Ending, max_failures: int, stops: int = 0) -> Item:
+    _update(tx, item, GIVE_BACK, ending.fault)
+    _explain(tx, ending, was_running=True)
+    failures = item.failures + ending.fault
+    queued = item._replace(status="queued", failures=failures, lease=None)
+    if ending.fault and failures >= max_failures:
+        return park_failed(tx, queued, item.lease.owner if item.lease else None, ending)
+    delay = ending.delay
     if delay is None:
-        delay = min(FIRST_BACKOFF * 2 ** min(item.failures, 20), LONGEST_BACKOFF)
-    return give_back(tx, item, delay, max_failures), item.lease
+        delay = min(FIRST_BACKOFF * 2 ** min(max(item.failures, 0), 20), LONGEST_BACKOFF)
+    not_before = tx.now + delay if delay else None
+    if not_before is not None or stops != item.stops:
+        _update_line(tx, item, "not_before = ?, stops = ?", not_before, stops)
+    return queued._replace(not_before=not_before)
 
 
-def give_back(tx: Tx, item: Item, delay: int, max_failures: int) -> Item:
-    _update(
-        tx,
-        item,
-        "status = 'queued', leased_at = NULL, consecutive_failures = consecutive_failures + 1, "
-        "reenqueue_count = reenqueue_count + 1",
-    )
-    parked = item.failures + 1 >= max_failures
-    not_before = tx.now + delay if delay and not parked else None
-    if parked or delay:
-        tx.execute(
-            "INSERT OR REPLACE INTO minerd_holds VALUES (?, ?, ?, ?, ?)",
-            (item.url, item.repo, item.identifier, not_before, parked),
+def park_failed(tx: Tx, item: Item, owner: str | None, last: Ending) -> Item:
+    how = {"timed_out": "it timed out", "expired": "its lease ran out", "stopped": "it was stopped"}
+    code = f"exit code {last.exit_code}" if last.exit_code is not None else None
+    times = "once" if item.failures == 1 else f"{item.failures} times in a row"
+    cause = last.note or how.get(last.result) or code
+    return set_aside(tx, item, f"failed {times}" + (f"; last: {cause}" if cause else ""), owner)
+
+
+def set_aside(
+    tx: Tx,
+    item: Item,
+    note: str | None,
+    owner: str | None = None,
+    kind: needs.Kind = needs.Kind.PARKED,
+    head: str | None = None,
+) -> Item:
+    """Park a queued item, and ask for a person."""
+    note = note or (item.note if item.parked else None)
+    _update_line(tx, item, "parked = 1, not_before = NULL, note = ?", note)
+    if not item.parked:
+        outbox.note(tx, "queue_parked", item.key, owner, note=note)
+    if not item.parked or note != item.note or kind != needs.Kind.PARKED:
+        needs.put(tx, item.key, kind, note or "set aside, with no note", head)
+    return item._replace(parked=True, not_before=None, note=note)
+
+
+def park(tx: Tx, key: Key, proof: Proof, note: str | None) -> Item:
+    item = find(tx, key)
+    if item is None or item.status == "done":
+        raise _not_found(key, item)
+    if item.line_id is None:
+        raise MinerdError(
+            "invalid_params", f"identifier: {key} is never served; park its issue instead"
         )
-    if parked:
-        _note(tx, "queue_parked", item, item.lease.owner if item.lease else None)
-    return item._replace(status="queued", not_before=not_before, parked=parked, lease=None)
-
-
-def expire(tx: Tx, tokens: list[int], max_failures: int) -> None:
-    for token in tokens:
-        if item := by_token(tx, token):
-            tx.execute("UPDATE minerd_leases SET overdue = 1 WHERE token = ?", (token,))
-            give_back(tx, item, 0, max_failures)
-        leases.drop(tx, token)
-
-
-def expire_overdue(tx: Tx, max_failures: int) -> None:
-    """End the leases and the delays whose time is up."""
-    if tx.clock_jump:
-        tx.execute("UPDATE minerd_holds SET not_before = not_before + ?", (tx.clock_jump,))
-        tx.execute(
-            f"UPDATE miner_portfolio_queue SET leased_at = ? WHERE {IS_RUNNING}",
-            (timestamp(tx.now),),
-        )
-    expire(tx, leases.overdue(tx), max_failures)
-    tx.execute("DELETE FROM minerd_holds WHERE not_before <= ?", (tx.now,))
-
-
-def _leased_before(tx: Tx, time: int, condition: str) -> list[Item]:
-    sql = f"{IS_RUNNING} AND leased_at < ? AND {milliseconds_sql('leased_at')} AND {condition}"
-    return list(select(tx, sql, timestamp(time), index="running"))
-
-
-def abandoned(tx: Tx, now: int) -> list[Item]:
-    """Items that loopover-miner took have no lease, and come back by its rule: after 30 minutes."""
-    return _leased_before(tx, now - DEFAULT_TTL, "token IS NULL")
-
-
-def take_back_abandoned(tx: Tx, max_failures: int) -> None:
-    for item in abandoned(tx, tx.now):
-        lease = leases.grant(tx, item.url, item.repo, item.identifier, Terms(), 0)
-        expire(tx, [lease.token], max_failures)
-
-
-def refresh_leased_at(tx: Tx, older_than: int) -> None:
-    """Keep loopover-miner from taking back, by that same rule, an item whose lease lives."""
-    for item in _leased_before(tx, tx.now - older_than, "token IS NOT NULL"):
-        _update(tx, item, "leased_at = ?", timestamp(tx.now))
+    owner = item.lease.owner if item.lease else None
+    if item.status == "in_progress" or proof.token is not None:
+        _check_holder(tx, key, item, proof)
+    if item.status == "in_progress":
+        _let_go(tx, item, proof.force)
+        item = give_back(tx, item, Ending("parked", note, fault=False), 0)
+    return set_aside(tx, item, note, owner)
 
 
 def ensure_pr_row(tx: Tx, key: Key, finished: bool, reopened: bool) -> None:
@@ -231,4 +293,4 @@ def ensure_pr_row(tx: Tx, key: Key, finished: bool, reopened: bool) -> None:
     if finished and item.status != "done":
         finish(tx, key, Proof(force=True))
     elif reopened and item.status == "done":
-        _make_queued(tx, item, item.priority)
+        make_queued(tx, item, item.priority)

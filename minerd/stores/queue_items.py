@@ -3,19 +3,22 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from minerctl import refs
 from minerd.host.clock import milliseconds_sql, optional_timestamp
 from minerd.sqlite.connection import Tx
 from minerd.stores import leases, names
 from minerd.stores.claims import Issue
+from minerd.stores.lanes_schema import IS_PR
 from minerd.stores.leases import Lease
 from minerd.stores.paging import take_page
-from minerd.stores.queue_schema import IS_PR, IS_READY, IS_RUNNING
+from minerd.stores.queue_schema import IS_RUNNING
 from minerd.stores.records import Record
 
-Status = Literal["queued", "in_progress", "done"]
+Status = Literal["queued", "in_progress", "done", "parked", "delayed", "held"]
+"""The last three are queued too."""
+HeldBecause = Literal["unlabelled", "assigned", "blocked", "has_pr"]
 STATUSES = ("queued", "in_progress", "done")
 Position = tuple[float, str, Annotated[int, Meta(ge=0, le=2**63 - 1)]]
 """An item's priority, enqueued_at and rowid."""
@@ -44,6 +47,10 @@ class Entry(Record):
     attempts: int
     not_before: str | None
     parked: bool
+    note: str | None
+    since: str | None
+    title: str | None
+    held_because: HeldBecause | None
 
 
 def plain_number(value: Any) -> Any:
@@ -53,8 +60,19 @@ def plain_number(value: Any) -> Any:
     )
 
 
+def issue_of(repo: object, url: object, identifier: object) -> Issue | None:
+    if not (isinstance(repo, str) and isinstance(url, str) and isinstance(identifier, str)):
+        return None
+    number = refs.number_in(identifier, "issue:")
+    return None if number is None else Issue(repo.removesuffix(".git"), url.rstrip("/"), number)
+
+
+def key_of(issue: Issue) -> Key:
+    return Key(issue.repo, issue.url, f"issue:{issue.number}")
+
+
 class Item(NamedTuple):
-    """A row, with its hold and its lease."""
+    """A row, with its place in the line (unless it is done, or a `pr:N` row) and its lease."""
 
     rowid: int
     url: str
@@ -65,9 +83,19 @@ class Item(NamedTuple):
     enqueued_at: str
     attempts: int
     failures: int
-    not_before: int | None
-    parked: int | None
-    lease: Lease | None
+    line_id: int | None = None
+    not_before: int | None = None
+    parked: int | None = None
+    note: str | None = None
+    stops: int | None = None
+    claimant: str | None = None
+    title: str | None = None
+    held_because: HeldBecause | None = None
+    lease: Lease | None = None
+
+    @property
+    def key(self) -> Key:
+        return Key(self.repo, self.url, self.identifier)
 
     def record(self) -> Entry:
         return Entry(
@@ -81,52 +109,88 @@ class Item(NamedTuple):
             self.attempts,
             optional_timestamp(self.not_before),
             bool(self.parked),
+            self.note if self.parked else None,
+            optional_timestamp(self.lease.since if self.lease else None),
+            self.title,
+            None if self.status == "done" else self.held_because,
         )
 
     @property
     def rank(self) -> tuple[float, str, int]:
-        priority = self.priority if isinstance(self.priority, int | float) else float("inf")
+        priority = self.priority if isinstance(self.priority, int | float) else 0
         return -priority, str(self.enqueued_at), self.rowid
 
     @property
     def issue(self) -> Issue | None:
-        number = refs.number_in(self.identifier, "issue:")
-        if number is None:
-            return None
-        return Issue(self.repo.removesuffix(".git"), self.url.rstrip("/"), number)
+        return issue_of(self.repo, self.url, self.identifier)
 
 
 ORDER = "ORDER BY priority DESC, enqueued_at, q.rowid"
-_KEY = "(repo_full_name, identifier, api_base_url)"
+KEY = "(repo_full_name, identifier, api_base_url)"
+_COLUMNS = f"""q.rowid, api_base_url, repo_full_name, identifier, priority, status, enqueued_at,
+    CAST(attempts_count AS INTEGER), CAST(consecutive_failures AS INTEGER), line_id, not_before,
+    parked, note, stops, claimant, title, held_because, {leases.COLUMNS}"""
+_SIDES = f"LEFT JOIN minerd_issue_states USING {KEY} LEFT JOIN minerd_leases USING {KEY}"
 
 
 def _rows(tx: Tx, condition: str, values: tuple[object, ...], index: str = "") -> Iterator[Any]:
     # The index is named because SQLite, without statistics, would often pick another.
-    sql = f"""SELECT q.rowid, api_base_url, repo_full_name, identifier, priority, status,
-            enqueued_at, attempts_count, consecutive_failures, not_before, parked, {leases.COLUMNS}
+    sql = f"""SELECT {_COLUMNS}
         FROM miner_portfolio_queue q {f"INDEXED BY minerd_queue_{index}" if index else ""}
-        LEFT JOIN minerd_holds USING {_KEY} LEFT JOIN minerd_leases USING {_KEY}
-        WHERE {condition}"""
+        LEFT JOIN minerd_line USING {KEY} {_SIDES} WHERE {condition}"""
     return tx.execute(sql, values)
 
 
 def _item(row: tuple[Any, ...]) -> Item:
-    return Item._make((*row[:11], None if row[11] is None else Lease._make(row[11:])))
+    return Item._make((*row[:17], leases.from_columns(row[17:])))
 
 
 def select(tx: Tx, condition: str, *values: object, index: str = "") -> Iterator[Item]:
     return map(_item, _rows(tx, condition, values, index))
 
 
+def in_line(tx: Tx, condition: str, *values: object) -> Iterator[Item]:
+    """Unfinished items, found through the line, which is `l`."""
+    sql = f"""SELECT {_COLUMNS} FROM minerd_line l
+        CROSS JOIN miner_portfolio_queue q USING {KEY} {_SIDES} WHERE {condition}"""
+    return map(_item, tx.execute(sql, values))
+
+
 def find(tx: Tx, key: Key) -> Item | None:
     """Of twin spellings, the one that is most alive."""
-    found = select(tx, f"{names.SAME_PLACE} AND identifier = ?3", *key)
-    order = {"in_progress": 0, "queued": 1}
-    return min(found, key=lambda item: (order.get(item.status, 2), item.rowid), default=None)
+    found = list(select(tx, f"{names.SAME_PLACE} AND identifier = ?3", *key, index="by_item"))
+    if len(found) > 1:
+        order = {"in_progress": 0, "queued": 1}
+        found.sort(key=lambda item: (order.get(item.status, 2), item.rowid))
+    return found[0] if found else None
 
 
 def by_token(tx: Tx, token: int) -> Item | None:
-    return next(select(tx, "token = ? AND status = 'in_progress'", token), None)
+    row = "SELECT repo_full_name, identifier, api_base_url FROM minerd_leases WHERE token = ?"
+    return next(select(tx, f"{KEY} = ({row}) AND status = 'in_progress'", token), None)
+
+
+_SAME_ITEM = f"{names.SAME_PLACE} AND identifier = ?3"
+
+
+def is_worked_on(tx: Tx, key: Key) -> bool:
+    """Whether an owner holds a twin of it, or a command that lost it has not yet gone."""
+    return bool(
+        tx.value(
+            f"""SELECT EXISTS (SELECT 1 FROM minerd_ended WHERE {_SAME_ITEM} AND NOT given_up)
+            OR ?3 GLOB 'issue:*' AND EXISTS (SELECT 1 FROM miner_portfolio_queue
+                INDEXED BY minerd_queue_by_item CROSS JOIN minerd_leases USING {KEY}
+                WHERE {_SAME_ITEM} AND owner IS NOT NULL)""",
+            names.folded(key.repo),
+            key.url.rstrip("/"),
+            key.identifier,
+        )
+    )
+
+
+def has_command(tx: Tx, key: Key) -> bool:
+    """Whether a supervised command whose lease has ended, in any way, may still be running."""
+    return tx.value(f"SELECT 1 FROM minerd_ended WHERE {_SAME_ITEM}", *key) is not None
 
 
 def running(tx: Tx, where: names.Filter | None = None) -> Iterator[Item]:
@@ -134,17 +198,11 @@ def running(tx: Tx, where: names.Filter | None = None) -> Iterator[Item]:
     return select(tx, f"{IS_RUNNING} AND {where.sql}", *where.values, index="running")
 
 
-def ready(tx: Tx, repo: str | None, url: str | None) -> Iterator[Item]:
-    """Queued work that is neither delayed nor parked, best first."""
-    where = names.Filter(repo, url)
-    condition = f"{IS_READY} AND {where.sql} AND parked IS NULL {ORDER}"
-    return select(tx, condition, *where.values, index="ready_by_repo" if repo else "ready")
-
-
 def page(
-    tx: Tx, where: names.Filter, after: Position | None, limit: int
+    tx: Tx, where: names.Filter, status: Status | None, after: Position | None, limit: int
 ) -> tuple[list[Entry], Position | None]:
     """Entries in queue order, and where to go on if there are more."""
+    where.add("status = ?" if status in STATUSES else "lane = ?", status)
     # The order runs two ways, so "after" takes three ranges of the index, not one.
     ranges: list[tuple[str, tuple[object, ...]]] = [("1", ())]
     if after is not None:
@@ -160,7 +218,7 @@ def page(
             tx, f"{within} AND {where.sql} {ORDER}", (*bounds, *where.values), "in_order"
         )
     )
-    rows, more = take_page(found, limit, 3)
+    rows, more = take_page(found, limit, 3, 12, 15)
     items = [_item(row) for row in rows]
     last = items[-1] if more else None
     return [item.record() for item in items], last and (last.priority, last.enqueued_at, last.rowid)
@@ -174,69 +232,61 @@ def pr_rows(tx: Tx, repo: str | None) -> list[tuple[str, int, str, float]]:
     return [
         (name, number, status, plain_number(priority))
         for name, identifier, status, priority in tx.execute(sql, where.values)
-        if (number := refs.number_in(identifier, "pr:"))
+        if isinstance(name, str) and (number := refs.number_in(str(identifier), "pr:"))
     ]
-
-
-def count(tx: Tx, condition: str, index: str, where: names.Filter) -> int:
-    table = f"miner_portfolio_queue INDEXED BY minerd_queue_{index}"
-    return int(
-        tx.value(f"SELECT count(*) FROM {table} WHERE {condition} AND {where.sql}", *where.values)
-    )
-
-
-def count_holds(tx: Tx, where: names.Filter) -> tuple[int, int]:
-    """How many items are delayed, and how many parked."""
-    sql = f"SELECT count(not_before), coalesce(sum(parked), 0) FROM minerd_holds WHERE {where.sql}"
-    delayed, parked = tx.execute(sql, where.values).fetchone()
-    return delayed, parked
-
-
-def next_release(tx: Tx) -> int | None:
-    """When the first delay runs out."""
-    soonest: int | None = tx.value("SELECT min(not_before) FROM minerd_holds")
-    return soonest
 
 
 def oldest_lease_start(tx: Tx) -> int | None:
     oldest: int | None = tx.value(
         f"""SELECT min(coalesce(since, {milliseconds_sql("leased_at")}))
-        FROM miner_portfolio_queue LEFT JOIN minerd_leases USING {_KEY}
+        FROM miner_portfolio_queue LEFT JOIN minerd_leases USING {KEY}
         WHERE status = 'in_progress'"""
     )
     return oldest
 
 
-class RepoTotals(Record):
+class _Totals(Record, kw_only=True):
+    total: int = 0
+    by_status: dict[str, int] = field(default_factory=lambda: dict.fromkeys(STATUSES, 0))
+    parked: int = 0
+    delayed: int = 0
+    held: int = 0
+    pr_rows: int = 0
+    """These four are among the queued."""
+
+
+class RepoTotals(_Totals, kw_only=True):
     api_base_url: str
     repo_full_name: str
-    by_status: dict[str, int]
-    total: int
 
 
-class Dashboard(Record):
-    total: int
-    by_status: dict[str, int]
-    repos: list[RepoTotals]
-    oldest_queued_age_ms: int | None
+class Dashboard(_Totals, kw_only=True):
+    repos: list[RepoTotals] = field(default_factory=list)
+    oldest_queued_age_ms: int | None = None
 
 
 def dashboard(tx: Tx, now: int) -> Dashboard:
     counts = ", ".join(f"sum(status = '{status}')" for status in STATUSES)
     oldest = milliseconds_sql("min(enqueued_at) FILTER (WHERE status = 'queued')")
-    sql = f"""SELECT api_base_url, repo_full_name, {oldest}, {counts}
-        FROM miner_portfolio_queue GROUP BY 1, 2"""
+    place = f"{names.folded_repo_sql('repo_full_name')}, lower(rtrim(api_base_url, '/'))"
+    sql = f"""SELECT {place}, CAST(api_base_url AS TEXT), CAST(repo_full_name AS TEXT), {oldest},
+            sum(status = 'queued' AND {IS_PR}), {counts}
+        FROM miner_portfolio_queue GROUP BY api_base_url, repo_full_name"""
     repos: dict[tuple[str, str], RepoTotals] = {}
-    result = Dashboard(0, dict.fromkeys(STATUSES, 0), [], None)
-    for url, name, since, *amounts in tx.execute(sql):
-        blank = RepoTotals(url, name, dict.fromkeys(STATUSES, 0), 0)
-        repo = repos.setdefault((name.lower(), url.lower().rstrip("/")), blank)
-        for status, amount in zip(STATUSES, amounts, strict=True):
-            repo.by_status[status] += amount
-            result.by_status[status] += amount
-        repo.total += sum(amounts)
-        result.total += sum(amounts)
+    result = Dashboard()
+    totals: _Totals
+    for folded, host, url, name, since, pr_count, *amounts in tx.execute(sql):
+        repo = repos.setdefault((folded, host), RepoTotals(api_base_url=url, repo_full_name=name))
+        for totals in (repo, result):
+            totals.total += sum(amounts)
+            totals.pr_rows += pr_count
+            for status, amount in zip(STATUSES, amounts, strict=True):
+                totals.by_status[status] += amount
         if since is not None:
             result.oldest_queued_age_ms = max(result.oldest_queued_age_ms or 0, now - since)
+    sql = "SELECT repo, host, lane, size FROM minerd_lanes WHERE tier < 0"
+    for folded, host, lane, size in tx.execute(sql):
+        for totals in (repos.get((folded, host), _Totals()), result):
+            setattr(totals, lane, getattr(totals, lane) + size)
     result.repos = [repos[key] for key in sorted(repos)]
     return result

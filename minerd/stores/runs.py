@@ -4,6 +4,7 @@ from typing import Literal
 
 from minerd.host.clock import timestamp
 from minerd.sqlite.connection import Tx
+from minerd.sqlite.database import Database
 from minerd.sqlite.schema import Schema, add_api_url_to_key, add_columns
 from minerd.stores import names, outbox
 from minerd.stores.records import Record
@@ -26,7 +27,7 @@ SCHEMA = Schema(
         3: add_columns("tenant_id TEXT"),
     },
     columns=("api_base_url", "repo_full_name", "state", "updated_at"),
-    side_tables=((outbox.TABLE,),),
+    side_tables=((outbox.TABLE,), (outbox.FORMAT_2,)),
     attachments=(
         "CREATE INDEX minerd_runs_by_repo ON miner_run_state (repo_full_name COLLATE NOCASE)",
         f"CREATE TRIGGER minerd_run_added AFTER INSERT ON miner_run_state BEGIN {_NOTE_CHANGE} END",
@@ -72,3 +73,14 @@ def listed(tx: Tx, where: names.Filter) -> list[RunState]:
     """Oldest first, so that the newest of a repository's spellings is met last."""
     rows = tx.execute(f"{_SELECT} WHERE {where.sql} ORDER BY updated_at", where.values)
     return [RunState(*row) for row in rows]
+
+
+class RunStates:
+    def __init__(self, store: Database) -> None:
+        self._store = store
+
+    async def get(self, repo: str, url: str) -> RunState:
+        return await self._store.read(lambda tx: get(tx, repo, url))
+
+    async def put(self, repo: str, url: str, state: State, dry_run: bool) -> RunState:
+        return await self._store.write(lambda tx: put(tx, repo, url, state), dry_run)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from minerd import cli
 from minerd.admin import backup
-from minerd.stores import claims, events, outbox, purging
+from minerd.stores import claims, events, mirrors, outbox, purging
 
 
 def _die():
@@ -54,11 +54,16 @@ def die_before_clearing_commits():
 
 
 def die_before_claiming():
-    _around(claims, "acquire", before=_die_if_armed)
+    _around(mirrors, "begin", before=_die_if_armed)
 
 
 def die_before_freeing_claim():
-    _around(claims, "end_following", before=_die_if_armed)
+    def end_leased(tx, column, tokens, status, original=claims.end_leased):
+        if tokens:
+            _die_if_armed()
+        original(tx, column, tokens, status)
+
+    claims.end_leased = end_leased
 
 
 def die_before_scrubbing():

@@ -1,8 +1,7 @@
 """`claim` and `claim.*`."""
 
-from minerd.app import App
 from minerd.host.clock import DAY_MS
-from minerd.rpc import limits
+from minerd.leasing.claims import Claims
 from minerd.rpc.params import (
     DEFAULT_LIMIT,
     AnyRepo,
@@ -13,13 +12,14 @@ from minerd.rpc.params import (
     Number,
     Seconds,
     Ttl,
+    check_note,
     milliseconds,
     owner_name,
     terms,
 )
 from minerd.rpc.registry import method
-from minerd.stores import claims
-from minerd.stores.claims import Claim, Issue
+from minerd.settings import Settings
+from minerd.stores.claims import Claim, Issue, Status
 from minerd.stores.leases import Proof
 from minerd.stores.records import Record
 from minerd.tasks.caller import Caller
@@ -34,9 +34,8 @@ class OnIssue(InRepo, kw_only=True):
         super().__post_init__()
         self.owner = owner_name(self.owner)
 
-    def issue(self, core: App) -> Issue:
-        url = core.api_url(self.api_base_url)
-        return Issue(self.repo_full_name, url, self.issue_number)
+    def issue(self, settings: Settings) -> Issue:
+        return Issue(self.repo_full_name, self.url(settings), self.issue_number)
 
 
 class ClaimParams(OnIssue, kw_only=True):
@@ -49,8 +48,7 @@ class ClaimParams(OnIssue, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.note is not None and len(self.note.encode()) > limits.NOTE_BYTES:
-            raise ValueError("note: it is limited to 64 KiB; shorten it")
+        check_note(self.note)
 
 
 class RenewClaimParams(OnIssue, kw_only=True):
@@ -64,7 +62,7 @@ class ReleaseClaimParams(OnIssue, kw_only=True):
 
 
 class ListClaimsParams(AnyRepo, kw_only=True):
-    status: claims.Status | None = None
+    status: Status | None = None
     owner: Name | None = None
     limit: Limit = DEFAULT_LIMIT
     after: Count | None = None
@@ -81,6 +79,12 @@ class OneClaim(Record):
 
 class Claimed(OneClaim):
     acquired: bool
+    pr_number: int | None = None
+    branch: str | None = None
+
+
+class Released(OneClaim):
+    item_in_progress: bool
 
 
 class ClaimPage(Record):
@@ -91,55 +95,43 @@ class ClaimPage(Record):
 
 class Reclaimed(Record):
     reclaimed: list[Claim]
+    count: int
 
 
 @method("claim")
-async def claim(core: App, caller: Caller, params: ClaimParams) -> Claimed:
+async def claim(claims: Claims, settings: Settings, caller: Caller, params: ClaimParams) -> Claimed:
     """Claim an issue, unless somebody else holds it."""
-    wanted = terms(
-        caller,
-        params.owner,
-        params.ttl_seconds,
-        params.pid,
-        params.supervisor_pid,
-        params.pid_namespace,
-    )
-    stored, acquired = await core.work.claim(
-        params.issue(core), wanted, params.note, caller, params.wait_seconds, params.dry_run
+    issue, wanted = params.issue(settings), terms(caller, params)
+    stored, acquired = await claims.claim(
+        issue, wanted, params.note, caller, params.wait_seconds, params.dry_run
     )
     return Claimed(stored.record(), acquired)
 
 
 @method("claim.renew")
-async def renew(core: App, caller: Caller, params: RenewClaimParams) -> OneClaim:
+async def renew(claims: Claims, settings: Settings, params: RenewClaimParams) -> OneClaim:
     """Extend a claim that the caller still holds."""
     proof, ttl = Proof(params.owner, params.token), milliseconds(params.ttl_seconds)
-    return OneClaim(await core.work.renew_claim(params.issue(core), proof, ttl, params.dry_run))
+    return OneClaim(await claims.renew(params.issue(settings), proof, ttl, params.dry_run))
 
 
 @method("claim.release")
-async def release(core: App, caller: Caller, params: ReleaseClaimParams) -> OneClaim:
+async def release(claims: Claims, settings: Settings, params: ReleaseClaimParams) -> Released:
     """Give up a claim."""
     proof = Proof(params.owner, params.token, params.force)
-    return OneClaim(await core.work.release_claim(params.issue(core), proof, params.dry_run))
+    return Released(*await claims.release(params.issue(settings), proof, params.dry_run))
 
 
 @method("claim.list")
-async def listed(core: App, caller: Caller, params: ListClaimsParams) -> ClaimPage:
+async def listed(claims: Claims, params: ListClaimsParams) -> ClaimPage:
     """A page of claims, by id."""
-    owner = owner_name(params.owner)
-    where = params.filter().add("owner = ?", owner)
-    page, more = await core.stores.claims.read(
-        lambda tx: claims.page(tx, where, params.status, params.after or 0, params.limit)
+    page, more = await claims.page(
+        params.filter(), owner_name(params.owner), params.status, params.after or 0, params.limit
     )
     return ClaimPage(page, page[-1].id if more else None, more)
 
 
 @method("claim.reclaim")
-async def reclaim(core: App, caller: Caller, params: ReclaimParams) -> Reclaimed:
+async def reclaim(claims: Claims, params: ReclaimParams) -> Reclaimed:
     """Expire old claims that have no lease."""
-    return Reclaimed(
-        await core.stores.claims.write(
-            lambda tx: claims.reclaim(tx, params.max_age_ms, params.filter()), params.dry_run
-        )
-    )
+    return Reclaimed(*await claims.reclaim(params.max_age_ms, params.filter(), params.dry_run))

@@ -1,25 +1,49 @@
 """`events.read` and `events.append`."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
-from minerd.app import App
-from minerd.rpc.params import DEFAULT_LIMIT, AnyRepo, Count, Limit, Name, Seconds, plain_name
+from minerd.ledger.service import Ledger
+from minerd.rpc.params import (
+    DEFAULT_LIMIT,
+    AnyRepo,
+    Count,
+    Limit,
+    Name,
+    OnHost,
+    Seconds,
+    plain_name,
+    repo_name,
+)
 from minerd.rpc.registry import method
-from minerd.stores import events
-from minerd.stores.events import Event
-from minerd.stores.names import Filter
+from minerd.stores.events import Event, Page, Selection
 from minerd.stores.records import Record
 from minerd.tasks.caller import Caller
 
+Names = Annotated[list[Name], msgspec.Meta(min_length=1, max_length=100)]
 
-class ReadEventsParams(AnyRepo, kw_only=True):
-    type: Name | None = None
+
+def _listed(given: str | list[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else given or []
+
+
+class ReadEventsParams(OnHost, kw_only=True):
+    repo_full_name: Name | Names | None = None
+    type: Name | Names | None = None
     since: Count | None = None
+    ago_seconds: Seconds | None = None
+    from_now: bool = False
     after: Count | None = None
     limit: Limit = DEFAULT_LIMIT
     wait_seconds: Seconds = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.repo_full_name = list(map(repo_name, _listed(self.repo_full_name)))
+
+    def selection(self) -> Selection:
+        return Selection(_listed(self.repo_full_name), _listed(self.type), self.since)
 
 
 class AppendParams(AnyRepo, kw_only=True):
@@ -32,48 +56,24 @@ class AppendParams(AnyRepo, kw_only=True):
         self.type = plain_name("type", self.type)
 
 
-class EventPage(Record):
-    events: list[Event]
-    cursor: int
-    more: bool
-
-
 class OneEvent(Record):
     event: Event
 
 
 @method("events.read")
-async def read(core: App, caller: Caller, params: ReadEventsParams) -> EventPage:
+async def read(ledger: Ledger, caller: Caller, params: ReadEventsParams) -> Page:
     """A page of events after a cursor, waiting for the first if asked to."""
-    ledger = core.stores.events
-    where = Filter(params.repo_full_name).add("event_type = ?", params.type)
-
-    async def page_after(after: int) -> EventPage:
-        return EventPage(
-            *await ledger.read(lambda tx: events.page(tx, where, params.since, after, params.limit))
-        )
-
-    await core.relay.try_drain()
-    changed = ledger.changed.next()
-    page = await page_after(params.after or 0)
-    if params.wait_seconds and not page.events:
-        with caller.waiting(params.wait_seconds):
-            while not page.events:
-                await changed.wait()
-                changed = ledger.changed.next()
-                page = await page_after(page.cursor)
-        if not page.events:
-            caller.check_present()
-    return page
+    after = params.after
+    if after is None:
+        after = await ledger.start(params.from_now, params.ago_seconds)
+    return await ledger.read(params.selection(), after, params.limit, caller, params.wait_seconds)
 
 
 @method("events.append")
-async def append(core: App, caller: Caller, params: AppendParams) -> OneEvent:
+async def append(ledger: Ledger, params: AppendParams) -> OneEvent:
     """Append an event of the caller's own."""
     # Back to text at once: parsed, it may be twenty times the size that was counted for it.
     payload, params.payload = msgspec.Raw(msgspec.json.encode(params.payload or {})), None
-    event = await core.stores.events.write(
-        lambda tx: events.append(tx, params.type, params.repo_full_name, payload),
-        params.dry_run,
+    return OneEvent(
+        await ledger.append(params.type, params.repo_full_name, payload, params.dry_run)
     )
-    return OneEvent(event)

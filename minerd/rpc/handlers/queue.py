@@ -1,35 +1,26 @@
-"""`queue.*`."""
+"""The methods that fill, list and tidy the queue."""
 
+from collections import Counter
 from typing import Annotated
 
 import msgspec
 
-from minerctl import MinerdError, refs
-from minerd.app import App
+from minerctl import refs
+from minerd.leasing.queue import Queue
 from minerd.rpc.params import (
     DEFAULT_LIMIT,
     AnyRepo,
-    Count,
     InRepo,
     Limit,
     Name,
-    Number,
+    OnItem,
     Params,
-    Seconds,
-    Ttl,
-    milliseconds,
-    owner_name,
     plain_name,
-    terms,
 )
 from minerd.rpc.registry import method
-from minerd.sqlite.connection import Tx
-from minerd.stores import queue, queue_items
-from minerd.stores.leases import Lease, Proof
-from minerd.stores.picking import NothingToTake, Wish
-from minerd.stores.queue_items import Dashboard, Entry, Item, Key, Position
+from minerd.settings import Settings
+from minerd.stores.queue_items import Dashboard, Entry, Key, Position, Status
 from minerd.stores.records import Record
-from minerd.tasks.caller import Caller
 
 Priority = Annotated[float, msgspec.Meta(ge=0, le=1e300)]
 
@@ -64,6 +55,7 @@ class AddParams(AnyRepo, kw_only=True):
     identifier: Name | None = None
     priority: Priority = 0
     items: list[NewItem] | None = None
+    if_new: bool = False
     dry_run: bool = False
 
     def __post_init__(self) -> None:
@@ -74,214 +66,114 @@ class AddParams(AnyRepo, kw_only=True):
         if self.identifier is not None:
             self.identifier = _new_identifier(self.identifier)
 
+    def wanted(self, settings: Settings) -> list[tuple[Key, float]]:
+        url = self.url(settings)
+        if self.repo_full_name is not None and self.identifier is not None:
+            return [(Key(self.repo_full_name, url, self.identifier), self.priority)]
+        return [
+            (
+                Key(new.repo_full_name, new.api_base_url or url, new.identifier),
+                self.priority if new.priority is None else new.priority,
+            )
+            for new in self.items or []
+        ]
 
-class TakeParams(AnyRepo, kw_only=True):
-    global_wip: Count | None = None
-    per_repo_wip: Count | None = None
-    owner: Name | None = None
-    ttl_seconds: Ttl | None = None
-    pid: Number | None = None
-    supervisor_pid: Number | None = None
-    pid_namespace: Name | None = None
-    wait_seconds: Seconds = 0
+
+class RequeueParams(AnyRepo, kw_only=True):
+    identifier: Name | None = None
+    parked: bool = False
     dry_run: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.owner = owner_name(self.owner)
+        if self.parked and self.identifier is not None:
+            raise ValueError("identifier: name one item, or give parked, but not both")
+        if not self.parked and None in (self.repo_full_name, self.identifier):
+            raise ValueError("repoFullName, identifier: give both, or else parked")
 
 
-class OnItem(InRepo, kw_only=True):
-    identifier: Name
+class RemoveParams(OnItem, kw_only=True):
     dry_run: bool = False
-
-    def key(self, core: App) -> Key:
-        url = core.api_url(self.api_base_url)
-        return Key(self.repo_full_name, url, self.identifier.strip())
-
-
-class AsHolder(OnItem, kw_only=True):
-    owner: Name | None = None
-    token: Count | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.owner = owner_name(self.owner)
-
-
-class RenewItemParams(AsHolder, kw_only=True):
-    ttl_seconds: Ttl | None = None
-
-
-class DoneParams(AsHolder, kw_only=True):
-    force: bool = False
-
-
-class ReleaseItemParams(DoneParams, kw_only=True):
-    delay_seconds: Seconds | None = None
-    backoff: bool = False
 
 
 class ListItemsParams(AnyRepo, kw_only=True):
-    status: queue_items.Status | None = None
+    status: Status | None = None
     limit: Limit = DEFAULT_LIMIT
     after: Name | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.position()
+
+    def position(self) -> Position | None:
+        try:
+            return msgspec.json.decode(self.after, type=Position) if self.after else None
+        except msgspec.DecodeError:
+            raise ValueError("after: pass the cursor of the page before") from None
 
 
 class OneEntry(Record):
     entry: Entry
 
 
-class Entries(Record):
+class EntryPage(Record):
     entries: list[Entry]
-
-
-class EntryPage(Entries):
     cursor: str | None
     more: bool
 
 
-class Next(Record):
-    entry: Entry | None
-    reason: str | None = None
-    detail: str | None = None
-
-
-class Batch(Record):
-    claimed: list[Entry]
-    reason: str | None = None
-    detail: str | None = None
-
-
 class Added(Record, omit_defaults=True):
+    added: int
+    changed: int
+    unchanged: int
     entry: Entry | None = None
     entries: list[Entry] | None = None
 
 
+class Requeued(Record):
+    requeued: int
+    entry: Entry | msgspec.UnsetType = msgspec.UNSET
+    entries: list[Entry] | msgspec.UnsetType = msgspec.UNSET
+
+
 @method("queue.add")
-async def add(core: App, caller: Caller, params: AddParams) -> Added:
+async def add(queue: Queue, settings: Settings, params: AddParams) -> Added:
     """Queue one item, or all of `items` together."""
-    url = core.api_url(params.api_base_url)
-    if params.repo_full_name is not None and params.identifier is not None:
-        key = Key(params.repo_full_name, url, params.identifier)
-        item = await core.stores.queue.write(
-            lambda tx: queue.add(tx, key, params.priority), params.dry_run
-        )
-        return Added(entry=item.record())
-
-    def add_all(tx: Tx) -> list[Entry]:
-        return [
-            queue.add(
-                tx,
-                Key(new.repo_full_name, new.api_base_url or url, new.identifier),
-                params.priority if new.priority is None else new.priority,
-            ).record()
-            for new in params.items or []
-        ]
-
-    return Added(entries=await core.stores.queue.write(add_all, params.dry_run))
-
-
-async def _take(core: App, caller: Caller, params: TakeParams, spread: bool) -> Batch:
-    def tightest(*caps: int | None) -> int | None:
-        return min((cap for cap in caps if cap is not None), default=1 if spread else None)
-
-    wish = Wish(
-        terms(
-            caller,
-            params.owner,
-            params.ttl_seconds,
-            params.pid,
-            params.supervisor_pid,
-            params.pid_namespace,
-        ),
-        params.repo_full_name,
-        params.api_base_url,
-        tightest(params.global_wip, core.settings.global_wip),
-        tightest(params.per_repo_wip, core.settings.per_repo_wip),
+    results = await queue.add(params.wanted(settings), params.if_new, params.dry_run)
+    effects = Counter(effect for _, effect in results)
+    counts = effects["added"], effects["changed"], effects["unchanged"]
+    entries = [item.record() for item, _ in results]
+    return (
+        Added(*counts, entry=entries[0]) if params.items is None else Added(*counts, None, entries)
     )
-    try:
-        items = await core.work.take(wish, spread, caller, params.wait_seconds, params.dry_run)
-    except NothingToTake as nothing:
-        return Batch([], nothing.reason, nothing.detail)
-    return Batch([item.record() for item in items])
-
-
-@method("queue.next")
-async def take_next(core: App, caller: Caller, params: TakeParams) -> Next:
-    """Take the best eligible item, or say why there is none."""
-    taken = await _take(core, caller, params, spread=False)
-    return Next(taken.claimed[0] if taken.claimed else None, taken.reason, taken.detail)
-
-
-@method("queue.claimBatch")
-async def take_batch(core: App, caller: Caller, params: TakeParams) -> Batch:
-    """Fill every free slot, spreading across repositories."""
-    return await _take(core, caller, params, spread=True)
-
-
-@method("queue.renew")
-async def renew(core: App, caller: Caller, params: RenewItemParams) -> OneEntry:
-    """Extend the lease on an item."""
-    proof, ttl = Proof(params.owner, params.token), milliseconds(params.ttl_seconds)
-    item = await core.work.renew_item(params.key(core), proof, ttl, params.dry_run)
-    return OneEntry(item.record())
-
-
-@method("queue.done")
-async def done(core: App, caller: Caller, params: DoneParams) -> OneEntry:
-    """Mark an item done."""
-    key, proof = params.key(core), Proof(params.owner, params.token, params.force)
-    item = await core.work.end_item(lambda tx: queue.finish(tx, key, proof), params.dry_run)
-    return OneEntry(item.record())
-
-
-@method("queue.release")
-async def release(core: App, caller: Caller, params: ReleaseItemParams) -> OneEntry:
-    """Give an item back, as a failure."""
-    key, proof = params.key(core), Proof(params.owner, params.token, params.force)
-    grows = params.backoff and params.delay_seconds is None
-    delay = None if grows else round((params.delay_seconds or 0) * 1000)
-    item = await core.work.end_item(
-        lambda tx: queue.release(tx, key, proof, delay, core.settings.max_failures), params.dry_run
-    )
-    return OneEntry(item.record())
 
 
 @method("queue.requeue")
-async def requeue(core: App, caller: Caller, params: OnItem) -> OneEntry:
-    """Queue a done or parked item again."""
-    key = params.key(core)
-    item = await core.stores.queue.write(lambda tx: queue.requeue(tx, key), params.dry_run)
-    return OneEntry(item.record())
+async def requeue(queue: Queue, settings: Settings, params: RequeueParams) -> Requeued:
+    """Queue a done, parked or delayed item again, or all that are parked."""
+    if params.repo_full_name is None or params.identifier is None:
+        first, total = await queue.requeue_parked(params.filter(), params.dry_run)
+        return Requeued(total, entries=[item.record() for item in first])
+    key = Key(params.repo_full_name, params.url(settings), params.identifier.strip())
+    return Requeued(1, (await queue.requeue(key, params.dry_run)).record())
 
 
 @method("queue.remove")
-async def remove(core: App, caller: Caller, params: OnItem) -> OneEntry:
+async def remove(queue: Queue, settings: Settings, params: RemoveParams) -> OneEntry:
     """Delete an item, whoever holds it."""
-
-    def delete(tx: Tx) -> tuple[Item, Lease | None]:
-        item = queue.remove(tx, params.key(core))
-        return item, item.lease
-
-    return OneEntry((await core.work.end_item(delete, params.dry_run)).record())
+    return OneEntry((await queue.remove(params.key(settings), params.dry_run)).record())
 
 
 @method("queue.list")
-async def listed(core: App, caller: Caller, params: ListItemsParams) -> EntryPage:
+async def listed(queue: Queue, params: ListItemsParams) -> EntryPage:
     """A page of items, in queue order."""
-    where = params.filter().add("status = ?", params.status)
-    try:
-        after = msgspec.json.decode(params.after, type=Position) if params.after else None
-    except msgspec.DecodeError:
-        raise MinerdError("invalid_params", "after: pass the cursor of the page before") from None
-    entries, last = await core.stores.queue.read(
-        lambda tx: queue_items.page(tx, where, after, params.limit)
+    entries, last = await queue.page(
+        params.filter(), params.status, params.position(), params.limit
     )
     return EntryPage(entries, msgspec.json.encode(last).decode() if last else None, bool(last))
 
 
 @method("queue.dashboard")
-async def dashboard(core: App, caller: Caller, params: Params) -> Dashboard:
+async def dashboard(queue: Queue, params: Params) -> Dashboard:
     """Totals by status and by repository."""
-    return await core.stores.queue.read(lambda tx: queue_items.dashboard(tx, core.clock.now()))
+    return await queue.dashboard()

@@ -1,12 +1,11 @@
 """`state.get` and `state.set`."""
 
-from minerd.app import App
 from minerd.rpc.params import InRepo
 from minerd.rpc.registry import method
+from minerd.settings import Settings
 from minerd.stores import runs
 from minerd.stores.records import Record
-from minerd.stores.runs import RunState
-from minerd.tasks.caller import Caller
+from minerd.stores.runs import RunState, RunStates
 
 
 class SetStateParams(InRepo, kw_only=True):
@@ -20,17 +19,14 @@ class CurrentState(Record):
 
 
 @method("state.get")
-async def get(core: App, caller: Caller, params: InRepo) -> CurrentState:
+async def get(states: RunStates, settings: Settings, params: InRepo) -> CurrentState:
     """A repository's run state, or null."""
-    url = core.api_url(params.api_base_url)
-    found = await core.stores.runs.read(lambda tx: runs.get(tx, params.repo_full_name, url))
+    found = await states.get(params.repo_full_name, params.url(settings))
     return CurrentState(found.repo_full_name, found.state)
 
 
 @method("state.set")
-async def put(core: App, caller: Caller, params: SetStateParams) -> RunState:
+async def put(states: RunStates, settings: Settings, params: SetStateParams) -> RunState:
     """Set a repository's run state."""
-    url = core.api_url(params.api_base_url)
-    return await core.stores.runs.write(
-        lambda tx: runs.put(tx, params.repo_full_name, url, params.state), params.dry_run
-    )
+    url = params.url(settings)
+    return await states.put(params.repo_full_name, url, params.state, params.dry_run)

@@ -1,25 +1,58 @@
-"""`ping` and `status`."""
+"""`ping`, `status`, `show` and `fleet.report`."""
 
 import os
-from itertools import islice
 
 from minerctl import __version__
-from minerd.app import App
-from minerd.pulls import portfolio
-from minerd.pulls.portfolio import Row
-from minerd.rpc.params import AnyRepo, Params
+from minerd.host import processes
+from minerd.host.clock import Clock
+from minerd.overview.fleets import Fleets
+from minerd.overview.status import Overview, Status
+from minerd.overview.story import Stories, Story
+from minerd.rpc.params import AnyRepo, Limit, Name, Number, OnItem, Params, Seconds, plain_name
 from minerd.rpc.registry import method
-from minerd.sqlite.connection import Tx
-from minerd.stores import claims, queue_items, runs
-from minerd.stores.claims import Claim
-from minerd.stores.queue_items import Entry
-from minerd.stores.queue_schema import IS_READY, IS_RUNNING
+from minerd.settings import Settings
+from minerd.stores import fleets
 from minerd.stores.records import Record
 from minerd.tasks.caller import Caller
 
 PROTOCOL = 1
-_HOLDERS_SHOWN = 50
-_NEXT_SHOWN = 5
+
+
+class StatusParams(AnyRepo, kw_only=True):
+    rows: bool = True
+    limit: Limit | None = None
+    after: Name | None = None
+
+
+class ReportParams(AnyRepo, kw_only=True):
+    name: Name
+    pid: Number
+    pid_namespace: Name | None = None
+    jobs: Number = 1
+    state: fleets.State = "working"
+    resting_seconds: Seconds | None = None
+    next_try_seconds: Seconds | None = None
+    detail: Name | None = None
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.name = plain_name("name", self.name)
+
+    def fleet(self, caller: Caller, now: int) -> fleets.Stored:
+        resting, due = self.state == "resting", self.next_try_seconds
+        return fleets.Stored(
+            self.name,
+            self.pid,
+            processes.bind([self.pid], caller.pid, self.pid_namespace),
+            self.jobs,
+            self.repo_full_name,
+            self.state,
+            now,
+            now - round((self.resting_seconds or 0) * 1000) if resting else None,
+            now + round(due * 1000) if resting and due is not None else None,
+            self.detail,
+        )
 
 
 class Pong(Record):
@@ -28,77 +61,29 @@ class Pong(Record):
     pid: int
 
 
-class RepoRun(Record):
-    repo_full_name: str
-    run_state: str | None
-    run_state_updated_at: str | None
-    pr_count: int
-    prs: list[Row]
-
-
-class QueueView(Record):
-    in_progress: list[Entry]
-    in_progress_count: int
-    next: list[Entry]
-    queued_count: int
-    delayed_count: int
-    parked_count: int
-
-
-class Status(Record):
-    rows: list[Row]
-    run_portfolio: list[RepoRun]
-    claims: list[Claim]
-    claim_count: int
-    queue: QueueView
-    notices: list[str]
+class OneFleet(Record):
+    fleet: fleets.Fleet
 
 
 @method("ping")
-async def ping(core: App, caller: Caller, params: Params) -> Pong:
+async def ping(params: Params) -> Pong:
     """The daemon's version and process id."""
     return Pong(__version__, PROTOCOL, os.getpid())
 
 
 @method("status")
-async def status(core: App, caller: Caller, params: AnyRepo) -> Status:
-    """Every pull request and run state, and the first of the live claims and queued items."""
-    where = params.filter()
+async def status(overview: Overview, params: StatusParams) -> Status:
+    """What needs a person, the first of the live claims and queued items, and the pull requests."""
+    return await overview.status(params.filter(), params.rows, params.after, params.limit)
 
-    def live_claims(tx: Tx) -> tuple[list[Claim], int]:
-        return claims.page(tx, where, "active", 0, _HOLDERS_SHOWN)[0], claims.count_active(
-            tx, where
-        )
 
-    def queue_view(tx: Tx) -> QueueView:
-        ready = queue_items.ready(tx, params.repo_full_name, params.api_base_url)
-        return QueueView(
-            [item.record() for item in islice(queue_items.running(tx, where), _HOLDERS_SHOWN)],
-            queue_items.count(tx, IS_RUNNING, "running", where),
-            [item.record() for item in islice(ready, _NEXT_SHOWN)],
-            queue_items.count(tx, IS_READY, "ready_by_repo", where),
-            *queue_items.count_holds(tx, where),
-        )
+@method("show")
+async def show(stories: Stories, settings: Settings, params: OnItem) -> Story:
+    """One item's entry, claim, pull requests, attempts and events."""
+    return await stories.tell(params.key(settings))
 
-    rows = await portfolio.rows(core.stores, params.repo_full_name)
-    states = await core.stores.runs.read(lambda tx: runs.listed(tx, where))
-    repos = {
-        state.repo_full_name.lower(): RepoRun(
-            state.repo_full_name, state.state, state.updated_at, 0, []
-        )
-        for state in states
-    }
-    for row in rows:
-        name = row.repo_full_name
-        repo = repos.get(name.lower()) or repos.setdefault(
-            name.lower(), RepoRun(name, None, None, 0, [])
-        )
-        repo.prs.append(row)
-        repo.pr_count += 1
-    return Status(
-        rows,
-        [repos[name] for name in sorted(repos)],
-        *await core.stores.claims.read(live_claims),
-        await core.stores.queue.read(queue_view),
-        core.pulls.notices(),
-    )
+
+@method("fleet.report")
+async def report(fleets: Fleets, clock: Clock, caller: Caller, params: ReportParams) -> OneFleet:
+    """Say what a fleet is doing, for `status`."""
+    return OneFleet(await fleets.report(params.fleet(caller, clock.now()), params.dry_run))

@@ -1,0 +1,131 @@
+"""Claiming an issue, and renewing and releasing the claim."""
+
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from minerd.leasing.turns import ClaimTurn, topic_of
+from minerd.leasing.waiters import Blocked, Obstacle, Waiter
+from minerd.settings import Settings
+from minerd.sqlite.connection import StoreError, Tx
+from minerd.stores import claims, queue, queue_items
+from minerd.stores.claims import Claim, Issue, Stored
+from minerd.stores.leases import Lease, Proof, Terms
+from minerd.stores.names import Filter
+from minerd.stores.opening import Stores
+from minerd.tasks.caller import Caller
+
+_BY_FORCE = queue.Ending("stopped", "its claim was released by force")
+
+
+class _Mirrored(NamedTuple):
+    """The call is about a mirror, so it is its item that has to change."""
+
+    claim: Stored
+    item_token: int
+
+
+def _mirrored(claim: Stored | None) -> _Mirrored | None:
+    if claim is None or claim.lease is None or claim.lease.follows is None:
+        return None
+    return _Mirrored(claim, claim.lease.follows)
+
+
+class Claims:
+    def __init__(self, stores: Stores, settings: Settings, turn: ClaimTurn) -> None:
+        self._ledger = stores.claims
+        self._queue = stores.queue
+        self._cap = settings.max_claims_per_repo
+        self._max_failures = settings.max_failures
+        self._mirror = turn.mirror
+        self.waiters = turn.line
+
+    async def claim(
+        self,
+        issue: Issue,
+        terms: Terms,
+        note: str | None,
+        caller: Caller,
+        patience: float,
+        dry_run: bool,
+    ) -> tuple[Stored, bool]:
+        """The claim, and whether this call took it."""
+
+        def acquire(tx: Tx) -> tuple[Stored, bool]:
+            return claims.acquire(tx, issue, terms, note, self._cap, self._item_lease)
+
+        if dry_run or patience <= 0:
+            return await self._ledger.write(acquire, dry_run)
+        topic = topic_of(issue)
+
+        def attempt(tx: Tx) -> tuple[Stored, bool] | Blocked:
+            try:
+                return acquire(tx)
+            except claims.Held as error:
+                return Blocked(Obstacle(topic), error)
+            except claims.CapReached as error:
+                return Blocked(Obstacle(topic.repo, topic.url), error)
+
+        waiter = Waiter(attempt, topic, (topic, terms.owner), caller)
+        outcome: tuple[Stored, bool] | Blocked = await self.waiters.enter(waiter, patience)
+        if isinstance(outcome, Blocked):
+            raise outcome.answer
+        return outcome
+
+    def _item_lease(self, issue: Issue) -> Lease | None:
+        with suppress(StoreError):  # A failing queue stops no claim.
+            item = self._queue.peek(partial(queue_items.find, key=queue_items.key_of(issue)))
+            return item.lease if item else None
+        return None
+
+    async def renew(self, issue: Issue, proof: Proof, ttl: int | None, dry_run: bool) -> Claim:
+        def renew_claim(tx: Tx) -> Stored | _Mirrored:
+            claim = claims.held_by(tx, issue, proof)
+            return _mirrored(claim) or claims.extend(tx, claim, ttl)
+
+        found = await self._ledger.write(renew_claim, dry_run)
+        if not isinstance(found, _Mirrored):
+            return found.record()
+        key, holder = queue_items.key_of(issue), Proof(token=found.item_token)
+        item = await self._queue.write(lambda tx: queue.renew(tx, key, holder, ttl), dry_run)
+        await self._mirror.written()
+        assert item.lease is not None and found.claim.lease is not None
+        lease = found.claim.lease._replace(expires_at=item.lease.expires_at)
+        return found.claim._replace(lease=lease).record()
+
+    async def release(self, issue: Issue, proof: Proof, dry_run: bool) -> tuple[Claim, bool]:
+        """The released claim, and whether its queue item is still held."""
+
+        def release_claim(tx: Tx) -> tuple[Claim, bool] | _Mirrored:
+            if proof.force and (found := _mirrored(claims.find_active(tx, issue))):
+                return found
+            return claims.release(tx, issue, proof), self._item_lease(issue) is not None
+
+        found = await self._ledger.write(release_claim, dry_run)
+        if not isinstance(found, _Mirrored):
+            return found
+
+        def take_item_away(tx: Tx) -> None:
+            # The item goes too, or its holder would work on without the claim.
+            if item := queue_items.by_token(tx, found.item_token):
+                queue.give_back(tx, item, _BY_FORCE, self._max_failures)
+
+        await self._queue.write(take_item_away, dry_run)
+        try:
+            await self._ledger.touch()
+        except StoreError as error:
+            done = "" if dry_run else ". Its item has been given back, and the claim will follow"
+            raise StoreError(error.kind, error.detail + done) from None
+        return found.claim._replace(status="released", lease=None).record(), False
+
+    async def page(
+        self, where: Filter, owner: str | None, status: claims.Status | None, after: int, limit: int
+    ) -> tuple[list[Claim], bool]:
+        await self._mirror.written()
+        return await self._ledger.read(
+            lambda tx: claims.page(tx, where, owner, status, after, limit)
+        )
+
+    async def reclaim(self, max_age: int, where: Filter, dry_run: bool) -> tuple[list[Claim], int]:
+        """The first of the claims that this expired, and how many there were."""
+        return await self._ledger.write(lambda tx: claims.reclaim(tx, max_age, where), dry_run)

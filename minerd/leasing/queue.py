@@ -1,0 +1,143 @@
+"""Adding, taking and ending queue items."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from minerd.host.clock import Clock
+from minerd.leasing import attempt_logs
+from minerd.leasing.picking import Picker, Reason, Wish
+from minerd.leasing.turns import QueueTurn, Topic
+from minerd.leasing.waiters import OWN, Blocked, Obstacle, Waiter
+from minerd.settings import Settings
+from minerd.sqlite.connection import Tx
+from minerd.stores import names, queue, queue_items, queue_timers
+from minerd.stores.lanes import UNOWNED
+from minerd.stores.leases import Proof, Terms
+from minerd.stores.names import Filter
+from minerd.stores.opening import Stores
+from minerd.stores.queue import Effect, Ending
+from minerd.stores.queue_items import Dashboard, Entry, Item, Key, Position, Status
+from minerd.tasks.caller import Caller
+
+T = TypeVar("T")
+_REQUEUED_AT_ONCE = 1000
+
+
+class Taken(NamedTuple):
+    items: list[Item]
+    log: str | None = None
+    """Where the attempt's output belongs, if that was asked for."""
+
+
+class Queue:
+    def __init__(self, stores: Stores, settings: Settings, clock: Clock, turn: QueueTurn) -> None:
+        self._store = stores.queue
+        self._settings = settings
+        self._clock = clock
+        self._claimants = turn.claimants
+        self._mirror = turn.other.mirror
+        self.waiters = turn.line
+
+    async def _change(self, function: Callable[[Tx], T], dry_run: bool) -> T:
+        """A write that may begin, extend or end a lease. Its caller finds the claim in line."""
+        result = await self._store.write(function, dry_run)
+        await self._mirror.written()
+        return result
+
+    async def add(
+        self, wanted: list[tuple[Key, float]], if_new: bool, dry_run: bool
+    ) -> list[tuple[Item, Effect]]:
+        def add_all(tx: Tx) -> list[tuple[Item, Effect]]:
+            results = queue.add_all(tx, wanted, if_new)
+            self._claimants.check_added(tx, [i for i, effect in results if effect != "unchanged"])
+            return results
+
+        return await self._store.write(add_all, dry_run)
+
+    def _within_caps(self, wish: Wish) -> Wish:
+        """A caller can tighten the daemon's caps, but not loosen them."""
+
+        def tightest(asked: int | None, ours: int | None) -> int | None:
+            if asked is None and ours is None:
+                return 1 if wish.spread else None
+            return min(cap for cap in (asked, ours) if cap is not None)
+
+        return Wish(
+            wish.repo and names.folded(wish.repo),
+            wish.url,
+            tightest(wish.global_cap, self._settings.global_wip),
+            tightest(wish.repo_cap, self._settings.per_repo_wip),
+            wish.spread,
+            wish.least_tried,
+        )
+
+    async def take(
+        self, wish: Wish, terms: Terms, logged: bool, caller: Caller, patience: float, dry_run: bool
+    ) -> Taken | Reason:
+        wish = self._within_caps(wish)
+        alike = (wish, terms.owner is None, terms.supervised)
+
+        def attempt(tx: Tx) -> Taken | Blocked:
+            queue_timers.take_back_abandoned(tx, self._settings.max_failures)
+            found = Picker(tx, self._claimants, wish, terms).take()
+            if found is Reason.GLOBAL_CAP:
+                return Blocked(Obstacle(Topic.A_FREE_SLOT, wish.global_cap), found)
+            if isinstance(found, Reason):
+                return Blocked(Obstacle(wish.repo or Topic.ANY_REPO, OWN), found)
+            if not logged:
+                return Taken(found)
+            name = attempt_logs.new_name(found[0])
+            queue.note_log(tx, name)
+            return Taken(found, os.fspath(attempt_logs.root(self._settings.state_dir) / name))
+
+        outcome: Taken | Blocked
+        if dry_run or patience <= 0:
+            outcome = await self._store.write(attempt, dry_run)
+        else:
+            waiter = Waiter(attempt, alike, terms.owner or UNOWNED, caller)
+            outcome = await self.waiters.enter(waiter, patience)
+        if isinstance(outcome, Blocked):
+            return Reason(outcome.answer)
+        await self._mirror.written()
+        return outcome
+
+    async def renew(self, key: Key, proof: Proof, ttl: int | None, dry_run: bool) -> Item:
+        return await self._change(lambda tx: queue.renew(tx, key, proof, ttl), dry_run)
+
+    async def finish(self, key: Key, proof: Proof, ending: Ending, dry_run: bool) -> Item:
+        return await self._change(lambda tx: queue.finish(tx, key, proof, ending), dry_run)
+
+    async def release(self, key: Key, proof: Proof, ending: Ending, dry_run: bool) -> Item:
+        limit = self._settings.max_failures
+        return await self._change(lambda tx: queue.release(tx, key, proof, ending, limit), dry_run)
+
+    async def park(self, key: Key, proof: Proof, note: str | None, dry_run: bool) -> Item:
+        return await self._change(lambda tx: queue.park(tx, key, proof, note), dry_run)
+
+    async def remove(self, key: Key, dry_run: bool) -> Item:
+        return await self._change(lambda tx: queue.remove(tx, key), dry_run)
+
+    async def requeue(self, key: Key, dry_run: bool) -> Item:
+        return await self._store.write(lambda tx: queue.requeue(tx, key), dry_run)
+
+    async def requeue_parked(self, where: Filter, dry_run: bool) -> tuple[list[Item], int]:
+        """The first of the items, and how many there were. Other calls go on between batches."""
+        first: list[Item] = []
+        total = after = 0
+
+        def batch(tx: Tx) -> list[Item]:
+            parked = queue.parked(tx, where, after, _REQUEUED_AT_ONCE)
+            return [queue.requeue_item(tx, item) for item in parked]
+
+        while items := await self._store.write(batch, dry_run):
+            first, total, after = first or items, total + len(items), items[-1].line_id or 0
+        return first, total
+
+    async def page(
+        self, where: Filter, status: Status | None, after: Position | None, limit: int
+    ) -> tuple[list[Entry], Position | None]:
+        return await self._store.read(lambda tx: queue_items.page(tx, where, status, after, limit))
+
+    async def dashboard(self) -> Dashboard:
+        return await self._store.read(lambda tx: queue_items.dashboard(tx, self._clock.now()))

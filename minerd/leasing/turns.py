@@ -1,0 +1,134 @@
+"""What each transaction of the claim ledger, and of the queue, does besides its callers' writes."""
+
+import threading
+from collections.abc import Hashable
+from enum import Enum
+
+from minerd.leasing.claimants import Claimants
+from minerd.leasing.mirror import Mirror
+from minerd.leasing.waiters import Line
+from minerd.settings import Settings
+from minerd.sqlite.connection import Tx
+from minerd.sqlite.writer import Rules
+from minerd.stores import changes, claims, lanes, leases, mirrors, names, queue_timers
+from minerd.stores.claims import Issue
+from minerd.stores.opening import Stores
+
+_CHANGES_KEPT = 1000
+
+
+class Topic(Enum):
+    """What waiters wait for, besides a change to one issue or one repository."""
+
+    ANY_REPO = 1
+    A_FREE_SLOT = 2
+
+
+def topic_of(issue: Issue) -> Issue:
+    return Issue(names.folded(issue.repo), issue.url.lower(), issue.number)
+
+
+class _Turn(Rules):
+    line: Line
+    _forgotten = 0
+
+    def forget_changes(self, tx: Tx, read_through: int | None) -> None:
+        if read_through is not None and abs(read_through - self._forgotten) > _CHANGES_KEPT:
+            changes.forget_through(tx, read_through)
+            self._forgotten = read_through
+
+    def after_write(self, tx: Tx) -> None:
+        while not self.line.is_empty:
+            self.lift_obstacles(tx)
+            if not self.line.serve(tx):
+                return
+
+    def lift_obstacles(self, tx: Tx) -> None:
+        raise NotImplementedError
+
+    def settled(self, error: Exception | None) -> None:
+        self.line.settled(error)
+
+
+class ClaimTurn(_Turn):
+    other: "QueueTurn"
+
+    def __init__(self, stores: Stores) -> None:
+        self.mirror = Mirror(stores)
+        self.line = Line(stores.claims, is_special=lambda tx, person: False)
+        self._seen: int | None = None
+
+    def begin(self, tx: Tx) -> None:
+        if tx.clock_jump:
+            leases.follow_clock(tx)
+        issues = self.mirror.catch_up(tx)
+        claims.expire(tx, leases.overdue(tx))
+        if self.line.is_empty:
+            self._seen = None
+        else:
+            self.line.lift(None if issues is None else map(topic_of, issues))
+            self.after_write(tx)
+        self.forget_changes(tx, self.other.claimants.cursor)
+
+    def lift_obstacles(self, tx: Tx) -> None:
+        whole = False
+        if self._seen is None:
+            self._seen = changes.latest(tx)
+        else:
+            kept, self._seen, whole = mirrors.changed_claims(tx, self._seen)
+        if not whole:
+            self.line.lift()
+            return
+        for issue in kept:
+            self.line.lift((issue, issue.repo))
+            if self.line.awaits(issue) and (claim := claims.find_active(tx, issue)):
+                self.line.single_out((issue, claim.lease.owner if claim.lease else None))
+
+    def aborted(self) -> None:
+        self.mirror.cursor = self._seen = None
+
+
+class QueueTurn(_Turn):
+    other: ClaimTurn
+
+    def __init__(self, stores: Stores, settings: Settings) -> None:
+        self.line = Line(stores.queue, is_special=lanes.is_claimant)
+        self.claimants = Claimants(
+            stores.claims, settings.max_claims_per_repo, self.line.single_out
+        )
+        self._max_failures = settings.max_failures
+        self._running = 0
+
+    def begin(self, tx: Tx) -> None:
+        if self.claimants.cursor is None:
+            self.line.lift()
+        queue_timers.run_out(tx, self._max_failures)
+        self.claimants.catch_up(tx)
+        self.forget_changes(tx, self.other.mirror.cursor)
+        self.after_write(tx)
+
+    def lift_obstacles(self, tx: Tx) -> None:
+        repos, running = lanes.take_fresh(tx)
+        topics: list[Hashable] = [*repos, Topic.ANY_REPO] if repos else []
+        if running < self._running:
+            topics.append(Topic.A_FREE_SLOT)
+        self._running = running
+        self.line.lift(topics)
+
+    def end(self, tx: Tx) -> None:
+        self.other.mirror.wanted = changes.latest(tx)
+
+    def aborted(self) -> None:
+        self.claimants.cursor = None
+
+    def settled(self, error: Exception | None) -> None:
+        self.other.mirror.write_soon()
+        super().settled(error)
+
+
+def take_turns(stores: Stores, settings: Settings) -> tuple[ClaimTurn, QueueTurn]:
+    of_claims = stores.claims.writer.rules = ClaimTurn(stores)
+    of_queue = stores.queue.writer.rules = QueueTurn(stores, settings)
+    of_claims.turn = of_queue.turn = threading.Lock()
+    of_claims.other, of_queue.other = of_queue, of_claims
+    return of_claims, of_queue

@@ -1,0 +1,1 @@
+"""What a person looks at: `status`, one issue's story, and the fleets."""

@@ -1,0 +1,137 @@
+"""`status`: what needs a person, who holds what, the queue and the pull requests."""
+
+from itertools import islice
+
+from minerd.leasing.service import Leasing
+from minerd.overview.fleets import Fleets
+from minerd.pulls import portfolio
+from minerd.pulls.portfolio import Row
+from minerd.pulls.service import Pulls
+from minerd.settings import Settings
+from minerd.sqlite.connection import Tx
+from minerd.stores import claims, lanes, needs, pauses, queue_items, runs
+from minerd.stores.claims import Claim
+from minerd.stores.fleets import Fleet
+from minerd.stores.lanes import Kind
+from minerd.stores.names import Filter
+from minerd.stores.needs import Need
+from minerd.stores.opening import Stores
+from minerd.stores.pauses import Pause
+from minerd.stores.queue_items import Entry
+from minerd.stores.records import Record
+from minerd.stores.runs import RunState
+
+_SHOWN = 50
+_NEXT_SHOWN = 5
+
+
+class RepoRun(Record):
+    repo_full_name: str
+    run_state: str | None
+    run_state_updated_at: str | None
+    pr_count: int
+    prs: list[Row]
+
+
+class QueueView(Record):
+    in_progress: list[Entry]
+    in_progress_count: int
+    next: list[Entry]
+    queued_count: int
+    delayed_count: int
+    parked_count: int
+    held_count: int
+
+
+class Caps(Record):
+    global_wip: int | None
+    per_repo_wip: int | None
+    max_claims_per_repo: int | None
+
+
+class Status(Record):
+    rows: list[Row]
+    run_portfolio: list[RepoRun]
+    claims: list[Claim]
+    claim_count: int
+    queue: QueueView
+    pauses: list[Pause]
+    needs_you: list[Need]
+    needs_you_count: int
+    fleets: list[Fleet]
+    caps: Caps
+    notices: list[str]
+    cursor: str | None
+    more: bool
+
+
+def _queue_view(tx: Tx, where: Filter) -> QueueView:
+    sizes = lanes.sizes(tx, where)
+    return QueueView(
+        [item.record() for item in islice(queue_items.running(tx, where), _SHOWN)],
+        sizes[Kind.RUNNING],
+        [item.record() for item in lanes.upcoming(tx, where, _NEXT_SHOWN)],
+        sizes.total() - sizes[Kind.RUNNING],
+        *(sizes[kind] for kind in (Kind.DELAYED, Kind.PARKED, Kind.HELD)),
+    )
+
+
+def _by_repository(states: list[RunState], rows: list[Row]) -> list[RepoRun]:
+    repos = {
+        str(state.repo_full_name).lower(): RepoRun(
+            state.repo_full_name, state.state, state.updated_at, 0, []
+        )
+        for state in states
+    }
+    for row in rows:
+        name = row.repo_full_name
+        repo = repos.get(name.lower()) or repos.setdefault(
+            name.lower(), RepoRun(name, None, None, 0, [])
+        )
+        repo.prs.append(row)
+        repo.pr_count += 1
+    return [repos[name] for name in sorted(repos)]
+
+
+class Overview:
+    def __init__(
+        self, stores: Stores, settings: Settings, leasing: Leasing, pulls: Pulls, fleets: Fleets
+    ) -> None:
+        self._stores = stores
+        self._mirror = leasing.mirror
+        self._pulls = pulls
+        self._fleets = fleets
+        self._caps = Caps(settings.global_wip, settings.per_repo_wip, settings.max_claims_per_repo)
+
+    async def status(
+        self, where: Filter, with_rows: bool, after: str | None, limit: int | None
+    ) -> Status:
+        def of_claims(tx: Tx) -> tuple[list[Claim], int]:
+            first, _ = claims.page(tx, where, None, "active", 0, _SHOWN)
+            return first, claims.count_active(tx, where)
+
+        def of_queue(tx: Tx) -> tuple[QueueView, list[Pause], list[Need], int, list[Fleet]]:
+            return (
+                _queue_view(tx, where),
+                pauses.listed(tx, where.repo),
+                *needs.listed(tx, where.repo, _SHOWN),
+                self._fleets.alive(tx, where.repo),
+            )
+
+        rows, cursor, more = [], None, False
+        if with_rows:
+            rows = await portfolio.rows(self._stores, where.repo)
+        states = await self._stores.runs.read(lambda tx: runs.listed(tx, where))
+        await self._mirror.written()
+        first_claims, claim_count = await self._stores.claims.read(of_claims)
+        return Status(
+            rows,
+            _by_repository(states, rows),
+            first_claims,
+            claim_count,
+            *await self._stores.queue.read(of_queue),
+            self._caps,
+            self._pulls.notices(),
+            cursor,
+            more,
+        )

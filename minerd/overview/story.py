@@ -1,0 +1,107 @@
+"""`show`: one item's whole story. Its attempts are derived from its events."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from minerd.leasing import attempt_logs
+from minerd.leasing.service import Leasing
+from minerd.ledger.relay import Relay
+from minerd.pulls import portfolio
+from minerd.pulls.portfolio import Row
+from minerd.settings import Settings
+from minerd.stores import claims, events, queue_items
+from minerd.stores.claims import Claim
+from minerd.stores.events import Event
+from minerd.stores.opening import Stores
+from minerd.stores.queue_items import Entry, Key
+from minerd.stores.records import Record
+
+_EVENTS = 200
+_ATTEMPT_EVENTS = 2000
+_RESULTS = {
+    "queue_done": "done",
+    "queue_released": "failed",
+    "queue_expired": "expired",
+    "queue_removed": "stopped",
+}
+"""What each ending means where its event does not say, as those of format 1 do not."""
+
+
+class Attempt(Record):
+    number: int
+    owner: str | None
+    started_at: str
+    log: str | None
+    ended_at: str | None = None
+    exit_code: int | None = None
+    note: str | None = None
+    result: str | None = None
+
+
+class Story(Record):
+    entry: Entry | None
+    claim: Claim | None
+    prs: list[Row]
+    attempts: list[Attempt]
+    events: list[Event]
+    more: bool
+    """Whether there are older events than these."""
+
+
+def _typed(payload: dict[str, Any], key: str, kind: type) -> Any:
+    """Anybody may append an event, so a field of the wrong type reads as null."""
+    return payload.get(key) if type(payload.get(key)) is kind else None
+
+
+def attempts_in(history: list[Event], state_dir: Path) -> list[Attempt]:
+    found: list[Attempt] = []
+    for event in history:
+        payload = msgspec.json.decode(event.payload)
+        if event.type == "queue_taken":
+            number = _typed(payload, "attempt", int) or (found[-1].number if found else 0) + 1
+            log = attempt_logs.path(state_dir, payload.get("log"))
+            found.append(Attempt(number, _typed(payload, "owner", str), event.created_at, log))
+        elif found and found[-1].result is None:
+            attempt = found[-1]
+            attempt.ended_at = event.created_at
+            attempt.result = _typed(payload, "result", str) or _RESULTS[event.type]
+            attempt.exit_code = _typed(payload, "exitCode", int)
+            attempt.note = _typed(payload, "note", str)
+    return found
+
+
+class Stories:
+    def __init__(self, stores: Stores, settings: Settings, leasing: Leasing, relay: Relay) -> None:
+        self._stores = stores
+        self._state_dir = settings.state_dir
+        self._mirror = leasing.mirror
+        self._relay = relay
+
+    async def attempts(self, key: Key) -> list[Attempt]:
+        await self._relay.try_drain()
+        types = ["queue_taken", *_RESULTS]
+        history, _ = await self._stores.events.read(
+            lambda tx: events.about(tx, key, [key.identifier], types, _ATTEMPT_EVENTS)
+        )
+        return attempts_in(history, self._state_dir)
+
+    async def tell(self, key: Key) -> Story:
+        await self._mirror.written()
+        item = await self._stores.queue.read(lambda tx: queue_items.find(tx, key))
+        claim, prs = None, []
+        if issue := queue_items.issue_of(*key):
+            claim = await self._stores.claims.read(lambda tx: claims.find(tx, issue))
+            prs = [
+                r
+                for r in await portfolio.rows(self._stores, key.repo)
+                if r.issue_number == issue.number
+            ]
+        attempts = await self.attempts(key)
+        subjects = [key.identifier, *(f"pr:{row.pr_number}" for row in prs)]
+        latest, more = await self._stores.events.read(
+            lambda tx: events.about(tx, key, subjects, None, _EVENTS)
+        )
+        entry = item.record() if item else None
+        return Story(entry, claim.record() if claim else None, prs, attempts, latest, more)
