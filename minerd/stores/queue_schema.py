@@ -1,7 +1,7 @@
 """The portfolio queue's tables, indexes and triggers."""
 
 from minerd.sqlite.schema import Schema, add_api_url_to_key, add_columns
-from minerd.stores import changes, fleets, lanes_schema, leases, needs, outbox
+from minerd.stores import changes, fleets, lanes_schema, leases, needs, outbox, tracking_schema
 from minerd.stores.lanes_schema import IS_PR
 
 # A query must repeat this word for word to use the partial index below.
@@ -33,6 +33,7 @@ _FORMAT_2 = (
     *lanes_schema.TABLES,
     *needs.TABLES,
     fleets.TABLE,
+    *tracking_schema.TABLES,
     """INSERT INTO minerd_line (api_base_url, repo_full_name, identifier, not_before, parked)
         SELECT * FROM minerd_holds""",
     "DROP TABLE minerd_holds",
@@ -104,6 +105,7 @@ SCHEMA = Schema(
         *leases.attachments("identifier"),
         *lanes_schema.ATTACHMENTS,
         *needs.ATTACHMENTS,
+        *tracking_schema.ATTACHMENTS,
         _index("by_item", f"{_REPO}, identifier"),
         _index("in_order", _ORDER),
         _index("running", "leased_at", IS_RUNNING),
