@@ -75,9 +75,16 @@ class Held:
     def closing_call(self, ending: Ending) -> tuple[str, Json]:
         if self._noun == "claim":
             return "claim.release", self._key
+        details = {"exitCode": ending.exit_code, "note": ending.note}
+        params = self._key | {name: value for name, value in details.items() if value is not None}
         if ending.result is Result.DONE:
-            return "queue.done", self._key
-        return "queue.release", {**self._key, "backoff": True}
+            return "queue.done", params
+        params["result"] = ending.result
+        if ending.excused_for is not None:
+            return "queue.release", {**params, "noFault": True, "delaySeconds": ending.excused_for}
+        return "queue.release", params | {
+            "backoff" if ending.result.is_failure else "noFault": True
+        }
 
     def finish(
         self, daemon: Connection, ending: Ending, is_patient: Callable[[MinerdError], bool]

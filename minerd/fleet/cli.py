@@ -4,9 +4,9 @@ import argparse
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn, TypeVar
+from typing import TypeVar
 
-from minerctl import MinerdError, paths, refs
+from minerctl import paths, refs
 from minerctl.cli import output
 from minerctl.cli.views.words import item_name
 from minerctl.errors import printable
@@ -14,6 +14,7 @@ from minerctl.wire import Connection
 from minerd.fleet.fleet import Fleet
 from minerd.fleet.lines import Lines
 from minerd.fleet.supervisor import Plan
+from minerd.usage import Parser
 
 MAX_JOBS = 256
 
@@ -25,11 +26,6 @@ failure. After a 75, or three failures in a row, the fleet rests.
 One Ctrl-C lets the running agents finish; a second, or SIGTERM, stops them.
 
 Example: minerd work --jobs 8 -- ./agent.sh"""
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise MinerdError("usage", f"{message}; see `minerd work --help`")
 
 
 def _explained(parse: Callable[[str], _T]) -> Callable[[str], _T]:
@@ -58,7 +54,7 @@ def _time(text: str) -> float:
 
 
 def parser() -> argparse.ArgumentParser:
-    top = _Parser(
+    top = Parser(
         prog="minerd work",
         usage="minerd work [FLAGS] -- COMMAND...",
         description="Run a command for each queue item, unattended.",

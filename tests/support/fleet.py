@@ -1,0 +1,70 @@
+"""`minerd work` in a test's folder, with a shell script as its agent."""
+
+import os
+import signal
+from pathlib import Path
+
+from tests.support.daemon import REPO
+from tests.support.waiting import PATIENCE, text_of, until
+
+UNTIL_TOLD = (
+    'echo $$ > "pid$MINERD_ISSUE"; '
+    # It also ends when the test's folder goes, so that a failed test leaves nothing running.
+    'while [ -e "pid$MINERD_ISSUE" ] && [ ! -e finish ]; do sleep 0.02; done'
+)
+
+
+def fill(daemon, count, first=1):
+    numbers = range(first, first + count)
+    daemon.call(
+        "queue.add", items=[{"repoFullName": REPO, "identifier": f"issue:{n}"} for n in numbers]
+    )
+
+
+def story(daemon, issue):
+    return daemon.call("show", repoFullName=REPO, identifier=f"issue:{issue}")
+
+
+def results(daemon, issue):
+    return [attempt["result"] for attempt in story(daemon, issue)["attempts"]]
+
+
+def log_of(daemon, issue):
+    return Path(story(daemon, issue)["attempts"][-1]["log"])
+
+
+def agent_pid(daemon, issue):
+    """Waits for an `UNTIL_TOLD` agent to start."""
+    return int(text_of(daemon.root / f"pid{issue}"))
+
+
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
+class Work:
+    def __init__(self, daemon, script, *flags, **options):
+        self._output = daemon.root / f"work-{os.urandom(4).hex()}.out"
+        with open(self._output, "w") as output:
+            self.process = daemon.spawn(
+                *("minerd", "work", *flags, "--", "sh", "-c", script),
+                **{"stdout": output, "stderr": output, **options},
+            )
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    def await_line(self, text, count=1):
+        until(lambda: self.output.count(text) >= count)
+
+    def press_ctrl_c(self):
+        os.killpg(self.process.pid, signal.SIGINT)
+
+    def finished(self):
+        assert self.process.wait(PATIENCE * 3) == 0, self.output
+        return self.output
+
+    def stop(self):
+        self.process.terminate()
+        return self.finished()
