@@ -21,6 +21,8 @@ class Claim(TypedDict):
 class Claimed(TypedDict):
     claim: Claim
     acquired: bool
+    prNumber: int | None
+    branch: str | None
 
 
 class Entry(TypedDict):

@@ -68,15 +68,19 @@ def print_pages(pages: Iterator[Json], key: str) -> None:
     if not page.get("more"):
         print(json_line(page))
         return
+    import gzip
     import shutil
     import tempfile
 
     # Gathered in a file: memory stays flat, and a failure halfway leaves no half of an object.
-    with tempfile.TemporaryFile("w+") as spool:
-        spool.write(f'{{"ok": true, "{key}": {dumps(page.pop(key))[:-1]}')
-        for page in pages:
-            if records := page.pop(key):
-                spool.write(f", {dumps(records)[1:-1]}")
-        spool.write(f"], {dumps(page)[1:]}\n")
-        spool.seek(0)
-        shutil.copyfileobj(spool, sys.stdout)
+    # Compressed, since writing or freeing a large file stalls the daemon's commits on that disk.
+    with tempfile.TemporaryFile() as file:
+        with gzip.open(file, "wt", compresslevel=1) as spool:
+            spool.write(f'{{"ok": true, "{key}": {dumps(page.pop(key))[:-1]}')
+            for page in pages:
+                if records := page.pop(key):
+                    spool.write(f", {dumps(records)[1:-1]}")
+            spool.write(f"], {dumps(page)[1:]}\n")
+        file.seek(0)
+        with gzip.open(file, "rt") as spool:
+            shutil.copyfileobj(spool, sys.stdout)

@@ -35,7 +35,10 @@ def released(result: Json, params: Json) -> Iterator[str]:
 
 
 def reclaimed(result: Json, params: Json) -> list[str]:
-    return [f"expired {issue_name(claim)}" for claim in result["reclaimed"]] or ["none"]
+    lines = [f"expired {issue_name(claim)}" for claim in result["reclaimed"]]
+    if (more := result.get("count", 0) - len(lines)) > 0:
+        lines.append(f"expired {more} more")
+    return lines or ["none"]
 
 
 def _row(claim: Json) -> tuple[object, ...]:

@@ -37,13 +37,18 @@ def _fleet_line(fleet: Json) -> str:
 
 
 def holdups(status: Json) -> list[str]:
-    fleets = sorted(status.get("fleets", []), key=lambda fleet: fleet["state"] == "working")
-    return [*map(_pause_line, status.get("pauses", [])), *map(_fleet_line, fleets)]
+    idle = [fleet for fleet in status.get("fleets", []) if fleet["state"] != "working"]
+    return [*map(_pause_line, status.get("pauses", [])), *map(_fleet_line, idle)]
 
 
-def cap_lines(caps: Json) -> list[str]:
-    listed = [f"{caps[key]} {what}" for key, what in _CAPS.items() if caps.get(key) is not None]
-    return [f"at most {', '.join(listed)}"] if listed else []
+def capacity(status: Json) -> list[str]:
+    """One line on what is as it should be: the fleets that work, and the caps."""
+    jobs = [fleet["jobs"] for fleet in status.get("fleets", []) if fleet["state"] == "working"]
+    caps = status.get("caps", {})
+    limits = [f"{caps[key]} {what}" for key, what in _CAPS.items() if caps.get(key) is not None]
+    parts = [f"{counted(len(jobs), 'fleet')} working, {counted(sum(jobs), 'job')}"] * bool(jobs)
+    parts += [f"at most {', '.join(limits)}"] * bool(limits)
+    return ["; ".join(parts)] if parts else []
 
 
 def paused(result: Json, params: Json) -> Iterator[str]:

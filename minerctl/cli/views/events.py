@@ -60,6 +60,9 @@ def _what(kind: str, payload: Json) -> str:
         return f"{payload.get('outcome')}{reason} (CI {payload.get('ciState')})"
     if kind == "needs_you":
         return f"needs you, {need(payload.get('kind'))}: {payload.get('detail')}"
+    if kind in ("queue_paused", "queue_resumed"):
+        note = f": {payload['note']}" if payload.get("note") else ""
+        return kind.replace("_", " ") + note
     if kind == "run_state_changed":
         return f"run state {payload.get('state')}"
     # Other programs' events, and those of a later daemon.

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from minerctl.wire import Json
 
 _EVERY = 10**9
-_DONE_NAMED = 8
+_DONE_NAMED = 3
 _OUTCOMES = {"needs-work": "need work", None: "not judged"}
 
 
@@ -41,7 +41,7 @@ class _Section:
         summary: Sequence[str] = (),
     ) -> None:
         self.noun = noun
-        """What the rows are called when some are left out. If empty, the summary covers them."""
+        """What rows that are left out are called. `{s}` is where a plural ends."""
         self.rows, self.headings, self.summary = rows, headings, summary
         self.share = share
         self.total = max(total, len(rows))
@@ -67,36 +67,31 @@ class _Section:
         return drawn + [clip(printable(line), columns) for line in (*plain, *self.summary)]
 
 
-def _ends(record: Json) -> str:
-    """A lease that is bound to a process needs no watching."""
-    return relative(record["expiresAt"]) or ""
-
-
 def _working(status: Json) -> _Section:
-    queue, claims = status["queue"], status["claims"]
+    queue, claims, running = status["queue"], status["claims"], status["queue"]["inProgress"]
 
     def place(record: Json, number: object) -> tuple[object, ...]:
         return record["apiBaseUrl"], record["repoFullName"].lower(), number
 
-    taken = {place(e, refs.number_in(e["identifier"], "issue:")) for e in queue["inProgress"]}
+    taken = {place(e, refs.number_in(e["identifier"], "issue:")) for e in running}
     alone = [
         claim
         for claim in claims
         if not claim.get("itemToken") and place(claim, claim["issueNumber"]) not in taken
     ]
+
+    def row(name: str, held: Json, since: object, tries: int, what: str | None) -> Sequence[object]:
+        ends = relative(held["expiresAt"]) or ""
+        return name, held["owner"], age(since), ends, tries if tries > 1 else "", what or ""
+
     rows = [
-        (item_name(e), e["owner"], age(e.get("since")), _ends(e), e["attempts"], e.get("title"))
-        for e in queue["inProgress"]
-    ]
-    rows += [
-        (issue_name(c), c["owner"], age(c["claimedAt"]), _ends(c), None, c["note"]) for c in alone
+        *(row(item_name(e), e, e.get("since"), e["attempts"], e.get("title")) for e in running),
+        *(row(issue_name(c), c, c["claimedAt"], 0, c["note"]) for c in alone),
     ]
     # Beyond the first of each, the daemon gives counts, and an item in progress has a claim.
     total = max(queue["inProgressCount"] + len(alone), status["claimCount"])
     headings = ("WORKING", "OWNER", "FOR", "ENDS?", "TRY?", "ON")
-    return _Section(
-        "at work", [(*r[:-1], r[-1] or "") for r in rows], headings, share=8, total=total
-    )
+    return _Section("at work", rows, headings, share=12, total=total)
 
 
 def _queue(queue: Json, done: Sequence[str]) -> _Section:
@@ -111,7 +106,9 @@ def _queue(queue: Json, done: Sequence[str]) -> _Section:
         (item_name(e), e["priority"], age(e["enqueuedAt"]), e.get("title") or "")
         for e in queue["next"]
     ]
-    return _Section("", rows, ("NEXT", "PRIORITY", "WAITED", "TITLE"), share=0, summary=summary)
+    return _Section(
+        "up next", rows, ("NEXT", "PRIORITY", "WAITED", "TITLE"), share=0, summary=summary
+    )
 
 
 def _pulls(rows: Iterable[Json], everything: bool, most: int) -> _Section:
@@ -138,7 +135,7 @@ def _pulls(rows: Iterable[Json], everything: bool, most: int) -> _Section:
     summary = [f"{counted(outcomes.total(), 'pull request')}: {totals}"] if totals else []
     headings = ("PULL REQUEST", "OUTCOME", "CI?", "POLLED?", "WATCHED?", "DETAIL")
     return _Section(
-        "PRs", shown, headings, share=3, total=outcomes.total() - folded, summary=summary
+        "PR{s}", shown, headings, share=3, total=outcomes.total() - folded, summary=summary
     )
 
 
@@ -157,7 +154,11 @@ def _fit(sections: list[_Section], room: int) -> bool:
 
 
 def _left_out(sections: list[_Section], cut: bool) -> str:
-    counts = [f"{s.total - s.shown} {s.noun}" for s in sections if s.noun and s.total > s.shown]
+    counts = [
+        f"{count} {section.noun.format(s='s' * (count != 1))}"
+        for section in sections
+        if (count := section.total - section.shown)
+    ]
     remedy = "--all shows more" if cut else "see `queue list` and `claim list`"
     return f"not shown: {', '.join(counts)}; {remedy}" if counts else ""
 
@@ -169,17 +170,17 @@ def draw(
     room = _EVERY if room is None else max(room, 1)
     needs = list(map(need_row, status.get("needsYou", [])))
     notices = [(line,) for notice in status["notices"] for line in wrapped(notice, "  ")]
-    holdups = control.holdups(status) + control.cap_lines(status.get("caps", {}))
+    holdups = control.holdups(status) + control.capacity(status)
     sections = [
-        _Section("lines of notices", notices, share=3),
+        _Section("line{s} of notices", notices, share=3),
         _Section(
-            "that need you", needs, NEED_HEADINGS, share=4, total=status.get("needsYouCount", 0)
+            "needing you", needs, NEED_HEADINGS, share=4, total=status.get("needsYouCount", 0)
         ),
         _working(status),
-        _Section("pauses, fleets or caps", [(line,) for line in holdups], share=2),
+        _Section("line{s} on pauses and fleets", [(line,) for line in holdups], share=2),
         _queue(status["queue"], done),
         _pulls(status["rows"], everything, room),
-        _Section("run states", run_states(status), ("REPOSITORY", "RUN STATE", "SINCE"), share=0),
+        _Section("run state{s}", run_states(status), ("REPOSITORY", "RUN STATE", "SINCE"), share=0),
     ]
     sections = [section for section in sections if section.rows or section.summary]
     spaced = _fit(sections, room)

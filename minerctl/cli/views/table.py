@@ -105,7 +105,7 @@ class Table:
         ]
 
     def _columns_for(self, room: int) -> list[int]:
-        kept = dict(enumerate([*self._widths[:-1], min(self._widths[-1], room * 2 // 5)]))
+        kept = dict(enumerate([*self._widths[:-1], min(self._widths[-1], room // 2)]))
         for column, heading in reversed(list(enumerate(self._headings))):
             if heading.endswith("?") and sum(kept.values()) + _GAP * (len(kept) - 1) > room:
                 del kept[column]

@@ -1,0 +1,82 @@
+"""A daemon on the morning after a busy night, for looking at `status`."""
+
+import os
+import time
+from itertools import count, cycle
+
+from tests.support.daemon import QUEUE, REPO
+from tests.support.github import check, review
+
+OTHER = "acme/api"
+_TITLES = (
+    "Crash when saving an empty file",
+    "Retry uploads after a 502",
+    "Add a --quiet flag",
+    "Search ignores accents",
+    "Drop the unused sessions table",
+    "Dark theme for the settings page",
+    "Time zones in the weekly report",
+)
+
+
+def _set_clock(daemon, minutes_ago):
+    (daemon.root / "next").symlink_to(str(-60 * minutes_ago))
+    (daemon.root / "next").replace(daemon.root / "clock")
+
+
+def _pulls(daemon, github, how_many):
+    kinds = cycle(
+        (
+            lambda: {"checks": [check("test")]},
+            lambda: {"checks": [check("test", "in_progress")]},
+            lambda: {"checks": [check("test"), check("lint", "failure")]},
+            lambda: {"checks": [check("test")], "fields": {"state": "closed", "merged": True}},
+            lambda: {"checks": [check("test")], "fields": {"mergeable_state": "blocked"}},
+            lambda: {"checks": [check("test")], "fields": {"mergeable": False}},
+            lambda: {"checks": [check("test")], "fields": {"state": "closed", "merged": True}},
+            lambda: {"checks": [check("test")], "reviews": [review("user-2", "CHANGES_REQUESTED")]},
+        )
+    )
+    for number, kind, title in zip(range(201, 201 + how_many), kinds, cycle(_TITLES)):
+        pull = github.add(number, (REPO, OTHER)[number % 2], **kind())
+        pull.fields["title"] = title
+        daemon.on("poll", number, pull.repo)
+
+
+def morning(unstarted, github, agents, pulls):
+    _set_clock(unstarted, 180)
+    daemon = unstarted.start(fault="movable_clock", MINERD_GLOBAL_WIP=agents + 2)
+    numbers = count(101)
+
+    def take(owner):
+        number = next(numbers)
+        repo = (REPO, OTHER)[number % 2]
+        daemon.on("queue.add", number, repo)
+        return number, repo, daemon.call("queue.next", owner=owner, pid=os.getpid())["entry"]
+
+    def end(method, **params):
+        number, repo, entry = take("agent-1")
+        daemon.on(method, number, repo, token=entry["token"], **params)
+
+    for _ in range(9):
+        end("queue.done")
+    end("queue.park", note="Should exports keep the old column order?")
+    _set_clock(daemon, 55)
+    end("queue.park", note="The tests need a database password")
+    for agent in range(agents):
+        take(f"agent-{agent + 1}")
+    _set_clock(daemon, 1)
+    daemon.on("claim", 87, owner="me", ttlSeconds=7260, note="Pairing on the migration")
+    for _ in range(14):
+        daemon.on("queue.add", next(numbers))
+    daemon.call("fleet.report", name="agent", pid=os.getpid(), jobs=agents, state="working")
+    _set_clock(daemon, 0.3)
+    _pulls(daemon, github, pulls)
+    _set_clock(daemon, 0)
+    daemon.stop()
+    # Leases move with the clock when it jumps, so they are given their ages afterwards.
+    for agent in range(agents):
+        since = int(time.time() - 2300 * (agents - agent) / agents) * 1000
+        sql = "UPDATE minerd_leases SET since = ? WHERE owner = ?"
+        daemon.sql(QUEUE, sql, since, f"agent-{agent + 1}")
+    return daemon.start()

@@ -1,0 +1,139 @@
+"""`minerctl status`: on a terminal, in a pipe, and over many pages."""
+
+import json
+import re
+import sys
+import time
+from xml.etree import ElementTree
+
+import pytest
+
+from minerctl import MinerdError
+from minerctl.cli import actions, main
+from minerctl.cli.views import screen
+from minerctl.errors import InvalidParams
+from minerctl.wire import Connection
+from minerd.host.clock import timestamp
+from tests import screenshot
+from tests.support import legacy
+from tests.support.daemon import EVENTS, REPO
+from tests.support.scene import morning
+from tests.support.terminal import Terminal, seen
+from tests.support.waiting import until
+
+
+def store_verdicts(daemon, count, failures=1, repos=3):
+    failed = [{"name": f"check {n} " + "x" * 60, "detailsUrl": "u" * 90} for n in range(failures)]
+    rows = [
+        legacy.pr_update(
+            number,
+            f"acme/r{number % repos}",
+            outcome="needs-work",
+            ciState="failure",
+            failedChecks=failed,
+        )
+        for number in range(1, count + 1)
+    ]
+    now = timestamp(int(time.time() * 1000))
+    legacy.insert(daemon, EVENTS, [row | {"created_at": now} for row in rows])
+
+
+def test_the_screen_fits_and_puts_people_before_pull_requests(unstarted, github):
+    daemon = morning(unstarted, github, agents=8, pulls=8)
+    store_verdicts(daemon, 152)
+    daemon.ok("pause", "--repo", REPO, "--note", "release freeze")
+    order = ["NEEDS YOU", "WORKING", "is paused", "queue: 14 ready, 2 parked", "PULL REQUEST"]
+    for columns, lines in (80, 24), (160, 45):
+        text = seen(daemon, "status", columns=columns, lines=lines)
+        shown = text.splitlines()
+        assert len(shown) == lines - 2
+        assert max(map(len, shown)) <= columns
+        assert sorted(order, key=text.index) == order
+        assert [text.count(f"agent-{n} ") for n in range(1, 9)] == [1] * 8
+        assert "done in the last 24h: 9" in text
+        listed = len(re.findall(r"(?m)^acme/\w+#\d+ +needs-work", text))
+        assert re.search(rf"^not shown: .*\b{158 - listed} PRs", shown[-1])
+    everything = seen(daemon, "status", "--all")
+    assert (everything.count("acme/r"), "not shown" in everything) == (152, False)
+
+    piped = daemon.ctl("status").stdout
+    assert re.findall(r"(?m)^[A-Z]+", piped) == ["NEEDS", "PULL", "CLAIM", "QUEUE"]
+
+    watching = Terminal(daemon, "status", "--watch", lines=24)
+    until(lambda: "\x1b[J" in watching.text())
+    frame = watching.text().partition("\x1b[J")[0]
+    assert (frame.count("\n"), "agent-8" in frame, "not shown" in frame) == (23, True, True)
+
+    picture = ElementTree.fromstring(screenshot.svg(Terminal(daemon, "status").finished()))
+    assert {"NEEDS YOU", "agent-8"} <= {element.text for element in picture}
+
+
+def crowd(size):
+    entry = {"apiBaseUrl": "", "repoFullName": REPO, "owner": "worker", "expiresAt": None}
+    entry |= {"attempts": 1, "priority": 0, "enqueuedAt": None}
+    items = [entry | {"identifier": f"issue:{n + 1}"} for n in range(50)]
+    need = {"kind": "parked", "repoFullName": REPO, "detail": "why\nnot", "since": None}
+    row = dict.fromkeys(("lastError", "reason", "ciState", "lastPolledAt", "watched", "partial"))
+    row |= {"repoFullName": REPO, "outcome": "open", "failedChecks": [], "title": "t"}
+    return {
+        "notices": ["a notice that is long " * 30],
+        "needsYou": [need | item for item in items],
+        "needsYouCount": size,
+        "pauses": [{"repoFullName": REPO, "since": None, "until": None, "note": None}] * 30,
+        "claims": [],
+        "claimCount": size,
+        "queue": {"inProgress": items, "inProgressCount": size, "next": [], "queuedCount": size},
+        "rows": [row | {"prNumber": n} for n in range(size)],
+        "runPortfolio": [],
+    }
+
+
+@pytest.mark.parametrize("room", [1, 3, 8, 12, 22, 43, 400])
+def test_every_row_is_shown_or_counted_however_small_the_screen(room):
+    lines = screen.draw(crowd(500), [], False, 200, room)
+    assert len(lines) <= room
+    text = "\n".join(lines)
+    for noun, row in ("needing you", " parked "), ("at work", " worker"), ("PRs", "  open  "):
+        assert text.count(row) + int(re.search(rf"(\d+) {noun}", lines[-1])[1]) == 500
+        assert text.count(row) or room < 12
+
+
+def test_pages_are_joined_into_what_one_reply_would_be(daemon, monkeypatch, capsys):
+    store_verdicts(daemon, 25)
+    daemon.call("state.set", repoFullName="acme/no-pulls", state="idle")
+    whole = {k: v for k, v in daemon.call("status").items() if k not in ("cursor", "more")}
+    monkeypatch.setattr(actions, "_ROWS_A_PAGE", 4)
+    monkeypatch.setattr(sys, "argv", ["minerctl", "status", "--json"])
+    assert main() == 0
+    assert json.loads(capsys.readouterr().out) == {"ok": True, **whole}
+
+    real = Connection.call
+
+    def refusing(error, key):
+        def call(self, method, params):
+            if key in params:
+                raise error
+            return real(self, method, params)
+
+        monkeypatch.setattr(Connection, "call", call)
+
+    refusing(InvalidParams("invalid_params", "as the last release does"), "limit")
+    assert main() == 0
+    assert json.loads(capsys.readouterr().out)["rows"] == whole["rows"]
+    refusing(MinerdError("store_error", "halfway"), "after")
+    assert main() == 2
+    assert json.loads(capsys.readouterr().out) == {"ok": False, "error": "store_error: halfway"}
+
+
+def test_a_large_portfolio_is_printed_whole_in_little_memory(daemon):
+    store_verdicts(daemon, 2500, failures=50)
+    code = "from minerctl.cli import main; main(); print(open('/proc/self/status').read())"
+    printed, _, usage = daemon.run(sys.executable, "-c", code, "status", "--json").stdout.partition(
+        "\n"
+    )
+    status = json.loads(printed)
+    assert len(printed) > 40 << 20
+    assert len(status["rows"]) == sum(len(repo["prs"]) for repo in status["runPortfolio"]) == 2500
+    assert int(re.search(r"VmHWM:\s+(\d+)", usage)[1]) < 80 << 10
+    from_python = daemon.client().status()
+    assert [from_python[key] == status[key] for key in ("rows", "runPortfolio")] == [True, True]
