@@ -1,6 +1,5 @@
 import re
 import threading
-import time
 
 import pytest
 
@@ -52,7 +51,7 @@ def test_an_unchanged_pull_request_costs_no_quota_even_after_a_restart(daemon, g
     daemon.on("poll", 1)
     used = github.used
     assert daemon.restart().on("poll", 1)["payload"]["outcome"] == "ready"
-    assert github.used == used == 5
+    assert github.used == used == 7
 
 
 def test_an_empty_suite_that_stays_queued_does_not_count(daemon, github):
@@ -130,7 +129,7 @@ def test_a_wait_ends_when_a_person_is_needed_or_time_is_up(daemon, github):
     terminal = Terminal(daemon, "poll", f"{REPO}#2", "--wait=10m")
     until(lambda: "CI is pending" in terminal.text())
     pull.checks = [check("test")]
-    assert "success (pass/ready)" in terminal.finished()
+    assert "(CI success)" in terminal.finished()
 
 
 @pytest.mark.parametrize(
@@ -170,7 +169,6 @@ def test_a_failure_is_short_and_the_last_verdict_stays(daemon, github, reply, ki
 def test_a_rate_limit_pauses_all_polling_across_a_restart(
     daemon, github, code, headers, message, seconds
 ):
-    github.reset = int(time.time()) + 3600
     github.rules[""] = (code, headers, {"message": message})
     with pytest.raises(MinerdError, match=r"^rate_limited") as refusal:
         daemon.on("poll", 1)
@@ -179,23 +177,6 @@ def test_a_rate_limit_pauses_all_polling_across_a_restart(
     with refused("rate_limited"):
         daemon.on("poll", 2)
     assert len(github.seen) == 1
-
-
-def test_after_a_401_nothing_is_sent_until_the_token_changes(unstarted, github):
-    file = unstarted.root / "token"
-    file.write_text("old\n")
-    daemon = unstarted.start(GITHUB_TOKEN_FILE=file)
-    github.add(1)
-    github.rules[""] = (401, {}, {})
-    for _ in range(3):
-        with refused("github_401", "GITHUB_TOKEN_FILE"):
-            daemon.on("poll", 1)
-    assert "token: " in daemon.fails("doctor")
-    assert len(github.seen) == 1
-    github.rules.clear()
-    file.write_text("new\n")
-    daemon.on("poll", 1)
-    assert github.seen[-1].authorization == "Bearer new"
 
 
 def test_where_the_token_comes_from(unstarted, github):

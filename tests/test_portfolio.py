@@ -53,7 +53,7 @@ def test_the_projection_equals_a_plain_scan_of_any_history(history):
         else:
             while prs.catch_up(db):
                 pass
-            projected = {(r.lower(), v.pr_number): v.branch for r, v in prs.listed(db, None)}
+            projected = {(r.lower(), n): prs.get(db, r, n).branch for r, n, _ in prs.outcomes(db)}
             assert projected == plain_scan(db)
         assert prs.mismatches(db) == []
     db.close()

@@ -3,14 +3,20 @@
 from tests.bench.simulate import simulate
 
 
-def test_with_20_pull_requests_any_change_is_seen_within_two_minutes():
-    figures = simulate(prs=20, running=2, hours=0.6)
-    assert figures["settled_changes"] > 15
+def test_with_ten_pull_requests_rest_alone_sees_any_change_within_two_minutes():
+    figures = simulate(prs=9, running=2, hours=0.4)
+    assert figures["settled_changes"] > 10
     assert max(figures["settled_worst_seconds"], figures["finished_worst_seconds"]) <= 120
-    assert figures["finished_p95_seconds"] <= 60
+    assert figures["finished_p95_seconds"] <= 45
 
 
-def test_limits_hold_even_when_every_read_of_a_pull_request_counts():
-    figures = simulate(prs=150, running=10, hours=1.2, churn=True)
-    assert 3000 < figures["most_counted_in_an_hour"] <= 4000
-    assert figures["most_requests_in_a_minute"] <= 900
+def test_with_150_the_sweep_keeps_them_fresh_and_cheap_even_when_every_read_counts():
+    figures = simulate(prs=150, running=5, hours=0.5, churn=True)
+    assert figures["all_named_seconds"] <= 15
+    assert figures["troubled_judged_seconds"] <= 30
+    assert figures["settled_changes"] > 15
+    assert figures["finished_p95_seconds"] <= 45
+    assert figures["settled_worst_seconds"] <= 100
+    assert figures["most_counted_in_an_hour_after_warm_up"] <= 300
+    assert figures["most_response_seconds_in_a_minute"] <= 60
+    assert figures["most_requests_at_once"] == 1

@@ -150,7 +150,7 @@ def test_the_background_leaves_a_fifth_of_the_quota_and_a_person_goes_ahead(daem
     for number in range(1, 21):
         github.add(number, checks=[check("test")])
     daemon.on("poll", 1)
-    github.used = 3960
+    github.quotas["core"].used = 3960
     daemon.ok("watch", *(f"{REPO}#{number}" for number in range(1, 21)))
     until(lambda: github.used >= 3980)
     assert daemon.on("poll", 20)["payload"]["outcome"] == "ready"

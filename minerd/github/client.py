@@ -1,43 +1,60 @@
-"""One pooled, polite HTTP client. The token goes to the configured origin and nowhere else."""
+"""A polite client. The token goes to the configured origin and nowhere else.
 
+Every request belongs to a `Session`, which has a priority. A person's goes at once. Any other
+waits until the quota allows it, and then for its turn in the one line.
+"""
+
+import math
 from collections import Counter
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 import anyio
 import msgspec
 
-from minerctl import MinerdError, __version__
+from minerctl import MinerdError
 from minerctl.errors import printable
-from minerd.github.quota import Quota
-from minerd.github.token import Token, TokenFinder
+from minerd.github.connection import API_VERSION, MAX_BYTES, REQUEST_SECONDS, Connection
+from minerd.github.decoding import decode
+from minerd.github.errors import BadToken, Refused, Unreachable, VersionRetired
+from minerd.github.line import Line, Priority
+from minerd.github.models import User
+from minerd.github.quota import Account, Quota, Resource
+from minerd.github.token import ANONYMOUS, Token, TokenFinder
 from minerd.host.clock import Clock
-from minerd.settings import is_loopback
+from minerd.tasks.chores import Complaints
 
 if TYPE_CHECKING:
     import httpx2
 
-_REQUEST_SECONDS = 12
-"""GitHub gives up on a request after ten."""
 _MAX_REDIRECTS = 5
-_MAX_BODY_BYTES = 32 * 1024 * 1024
-_HEADERS = {
-    "User-Agent": f"minerd/{__version__}",
-    "Accept": "application/vnd.github+json",
-    "X-GitHub-Api-Version": "2022-11-28",
-}
+_ADMITTED_REQUESTS = 8
+"""Once let in, a session may make this many requests, so that a poll is not cut in two."""
+_PATIENCE_SECONDS = 3
+_RECHECK_SECONDS = 2
+"""How often whoever waits for quota looks whether the token has changed."""
 _REMEDIES = {
     403: "check the token's permissions, and any single sign-on",
     404: "check the name and number, and that the token can see the repository",
+    410: "it has been deleted",
 }
 
 
 class Reply(NamedTuple):
     body: bytes | None
     """None if the ETag still holds."""
-    etag: str | None
-    next_url: str | None
-    moved_to: str | None
+    etag: str | None = None
+    next_url: str | None = None
+    moved_to: str | None = None
+
+
+class Trouble(NamedTuple):
+    """REST has failed, for a reason that is no one pull request's, and has not worked since."""
+
+    since: int
+    last_at: int
+    error: MinerdError
 
 
 class _Message(msgspec.Struct):
@@ -50,58 +67,103 @@ def _origin(url: str) -> tuple[str, str]:
     return parts.scheme, parts.netloc.lower().removesuffix(default_port)
 
 
-def may_pass(error: MinerdError) -> bool:
-    """Whether the same request may well succeed later."""
-    return error.kind in ("github_unreachable", "rate_limited") or error.kind.startswith("github_5")
-
-
 class GitHub:
     def __init__(self, api_url: str, clock: Clock) -> None:
         self.api_url = api_url
+        self.clock = clock
+        self.connection = Connection(api_url)
         self.quota = Quota(clock)
+        self.line = Line()
         self.tokens = TokenFinder(api_url)
         self.replies: Counter[str] = Counter()
-        self.transport: httpx2.AsyncBaseTransport | None = None
-        self._http: httpx2.AsyncClient | None = None
-        self._refused: Token | None = None
+        self.trouble: Trouble | None = None
+        self.last_token = ANONYMOUS
+        self._complaints = Complaints("GitHub")
 
     async def aclose(self) -> None:
-        if self._http is not None:
-            with anyio.CancelScope(shield=True):
-                await self._http.aclose()
+        await self.connection.aclose()
 
-    async def token(self) -> Token:
-        """The token to use. Once GitHub has refused it, nothing is sent until it changes."""
-        token = await self.tokens.find(doubted=self._refused is not None)
-        if self._refused is not None and token.value != self._refused.value:
-            self._refused = None
-        self._check_not_refused(token)
-        return token
+    def session(self, priority: Priority) -> "Session":
+        """For one piece of work, such as a poll. Its replies may come to 32 MiB."""
+        return Session(self, priority)
 
-    def _check_not_refused(self, token: Token) -> None:
-        if self._refused is not None and token.value == self._refused.value:
-            what = f"refused the token from {token.source}" if token.value else "wants a token"
-            raise MinerdError(
-                "github_401",
-                f"GitHub {what}, so polling has stopped; put a valid one there "
-                "(only a variable or a credential needs a restart)",
-            )
+    async def get(self, url: str, token: Token) -> Reply:  # SHIM
+        return await self.session(Priority.PERSON).get(url)
 
-    async def get(self, url: str, token: Token, etag: str | None = None) -> Reply:
+    @property
+    def account(self) -> Account:
+        """That of the token which was last found."""
+        return self.quota.account(self.last_token.identity)
+
+    async def token(self, priority: Priority = Priority.PERSON) -> Token:
+        due = priority is Priority.PERSON or self.account.doubt_left() <= 0
         try:
-            return await self._follow(url, token, etag)
+            self.last_token = await self.tokens.find(doubted=due and self.account.doubts > 0)
+        except MinerdError as error:
+            self.note_trouble(error)
+            raise
+        return self.last_token
+
+    def delay(self, priority: Priority, resource: Resource = Resource.CORE) -> float:
+        """Seconds for which a background request would wait for quota."""
+        account = self.account
+        return max(
+            account.doubt_left(),
+            account.of[resource].delay(priority),
+            self.quota.request_delay(priority),
+            self.line.delay(priority),
+        )
+
+    async def ready(self, priority: Priority, resource: Resource = Resource.CORE) -> None:
+        """Wait until the background may begin something."""
+        while True:
+            await self.token(priority)
+            if (delay := self.delay(priority, resource)) <= 0:
+                return
+            await anyio.sleep(min(max(delay, 0.01), _RECHECK_SECONDS))
+
+    def note_trouble(self, error: MinerdError | None) -> None:
+        if error is None:
+            self.trouble = None
+            self._complaints.succeeded()
+        else:
+            now = self.clock.now()
+            self.trouble = Trouble(self.trouble.since if self.trouble else now, now, error)
+            self._complaints.failed(error)
+
+
+class Session:
+    def __init__(self, github: GitHub, priority: Priority) -> None:
+        self.github = github
+        self.priority = priority
+        self._bytes_left = MAX_BYTES
+        self._admitted: Counter[Resource] = Counter()
+
+    async def login(self) -> str | None:
+        """The token's user, or None without a token. An app's token has none, and gets a 403."""
+        if (await self.github.token(self.priority)).value is None:
+            return None
+        account = self.github.account
+        if account.login is None:
+            reply = await self.get(f"{self.github.api_url}/user")
+            account.login = decode(reply.body or b"", User).login
+        return account.login
+
+    async def get(self, url: str, etag: str | None = None) -> Reply:
+        try:
+            return await self._follow(url, etag)
         except ValueError:
-            raise MinerdError(
-                "github_unreachable",
-                "a reply held a malformed URL; check the API URL and any proxy",
+            raise Unreachable(
+                "a reply held a malformed URL; check the API URL and any proxy"
             ) from None
 
-    async def _follow(self, url: str, token: Token, etag: str | None) -> Reply:
+    async def _follow(self, url: str, etag: str | None) -> Reply:
         moved_to, permanent = None, True
+        headers = {"If-None-Match": etag} if etag and etag.isascii() else {}
         for _ in range(_MAX_REDIRECTS + 1):
-            response, body = await self._request(url, token, etag)
+            response, body = await self.request(url, headers)
             status = response.status_code
-            if status in (200, 304):
+            if not response.has_redirect_location:
                 link = response.links.get("next", {}).get("url")
                 return Reply(
                     None if status == 304 else body,
@@ -109,61 +171,101 @@ class GitHub:
                     link and urljoin(url, link),
                     moved_to,
                 )
-            if not response.has_redirect_location:
-                raise self._failure(response, body, token)
             url = urljoin(url, response.headers["location"])
             permanent = permanent and status in (301, 308)
             moved_to = url if permanent else moved_to
-        raise MinerdError("github_unreachable", "GitHub redirects in a loop; try again later")
+        raise Unreachable("GitHub redirects in a loop; try again later")
 
-    async def _request(
-        self, url: str, token: Token, etag: str | None
+    async def request(
+        self, url: str, headers: Mapping[str, str], query: bytes | None = None, cost: int = 1
     ) -> tuple["httpx2.Response", bytes]:
-        import httpx2  # A daemon that never polls is spared its time and memory.
+        """One exchange, which ends in a 200, a 304 or a redirect that has not been followed."""
+        github = self.github
+        if _origin(url) != _origin(github.api_url):
+            raise Unreachable(
+                f"a reply pointed away from {github.api_url}, and was not followed; "
+                "check MINERD_GITHUB_API_URL"
+            )
+        searching = url.startswith(f"{github.api_url}/search/")
+        resource = Resource.GRAPHQL if query else Resource.SEARCH if searching else Resource.CORE
+        while True:
+            token = await self._admit(resource)
+            account = github.quota.account(token.identity)
+            # A large query is slow by nature, and nothing passes it.
+            async with github.line.turn(
+                self.priority, REQUEST_SECONDS if query else _PATIENCE_SECONDS
+            ):
+                # The request ahead of this one may have been refused.
+                if self.priority is Priority.PERSON or not self._is_stopped(account, resource):
+                    return await self._exchange(url, headers, query, cost, token, resource)
 
-        if _origin(url) != _origin(self.api_url):
-            raise MinerdError(
-                "github_unreachable",
-                f"a reply pointed away from {self.api_url}, and was not followed; "
-                "check MINERD_GITHUB_API_URL",
-            )
-        self.quota.check_not_paused()
-        self._check_not_refused(token)
-        if self._http is None:
-            self._http = httpx2.AsyncClient(
-                headers=_HEADERS,
-                timeout=_REQUEST_SECONDS,
-                transport=self.transport,
-                # A proxy from the environment would see the token in a plain http request.
-                trust_env=not is_loopback(urlsplit(self.api_url).hostname or ""),
-            )
-        headers = {"Authorization": f"Bearer {token.value}"} if token.value else {}
-        if etag and etag.isascii():
-            headers["If-None-Match"] = etag
-        self.quota.note_request()
+    async def _admit(self, resource: Resource) -> Token:
+        github = self.github
+        await github.token(self.priority)
+        if self.priority is Priority.PERSON:
+            github.account.of[resource].check_not_paused()
+        elif not self._admitted[resource] or self._is_stopped(github.account, resource):
+            await github.ready(self.priority, resource)
+            self._admitted[resource] = _ADMITTED_REQUESTS
+        self._admitted[resource] -= 1
+        return github.last_token
+
+    @staticmethod
+    def _is_stopped(account: Account, resource: Resource) -> bool:
+        allowance = account.of[resource]
+        return max(account.doubt_left(), allowance.pause_left(), allowance.reserve_left(0)) > 0
+
+    async def _exchange(
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        query: bytes | None,
+        cost: int,
+        token: Token,
+        resource: Resource,
+    ) -> tuple["httpx2.Response", bytes]:
+        github = self.github
+        account = github.quota.account(token.identity)
+        allowance = account.of[resource]
+        signed = {**headers, "Authorization": f"Bearer {token.value}"} if token.value else headers
+        github.quota.note_request()
         try:
-            with anyio.fail_after(_REQUEST_SECONDS):
-                async with self._http.stream("GET", url, headers=headers) as response:
-                    body = await _read_bounded(response)
-        except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
-            self.replies["error"] += 1
-            self.quota.note_failure()
-            late = isinstance(error, TimeoutError | httpx2.TimeoutException)
-            what = f"did not answer within {_REQUEST_SECONDS}s" if late else "cannot be reached"
-            raise MinerdError(
-                "github_unreachable", f"{self.api_url} {what}; check the network and try again"
-            ) from None
+            response, body = await github.connection.send(url, {**signed}, query, self._bytes_left)
+        except Unreachable as error:
+            github.replies["error"] += 1
+            allowance.note_failure()
+            if resource is Resource.CORE:
+                github.note_trouble(error)
+            raise
+        self._bytes_left -= len(body)
         status = response.status_code
-        self.replies[str(status)] += 1
-        free = (status == 304 and token.value) or url.endswith("/rate_limit")
-        self.quota.note_reply(status, response.headers, counted=not free)
+        github.replies[str(status)] += 1
+        if status != 401:  # That carries the limits of nobody in particular.
+            free = (status == 304 and token.value) or url.endswith("/rate_limit")
+            allowance.note_reply(status, response.headers, 0 if free else cost)
+        elif resource is not Resource.GRAPHQL:
+            account.note_401()
+        good = status in (200, 304) or response.has_redirect_location
+        refusal = None if good else self._refusal(url, response, body, token, resource)
+        if status < 500 and status not in (401, 403):
+            account.doubts = 0
+        if resource is Resource.CORE or (status == 401 and not query):
+            general = status >= 500 or isinstance(refusal, BadToken | VersionRetired)
+            github.note_trouble(refusal if general else None)
+        if refusal is not None:
+            raise refusal
+        if not query:  # A query can be refused with a 200.
+            allowance.note_success()
         return response, body
 
-    def _failure(self, response: "httpx2.Response", body: bytes, token: Token) -> MinerdError:
+    def _refusal(
+        self, url: str, response: "httpx2.Response", body: bytes, token: Token, resource: Resource
+    ) -> Refused:
         status, headers = response.status_code, response.headers
+        account = self.github.quota.account(token.identity)
         try:
-            message = msgspec.json.decode(body, type=_Message).message
-        except (msgspec.DecodeError, UnicodeError):
+            message = decode(body, _Message).message
+        except Unreachable:
             message = ""
         limited = (
             "retry-after" in headers
@@ -172,22 +274,32 @@ class GitHub:
             or "abuse detection" in message.lower()
         )
         if status == 429 or (status == 403 and limited):
-            self.quota.note_refusal(headers)
-            self.quota.check_not_paused()
+            self.github.quota.note_refusal(account, resource, headers)
+            account.of[resource].check_not_paused()
         if status == 401:
-            self._refused = token
-            self._check_not_refused(token)
-        if token.value:
-            message = message.replace(token.value, "[token]")
-        said = f" ({printable(message[:120])})" if message else ""
+            what = f"refused the token from {token.source}" if token.value else "wants a token"
+            return BadToken(
+                f"GitHub {what}; if that goes on, put a valid one there "
+                "(only a variable or a credential needs a restart)",
+                may_pass=account.doubts == 1,
+            )
+        said = quoted(message, token)
+        # Of all that we ask for, only an issue and a job's log can be gone.
+        can_be_gone = "/issues" in url or url.endswith("/logs")
+        if (status in (400, 410) and "version" in said) or (status == 410 and not can_be_gone):
+            return VersionRetired(
+                status,
+                f"GitHub does not serve version {API_VERSION} of its API, which this minerd "
+                "asks for; upgrade minerd, or an Enterprise Server that is older than that",
+            )
         remedy = _REMEDIES.get(status, "try again later")
-        return MinerdError(f"github_{status}", f"GitHub answered {status}{said}; {remedy}")
+        return Refused(status, f"GitHub answered {status}{said and f' ({said})'}; {remedy}", said)
 
 
-async def _read_bounded(response: "httpx2.Response") -> bytes:
-    body = bytearray()
-    async for chunk in response.aiter_bytes():
-        body += chunk
-        if len(body) > _MAX_BODY_BYTES:
-            raise MinerdError("github_unreachable", "a reply was over 32 MiB; check the API URL")
-    return bytes(body)
+def quoted(message: str, token: Token) -> str:
+    """GitHub's own words, fit for an error."""
+    return printable((message.replace(token.value, "[token]") if token.value else message)[:120])
+
+
+def minutes(seconds: float) -> str:
+    return f"{math.ceil(seconds / 60)} min"

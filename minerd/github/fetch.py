@@ -1,32 +1,41 @@
 """Fetching everything about one pull request: every page, each conditionally, for one head."""
 
-from typing import Any, Literal, TypeVar
-from urllib.parse import quote, urlencode
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from enum import Enum, auto
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
-import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct, field
 
-from minerctl import MinerdError, refs
-from minerd.github import models
-from minerd.github.client import GitHub, Reply
-from minerd.github.models import Pull, Snapshot
-from minerd.github.token import Token
+from minerd.github import discussion, graphql, models
+from minerd.github.client import Session
+from minerd.github.errors import GitHubError, Refused
+from minerd.github.judge import last_words, login_of
+from minerd.github.models import Discussion, Pull, Rules, Snapshot
+from minerd.github.pages import Page, Reader
+from minerd.github.rules import is_unreadable
 
-T = TypeVar("T")
-_PER_PAGE = 100
-_MAX_PAGES = 100
 _MAX_HEADS = 4
 _SKIM_FOR_MS = 19 * 60_000
+_REFUSED_FOR_MS = 15 * 60_000
+_PAGES_VERSION = 2
+"""A page is kept with only the fields that `models` has. Raise this when one is added."""
 
-Depth = Literal["whole", "same head", "skim"]
-"""`same head` starts from the head of the last poll, which saves a request. `skim` also leaves
-out workflows and reviews, if nothing else has changed and they were read not long ago."""
+
+class Depth(Enum):
+    WHOLE = auto()
+    SAME_HEAD = auto()
+    """Starts from the head that was last seen, which saves a request."""
+    SKIM = auto()
+    """Also leaves out workflows and reviews, if nothing else changed and they are not old."""
 
 
-class Page(Struct, array_like=True):
-    etag: str
-    next_url: str | None
-    body: Raw
+class Hint(NamedTuple):
+    """What the sweep has just seen."""
+
+    head: str
+    in_queue: bool
 
 
 class Memory(Struct):
@@ -36,168 +45,166 @@ class Memory(Struct):
     head_seen_at: int = 0
     read_whole_at: int = 0
     conflict: bool = False
+    merge_state: str | None = None
+    """The last that GitHub had worked out for this head."""
     moved_to: str | None = None
     """The repository's API URL, once GitHub has said that it was renamed."""
+    discussion: Discussion = field(default_factory=Discussion)
+    pages_version: int = 1
     pages: dict[str, Page] = {}
 
 
-def _decode(body: bytes | Raw, shape: type[T]) -> T:
-    try:
-        return msgspec.json.decode(body, type=shape)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        raise MinerdError(
-            "github_unreachable",
-            "the reply is not what GitHub's API sends; check MINERD_GITHUB_API_URL and any proxy",
-        ) from None
+class Fetched(NamedTuple):
+    snapshot: Snapshot
+    memory: Memory
+    attempts: int
+    """How many heads were tried."""
+    changed: bool
+    """Whether any reply differed from the last poll's."""
+    computing: bool
+    """Whether GitHub is still working out if it can be merged."""
 
 
-def _items(body: Any) -> list[Any]:
-    return body if isinstance(body, list) else getattr(body, "items", [])
+Refusals = dict[tuple[str, str], tuple[int, int]]
+"""The lists that an identity may not read: the status that said so, and when."""
+RulesOf = Callable[[str, str, bool], Awaitable[Rules]]
+"""Gives the rules for a repository's URL and a branch, told whether they may have changed."""
 
 
-class Fetch:
-    def __init__(self, github: GitHub, token: Token, known: dict[str, Page]) -> None:
-        self._github = github
-        self._token = token
-        self._known = known
-        self.pages: dict[str, Page] = {}
-        self.moves: dict[str, str] = {}
-        self.changed = self.incomplete = False
-        self.trusting = False
-        """Whether a page that we have is used without asking."""
-
-    async def page(self, url: str, shape: type[T]) -> tuple[T, str | None]:
-        known = self.pages.get(url) or self._known.get(url)
-        if known is not None and self.trusting:
-            reply = Reply(None, None, None, None)
-        else:
-            reply = await self._github.get(url, self._token, known.etag if known else None)
-        if reply.moved_to:
-            self.moves[url] = reply.moved_to
-        if reply.body is None and known is not None:
-            self.pages[url] = known
-            return _decode(known.body, shape), reply.next_url or known.next_url
-        body = _decode(reply.body or b"", shape)
-        kept = msgspec.json.encode(body)
-        self.changed |= known is None or bytes(known.body) != kept
-        # A full last page keeps its ETag when a new page starts after it, so it is not kept.
-        if reply.etag and (reply.next_url or len(_items(body)) < _PER_PAGE):
-            self.pages[url] = Page(reply.etag, reply.next_url, Raw(kept))
-        return body, reply.next_url
-
-    async def every(self, url: str, shape: type[Any]) -> list[Any]:
-        items: list[Any] = []
-        next_url: str | None = f"{url}{'&' if '?' in url else '?'}per_page={_PER_PAGE}"
-        for _ in range(_MAX_PAGES):
-            if next_url is None:
-                return items
-            body, next_url = await self.page(next_url, shape)
-            items += _items(body)
-            self.incomplete |= getattr(body, "incomplete_results", False)
-        raise MinerdError("github_unreachable", f"a list went on past {_MAX_PAGES} pages")
-
-    async def readable(
-        self, url: str, shape: type[Any], if_absent: list[Any] | None = None
-    ) -> list[Any] | None:
-        """A whole list, or None if the token may not read it."""
-        try:
-            return await self.every(url, shape)
-        except MinerdError as error:
-            if error.kind not in ("github_403", "github_404"):
-                raise
-            return if_absent if error.kind == "github_404" else None
-
-
-class _PullFetch(Fetch):
+class PullFetch:
     def __init__(
-        self, github: GitHub, token: Token, repo: str, number: int, memory: Memory
+        self, session: Session, repo: str, number: int, memory: Memory, refusals: Refusals
     ) -> None:
-        super().__init__(github, token, memory.pages)
-        ours = (memory.moved_to or "").startswith(github.api_url)
-        self.moved_to = memory.moved_to if ours else None
-        self._named = f"{github.api_url}/repos/{repo}"
+        self._session, self._github = session, session.github
+        self._repo, self._number, self._memory = repo, number, memory
+        self._reader = Reader(
+            session, memory.pages if memory.pages_version == _PAGES_VERSION else {}
+        )
+        ours = (memory.moved_to or "").startswith(self._github.api_url)
+        self._moved_to = memory.moved_to if ours else None
         self._suffix = f"/pulls/{number}"
+        self._refusals = refusals
+        self._refused_now: Refusals = {}
+        self._now = self._github.clock.now()
 
     @property
     def _base(self) -> str:
-        return self.moved_to or self._named
+        return self._moved_to or f"{self._github.api_url}/repos/{self._repo}"
 
     async def pull(self) -> Pull:
         url = self._base + self._suffix
-        pull, _ = await self.page(url, Pull)
-        if (target := self.moves.get(url, "")).endswith(self._suffix):
-            self.moved_to = target.removesuffix(self._suffix)
+        pull, _ = await self._reader.page(url, Pull)
+        if (target := self._reader.moves.get(url, "")).endswith(self._suffix):
+            self._moved_to = target.removesuffix(self._suffix)
         return pull
 
-    async def checks(self, sha: str) -> tuple[list[Any] | None, list[Any] | None]:
-        commit = f"{self._base}/commits/{quote(sha, safe='')}"
+    async def _list(
+        self, path: str, shape: type[Any], if_absent: list[Any] | None = None
+    ) -> list[Any] | None:
+        """A whole list, or None if the token may not read it."""
+        url, identity = self._base + path, self._github.last_token.identity
+        # A permission holds for a whole repository, but a 404 may be this one list's.
+        scopes = {403: (identity, f"{self._base.lower()} {shape}"), 404: (identity, url)}
+        status = next((s for s, scope in scopes.items() if scope in self._refusals), None)
+        if status is None:
+            try:
+                return await self._reader.every(url, shape)
+            except Refused as error:
+                if not is_unreadable(error):
+                    raise
+                status = error.status
+                self._refused_now[scopes[status]] = status, self._now
+        return if_absent if status == 404 else None
+
+    async def _checks(self, sha: str) -> tuple[list[Any] | None, list[Any] | None]:
+        commit = f"/commits/{quote(sha, safe='')}"
         return (
-            await self.readable(f"{commit}/check-runs", models.CheckRuns),
-            await self.readable(f"{commit}/status", models.Statuses),
+            await self._list(f"{commit}/check-runs", models.CheckRuns),
+            await self._list(f"{commit}/status", models.Statuses),
         )
 
-    async def snapshot(self, sha: str) -> Snapshot:
-        checks = await self.checks(sha)
+    async def _at_head(self, sha: str) -> tuple[Snapshot, bool]:
+        """Also whether any of its lists has changed."""
+        self._reader.short = False
+        checks = await self._checks(sha)
         # Workflows come after their jobs, so that one which starts in between is not missed.
-        runs = f"{self._base}/actions/runs?head_sha={quote(sha, safe='')}"
-        workflows = await self.readable(runs, models.WorkflowRuns, if_absent=[])
-        reviews = await self.readable(f"{self._base}{self._suffix}/reviews", list[models.Review])
+        runs = f"/actions/runs?head_sha={quote(sha, safe='')}"
+        workflows = await self._list(runs, models.WorkflowRuns, if_absent=[])
+        reviews = await self._list(f"{self._suffix}/reviews", list[models.Review])
+        changed = self._reader.changed
         # The pull request comes last, to show whether all this still belongs to its head.
-        return Snapshot(await self.pull(), *checks, workflows, reviews)
+        pull = await self.pull()
+        return Snapshot(pull, *checks, workflows, reviews, short=self._reader.short), changed
 
-
-async def snapshot(
-    github: GitHub, repo: str, number: int, memory: Memory, now: int, depth: Depth
-) -> tuple[Snapshot, Memory, int]:
-    """The snapshot, what to remember, and how many heads were tried."""
-    fetch = _PullFetch(github, await github.token(), repo, number, memory)
-    sha = memory.head_sha if memory.head_sha and depth != "whole" else (await fetch.pull()).head.sha
-    if depth == "skim" and 0 <= now - memory.read_whole_at < _SKIM_FOR_MS:
-        await fetch.checks(sha)
-        await fetch.pull()
-        fetch.trusting = not fetch.changed
-    attempts = 0
-    while True:
-        attempts += 1
-        found = await fetch.snapshot(sha)
-        if found.pull.head.sha == sha:
-            break
-        fetch.pages = {url: page for url, page in fetch.pages.items() if sha not in url}
-        sha = found.pull.head.sha
-        if attempts == _MAX_HEADS:
+    async def everything(self, depth: Depth, hint: Hint | None, rules_of: RulesOf) -> Fetched:
+        reader, memory, now = self._reader, self._memory, self._now
+        await self._github.token(self._session.priority)
+        for scope, (_, at) in list(self._refusals.items()):
+            if not 0 <= now - at < _REFUSED_FOR_MS:
+                del self._refusals[scope]
+        sha = hint.head if hint else memory.head_sha
+        if sha is None or depth is Depth.WHOLE:
+            sha = (await self.pull()).head.sha
+            reader.changed = False
+        if depth is Depth.SKIM and 0 <= now - memory.read_whole_at < _SKIM_FOR_MS:
+            await self._checks(sha)
+            await self.pull()
+            reader.trusting = not reader.changed
+        for attempts in range(1, _MAX_HEADS + 1):  # noqa: B007
+            found, lists_changed = await self._at_head(sha)
+            if found.pull.head.sha == sha:
+                break
+            reader.pages = {url: page for url, page in reader.pages.items() if sha not in url}
+            sha = found.pull.head.sha
+        else:
             found = Snapshot(found.pull, [], [], [], found.reviews)  # Too new to know more of.
-            break
-    seen_at = min(memory.head_seen_at, now) if sha == memory.head_sha else now
-    read_whole_at = memory.read_whole_at if fetch.trusting else now
-    if found.pull.mergeable is None and memory.conflict and sha == memory.head_sha:
-        found.pull.mergeable = False  # GitHub is working it out again; until then it stands.
-    conflict = found.pull.mergeable is False
-    kept = Memory(sha, seen_at, read_whole_at, conflict, fetch.moved_to, fetch.pages)
-    return found, kept, attempts
-
-
-async def own_open_pulls(github: GitHub) -> list[tuple[str, int]]:
-    token = await github.token()
-    if token.value is None:
-        raise MinerdError(
-            "github_401",
-            "--mine needs a token; set GH_TOKEN or GITHUB_TOKEN_FILE for the daemon, "
-            "or run `gh auth login`",
+        # Only now, since a repository that cannot be seen at all refuses every list.
+        self._refusals.update(self._refused_now)
+        pull, same_head = found.pull, sha == memory.head_sha
+        computing = pull.state == "open" and (
+            pull.mergeable is None or pull.mergeable_state == "unknown"
         )
-    fetch = Fetch(github, token, {})
-    user, _ = await fetch.page(f"{github.api_url}/user", models.User)
-    query = urlencode({"q": f"is:pr is:open author:{user.login}"})
-    results = await fetch.every(f"{github.api_url}/search/issues?{query}", models.Search)
-    if fetch.incomplete and not results:
-        raise MinerdError("github_unreachable", "GitHub's search timed out; try again later")
-    pulls = []
-    for found in results:
-        try:
-            if found.repository_url:
-                repo = refs.parse_repo("/".join(found.repository_url.split("/")[-2:]))
-                pulls.append((repo, refs.parse_number(str(found.number))))
-            else:
-                pulls.append(refs.parse_ref(found.html_url or ""))
-        except ValueError:
-            continue
-    return pulls
+        state = memory.merge_state if same_head else None
+        unexplained = not (computing or lists_changed) and state not in (None, pull.mergeable_state)
+        if not computing:
+            state = pull.mergeable_state
+        elif same_head and memory.conflict:
+            pull.mergeable = False  # GitHub is working it out again; until then it stands.
+        elif state == "behind":
+            pull.mergeable_state = state
+        if pull.base and pull.base.ref:
+            found.rules = await rules_of(self._base, pull.base.ref, unexplained)
+        found.discussion = await self._discussion(found, hint)
+        kept = Memory(
+            sha,
+            min(memory.head_seen_at, now) if same_head else self._github.clock.now(),
+            memory.read_whole_at if reader.trusting else now,
+            pull.mergeable is False,
+            state,
+            self._moved_to,
+            found.discussion,
+            _PAGES_VERSION,
+            reader.pages,
+        )
+        return Fetched(found, kept, attempts, reader.changed, computing)
+
+    async def _discussion(self, found: Snapshot, hint: Hint | None) -> Discussion:
+        """GraphQL is asked only if it could say something. If it cannot, its last word stands."""
+        pull, last = found.pull, self._memory.discussion
+        if pull.state != "open":
+            return Discussion()
+        requesters = {login_of(one) for one in last_words(found.reviews, "CHANGES_REQUESTED")}
+        may_be_queued = last.in_queue or (
+            found.rules.may_queue and pull.mergeable_state not in ("dirty", "behind", "draft")
+        )
+        # A queued pull request leaves the queue when it is pushed to.
+        queued = hint.in_queue if hint else last.in_queue and pull.head.sha == self._memory.head_sha
+        if not (pull.review_comments or requesters or (may_be_queued and hint is None)):
+            return Discussion(last.can_push, [], 0, queued)
+        if not self._reader.trusting and graphql.is_available(self._github, self._session.priority):
+            name = (pull.base and pull.base.repo and pull.base.repo.full_name) or self._repo
+            with suppress(GitHubError):
+                return await discussion.read(self._session, name, self._number)
+        threads = last.threads if pull.review_comments else []
+        unread = pull.review_comments and not last.unresolved and self._reader.changed
+        return Discussion(last.can_push, None if unread else threads, last.unresolved, queued)

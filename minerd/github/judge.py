@@ -1,175 +1,174 @@
 """From what GitHub says of a pull request to a verdict. Pure functions only."""
 
-from collections.abc import Callable, Hashable, Iterable
-from itertools import filterfalse
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable
+from datetime import datetime
+from typing import NamedTuple
 
-from minerd.github.models import CheckRun, Review, Snapshot, Status, WorkflowRun
-from minerd.stores.records import Record
+from minerd.github.checks import AWAITING, Counted, counted_checks
+from minerd.github.models import Pull, Review, Snapshot
+from minerd.stores.facts import Remark
+from minerd.stores.prs import Outcome, Reason, WaitingOn
 
-T = TypeVar("T")
-
-_FAILED = {
-    "failure",
-    "error",
-    "cancelled",
-    "timed_out",
-    "action_required",
-    "stale",
-    "startup_failure",
-}
-_PASSED = {"success", "skipped"}
 _GATE = {"failure": "block", "success": "pass", "pending": "advisory", "neutral": "advisory"}
-_AWAITING = "waiting"
-
-
-class Check(Record):
-    name: str
-    status: str
-    conclusion: str | None
-    details_url: str | None
-    started_at: str | None
-    completed_at: str | None
-
-    @property
-    def state(self) -> str:
-        if self.status != "completed":
-            return "pending"
-        if self.conclusion in _FAILED:
-            return "failure"
-        if self.conclusion in _PASSED:
-            return "success"
-        # A conclusion that we have never heard of must not pass for a good one.
-        return "neutral" if self.conclusion == "neutral" else "pending"
+_MERGES = dict.fromkeys(("clean", "unstable", "has_hooks"), True) | dict.fromkeys(
+    ("dirty", "blocked", "behind", "draft"), False
+)
+_CAN_PUSH = dict.fromkeys(("OWNER", "MEMBER", "COLLABORATOR"), True) | dict.fromkeys(
+    ("NONE", "FIRST_TIMER", "FIRST_TIME_CONTRIBUTOR", "MANNEQUIN"), False
+)
+"""A `CONTRIBUTOR` may be a private member of the organisation, or anybody with one commit."""
 
 
 class Judgement(NamedTuple):
     ci_state: str
     gate_verdict: str
-    outcome: str
-    reason: str | None
+    outcome: Outcome
+    reason: Reason | None
     partial: bool
-    checks: list[Check]
+    checks: list[Counted]
     running: bool
     """Whether more is expected to happen without a person's help."""
+    can_merge: bool | None
+    waiting_on: WaitingOn | None
+    missing_checks: list[str] | None
+    conflict: bool
+    behind: bool
+    only_behind: bool
+    requests: list[Remark]
+    """The standing requests for changes by people who are known to be able to push."""
 
 
-def _newest(items: Iterable[T], key: Callable[[T], Hashable], age: Callable[[T], Any]) -> list[T]:
-    newest: dict[Hashable, T] = {}
-    for item in items:
-        if key(item) not in newest or age(item) > age(newest[key(item)]):
-            newest[key(item)] = item
-    return list(newest.values())
+def milliseconds(text: str | None) -> int | None:
+    try:
+        return int(datetime.fromisoformat(text or "").timestamp() * 1000)
+    except (ValueError, OverflowError):
+        return None
 
 
-def _suite(run: CheckRun) -> int | None:
-    return run.check_suite.id if run.check_suite else None
-
-
-def _from_check_run(run: CheckRun) -> Check:
-    url = run.details_url or run.html_url
-    return Check(run.name, run.status, run.conclusion, url, run.started_at, run.completed_at)
-
-
-def _from_status(status: Status) -> Check:
-    if status.state == "pending":
-        return Check(status.context, "pending", None, status.target_url, status.created_at, None)
-    times = (status.created_at, status.updated_at)
-    return Check(status.context, "completed", status.state, status.target_url, *times)
-
-
-def _from_workflow(run: WorkflowRun) -> Check:
-    name, started = run.name or f"workflow {run.workflow_id}", run.run_started_at or run.created_at
-    if "action_required" in (run.status, run.conclusion):
-        return Check(name, _AWAITING, None, run.html_url, started, None)
-    ended = run.updated_at if run.status == "completed" else None
-    return Check(name, run.status or "queued", run.conclusion, run.html_url, started, ended)
-
-
-def current_checks(snapshot: Snapshot) -> list[Check]:
-    """Check runs, commit statuses and workflow runs as one list, without the superseded ones."""
-    all_workflows = snapshot.workflow_runs or []
-    workflows = _newest(
-        all_workflows,
-        lambda run: (run.workflow_id or run.name, run.event),
-        lambda run: (run.created_at or "", run.id),
-    )
-    suites = {run.check_suite_id for run in workflows} - {None}
-    superseded = {run.check_suite_id for run in all_workflows} - suites - {None}
-
-    def identity(run: CheckRun) -> Hashable:
-        app = run.app and (run.app.id, run.app.slug)
-        # Without the workflows, two of their jobs with one name cannot be told from a rerun.
-        unsure = snapshot.workflow_runs is None and run.app and run.app.slug == "github-actions"
-        return app, run.name, _suite(run) if unsure or _suite(run) in suites else None
-
-    def age(run: CheckRun) -> tuple[str, int]:
-        return run.started_at or ("" if run.status == "completed" else "not yet"), run.id
-
-    # A second attempt lists the first one's failures until its own jobs appear.
-    retried_at = {
-        run.check_suite_id: run.run_started_at or ""
-        for run in workflows
-        if run.run_attempt > 1 and run.status != "completed"
-    }
-
-    def is_superseded(run: CheckRun) -> bool:
-        earlier = run.completed_at and run.completed_at < retried_at.get(_suite(run), "")
-        return _suite(run) in superseded or bool(earlier and run.conclusion in _FAILED)
-
-    runs = _newest(filterfalse(is_superseded, snapshot.check_runs or []), identity, age)
-    checks = [_from_check_run(run) for run in runs]
-    for workflow in workflows:
-        # A workflow is listed only if it says something that its jobs do not.
-        whole = _from_workflow(workflow)
-        jobs = {
-            _from_check_run(run).state for run in runs if _suite(run) == workflow.check_suite_id
-        }
-        if not jobs or (whole.state in ("pending", "failure") and whole.state not in jobs):
-            checks.append(whole)
-    statuses = _newest(
-        snapshot.statuses or [],
-        lambda status: status.context,
-        lambda status: (status.updated_at or "", status.id),
-    )
-    return checks + [_from_status(status) for status in statuses]
-
-
-def changes_requested(reviews: list[Review]) -> bool:
-    """Whether anybody's last word, comments aside, is a request for changes."""
-    last_word = {
-        (review.user.id, review.user.login) if review.user else review.id: review.state
-        for review in reviews
+def last_words(reviews: list[Review] | None, state: str) -> list[Review]:
+    """The reviews in this state that are their author's last, comments aside."""
+    last = {
+        (review.user.id, review.user.login) if review.user else review.id: review
+        for review in reviews or []
         if review.state in ("APPROVED", "CHANGES_REQUESTED", "DISMISSED")
     }
-    return "CHANGES_REQUESTED" in last_word.values()
+    return [review for review in last.values() if review.state == state]
 
 
-def judge(snapshot: Snapshot, head_age: float, grace: float) -> Judgement:
+def login_of(review: Review) -> str:
+    return (review.user and review.user.login) or ""
+
+
+class _Reviews:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        pull = snapshot.pull
+        self._asked = {user.login for user in pull.requested_reviewers}
+        self.standing = self._that_count("CHANGES_REQUESTED")
+        self.blocking = [one for one in self.standing if login_of(one) not in self._asked]
+        self._approvals = len(self._that_count("APPROVED"))
+        threads = snapshot.discussion.threads or []
+        self.unanswered = not all(map(self._is_answered, self.standing)) or not all(
+            thread.answered for thread in threads
+        )
+        self.too_few = self._approvals < snapshot.rules.approvals
+        asked = bool(self._asked or pull.requested_teams)
+        self.awaited = bool(self.standing) or (asked and not self._approvals)
+        self.may_block = self.too_few or asked or not self._approvals or bool(threads)
+        """Whether a review could be what GitHub is waiting for."""
+
+    def _can_push(self, review: Review) -> bool | None:
+        by_association = _CAN_PUSH.get(review.author_association or "")
+        return self._snapshot.discussion.can_push.get(login_of(review), by_association)
+
+    def _that_count(self, state: str) -> list[Review]:
+        found = last_words(self._snapshot.reviews, state)
+        return [review for review in found if self._can_push(review) is not False]
+
+    def _is_answered(self, review: Review) -> bool:
+        moved = review.commit_id not in (None, self._snapshot.pull.head.sha)
+        return moved or login_of(review) in self._asked
+
+    def requests(self) -> list[Remark]:
+        return [
+            Remark(str(r.id), login_of(r), milliseconds(r.submitted_at), self._is_answered(r))
+            for r in self.standing
+            if self._can_push(r) and r.user and r.user.type != "Bot"
+        ]
+
+
+def _can_merge(pull: Pull) -> bool | None:
+    if pull.draft or pull.mergeable is False:
+        return False
+    merges = _MERGES.get(pull.mergeable_state or "")
+    return None if merges and pull.mergeable is None else merges
+
+
+def judge(
+    snapshot: Snapshot, head_age: float, grace: float, ignored: Iterable[str] = ()
+) -> Judgement:
     """`head_age` is the seconds since this head commit was first seen."""
-    pull = snapshot.pull
-    checks = current_checks(snapshot)
-    states = {check.state for check in checks} or {"pending" if head_age < grace else "neutral"}
+    pull, reviews = snapshot.pull, _Reviews(snapshot)
+    checks, missing = counted_checks(snapshot, ignored)
+    expected = head_age < grace and bool(missing or not checks)
+    states = {one.check.state for one in checks} | {"pending" if missing or expected else "neutral"}
     ci_state = next(s for s in ("failure", "pending", "success", "neutral") if s in states)
-    unfinished = {check.status for check in checks if check.state == "pending"}
+    if snapshot.short and ci_state != "failure":
+        ci_state = "pending"
+    unfinished = {one.check.status for one in checks if one.check.state == "pending"}
+    awaiting = AWAITING in unfinished
+    running = bool(unfinished - {AWAITING}) or ((expected or snapshot.short) and not awaiting)
     parts = (snapshot.check_runs, snapshot.statuses, snapshot.workflow_runs, snapshot.reviews)
-    partial = any(part is None for part in parts)
+    partial = snapshot.short or any(part is None for part in parts)
+    conflict = pull.mergeable is False or pull.mergeable_state == "dirty"
+    behind = pull.mergeable_state == "behind"
+    failed = ci_state == "failure"
     reasons = {
-        "conflict": pull.mergeable is False or pull.mergeable_state == "dirty",
-        "changes_requested": changes_requested(snapshot.reviews or []),
-        "awaiting_approval": ci_state == "pending" and _AWAITING in unfinished,
-        "partial": partial and ci_state != "failure",
-        "no_checks": ci_state == "neutral" and not checks,
-        "draft": ci_state == "success" and bool(pull.draft),
+        Reason.CONFLICT: conflict,
+        Reason.CHANGES_REQUESTED: bool(reviews.blocking),
+        Reason.BEHIND: behind,
+        Reason.AWAITING_APPROVAL: awaiting and not failed,
+        # A required job that needs others does not appear until they have finished.
+        Reason.MISSING_CHECKS: bool(missing) and not (running or failed),
+        Reason.PARTIAL: partial and not failed,
+        Reason.AWAITING_REVIEW: bool(reviews.standing) and not failed,
+        Reason.NO_CHECKS: ci_state == "neutral" and not checks,
+        Reason.DRAFT: ci_state == "success" and bool(pull.draft),
     }
     reason = next((name for name, holds in reasons.items() if holds), None)
-    running = "pending" in states and unfinished != {_AWAITING}
-    if pull.merged or pull.merged_at:
-        outcome, reason, running = "merged", None, False
-    elif pull.state == "closed":
-        outcome, reason, running = "closed", None, False
-    elif ci_state == "failure" or reason in ("conflict", "changes_requested"):
-        outcome = "needs-work"
+    blocked = pull.mergeable_state == "blocked" and not awaiting
+    turns = {
+        WaitingOn.AUTHOR: failed or conflict or behind or bool(pull.draft) or reviews.unanswered,
+        WaitingOn.CI: running or (bool(missing) and not awaiting),
+        WaitingOn.REVIEWER: reviews.awaited or (blocked and reviews.may_block),
+        WaitingOn.MAINTAINER: True,
+    }
+    waiting_on = None if snapshot.discussion.in_queue else next(w for w in turns if turns[w])
+    can_merge = _can_merge(pull)
+    if pull.is_merged or pull.state == "closed":
+        outcome = Outcome.MERGED if pull.is_merged else Outcome.CLOSED
+        reason, running, can_merge, waiting_on = None, False, False, None
+    elif failed or conflict or behind or reviews.blocking:
+        outcome = Outcome.NEEDS_WORK
     else:
-        outcome = "ready" if ci_state == "success" and reason is None else "open"
-    return Judgement(ci_state, _GATE[ci_state], outcome, reason, partial, checks, running)
+        outcome = Outcome.READY if ci_state == "success" and reason is None else Outcome.OPEN
+    checks_block = bool(missing) or any(
+        one.required is not False and one.check.state in ("failure", "pending") for one in checks
+    )
+    reviews_block = bool(reviews.standing) or reviews.unanswered or reviews.too_few
+    return Judgement(
+        ci_state,
+        _GATE[ci_state],
+        outcome,
+        reason,
+        partial,
+        checks,
+        running,
+        can_merge,
+        waiting_on,
+        missing,
+        conflict,
+        behind,
+        behind and not (conflict or pull.draft or partial or checks_block or reviews_block),
+        reviews.requests(),
+    )

@@ -1,6 +1,11 @@
-"""The parts of GitHub's replies that we use. Everything else is dropped when they are read."""
+"""The parts of GitHub's replies that we use. Everything else is dropped when they are read.
+
+A field that GitHub sends broken takes its default, so no default may make a verdict better.
+"""
 
 from msgspec import Struct, field
+
+from minerd.stores.facts import Remark
 
 
 class Identified(Struct):
@@ -11,12 +16,19 @@ class Repository(Struct):
     full_name: str | None = None
 
 
+class User(Struct):
+    id: int | None = None
+    login: str | None = None
+    type: str | None = None
+
+
 class Head(Struct):
     sha: str
     ref: str | None = None
 
 
 class Base(Struct):
+    ref: str | None = None
     repo: Repository | None = None
 
 
@@ -31,6 +43,15 @@ class Pull(Struct):
     title: str | None = None
     html_url: str | None = None
     base: Base | None = None
+    user: User | None = None
+    updated_at: str | None = None
+    review_comments: int = 0
+    requested_reviewers: list[User] = []
+    requested_teams: list[Identified] = []
+
+    @property
+    def is_merged(self) -> bool:
+        return bool(self.merged or self.merged_at)
 
 
 class App(Struct):
@@ -39,8 +60,8 @@ class App(Struct):
 
 
 class CheckRun(Struct):
-    name: str
-    status: str
+    name: str = "unnamed check"
+    status: str | None = None
     id: int = 0
     conclusion: str | None = None
     details_url: str | None = None
@@ -53,11 +74,12 @@ class CheckRun(Struct):
 
 class CheckRuns(Struct):
     items: list[CheckRun] = field(name="check_runs")
+    total_count: int = 0
 
 
 class Status(Struct):
-    context: str
-    state: str
+    context: str = "unnamed status"
+    state: str = "pending"
     id: int = 0
     target_url: str | None = None
     created_at: str | None = None
@@ -66,6 +88,7 @@ class Status(Struct):
 
 class Statuses(Struct):
     items: list[Status] = field(name="statuses")
+    total_count: int = 0
 
 
 class WorkflowRun(Struct):
@@ -85,17 +108,16 @@ class WorkflowRun(Struct):
 
 class WorkflowRuns(Struct):
     items: list[WorkflowRun] = field(name="workflow_runs")
-
-
-class User(Struct):
-    id: int | None = None
-    login: str | None = None
+    total_count: int = 0
 
 
 class Review(Struct):
-    state: str
+    state: str = ""
     id: int = 0
     user: User | None = None
+    author_association: str | None = None
+    commit_id: str | None = None
+    submitted_at: str | None = None
 
 
 class Found(Struct):
@@ -106,7 +128,33 @@ class Found(Struct):
 
 class Search(Struct):
     items: list[Found]
+    total_count: int = 0
     incomplete_results: bool = False
+
+
+class Required(Struct, frozen=True):
+    name: str
+    app_id: int | None = None
+
+
+class Rules(Struct):
+    """What a branch asks of a pull request, from its rulesets and classic protection together."""
+
+    checks: list[Required] = []
+    whole: bool = False
+    """Whether both could be read, so that a check which is not named is not required."""
+    approvals: int = 0
+    may_queue: bool = False
+
+
+class Discussion(Struct):
+    """What only GraphQL can tell of the reviews."""
+
+    can_push: dict[str, bool] = {}
+    threads: list[Remark] | None = None
+    unresolved: int = 0
+    """Threads by anybody."""
+    in_queue: bool = False
 
 
 class Snapshot(Struct):
@@ -117,3 +165,7 @@ class Snapshot(Struct):
     statuses: list[Status] | None
     workflow_runs: list[WorkflowRun] | None
     reviews: list[Review] | None
+    rules: Rules = field(default_factory=Rules)
+    discussion: Discussion = field(default_factory=Discussion)
+    short: bool = False
+    """Whether a list had fewer items than GitHub said it has."""

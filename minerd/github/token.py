@@ -1,6 +1,8 @@
 """Finding the GitHub token, again whenever it may have changed."""
 
+import hashlib
 import shutil
+from functools import lru_cache
 from pathlib import Path
 from subprocess import DEVNULL
 from typing import NamedTuple
@@ -10,15 +12,27 @@ import anyio
 
 from minerctl import MinerdError, paths
 from minerd.settings import is_loopback
+from minerd.tasks.chores import Complaints
 
 _GH_TRUSTED_SECONDS = 300
+_GH_FAILED_SECONDS = 20
 _GH_RETRY_SECONDS = 1
 _GH_TIMEOUT_SECONDS = 10
+
+
+@lru_cache(maxsize=4)
+def _digest(value: str) -> str:
+    return hashlib.sha256(value.encode()).hexdigest()[:16]
 
 
 class Token(NamedTuple):
     value: str | None
     source: str
+
+    @property
+    def identity(self) -> str:
+        """Whose quota it uses, in a form that is safe to store."""
+        return _digest(self.value) if self.value else "anonymous"
 
     def __repr__(self) -> str:
         return f"Token(from {self.source})"
@@ -59,7 +73,10 @@ class TokenFinder:
         self._host = (urlsplit(api_url).hostname or "").removeprefix("api.")
         self._from_gh = ANONYMOUS
         self._asked_gh_at: float | None = None
-        self._asking = anyio.Lock()
+        self._asking = anyio.Lock(fast_acquire=True)
+        self._complaints = Complaints("the token")
+        self.warning: str | None = None
+        """Why `gh` gave no token when it was last asked, if it should have."""
 
     def configured(self) -> Token | None:
         """The token from a variable, a file or a systemd credential."""
@@ -76,22 +93,39 @@ class TokenFinder:
     async def find(self, doubted: bool = False) -> Token:
         """`doubted` says that GitHub refused the last one, so `gh` is asked again sooner."""
         if token := self.configured():
+            self.warning = None
             return token
         async with self._asking:
-            trusted = _GH_RETRY_SECONDS if doubted else _GH_TRUSTED_SECONDS
+            trusted = _GH_FAILED_SECONDS if self.warning else _GH_TRUSTED_SECONDS
+            trusted = _GH_RETRY_SECONDS if doubted else trusted
             if self._asked_gh_at is None or anyio.current_time() - self._asked_gh_at > trusted:
-                self._from_gh = await self._ask_gh()
+                self._note(await self._ask_gh())
                 self._asked_gh_at = anyio.current_time()
         return self._from_gh
 
-    async def _ask_gh(self) -> Token:
+    def _note(self, failure: str | None) -> None:
+        if failure is None:
+            self.warning = None
+            self._complaints.succeeded()
+            return
+        meanwhile = "its last token stays in use" if self._from_gh.value else "no token is in use"
+        self.warning = f"`gh auth token` {failure}, so {meanwhile}; see `gh auth status`"
+        self._complaints.failed(MinerdError("bad_setting", self.warning))
+
+    async def _ask_gh(self) -> str | None:
+        """Take its token, or say what went wrong. Never having been logged in is no failure."""
+        failure = "is no longer on PATH"
         if program := shutil.which("gh"):
-            with anyio.move_on_after(_GH_TIMEOUT_SECONDS):
-                command = [program, "auth", "token", "--hostname", self._host]
-                try:
+            command = [program, "auth", "token", "--hostname", self._host]
+            try:
+                with anyio.fail_after(_GH_TIMEOUT_SECONDS):
                     done = await anyio.run_process(command, stdin=DEVNULL, check=False)
-                except OSError:
-                    return self._from_gh
-                if done.returncode == 0 and (value := done.stdout.decode("latin-1").strip()):
-                    return _checked(value, "`gh auth token`")
-        return ANONYMOUS
+            except TimeoutError:
+                return f"did not answer within {_GH_TIMEOUT_SECONDS}s"
+            except OSError as error:
+                return f"cannot be run ({error.strerror})"
+            if done.returncode == 0 and (value := done.stdout.decode("latin-1").strip()):
+                self._from_gh = _checked(value, "`gh auth token`")
+                return None
+            failure = f"failed with exit code {done.returncode}"
+        return failure if self._from_gh.value else None

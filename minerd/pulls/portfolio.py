@@ -1,22 +1,27 @@
 """The rows of `status`: the PR projection, the queue's `pr:N` rows and the watch list, joined."""
 
 import logging
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeVar
 
 import anyio
 import msgspec
 
+from minerctl import MinerdError
 from minerd.host.clock import optional_timestamp
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
-from minerd.stores import prs, queue_items, watches
+from minerd.stores import portfolio_keys, prs, watches
+from minerd.stores.claims import Issue
 from minerd.stores.opening import Stores
+from minerd.stores.queue_items import plain_number
 from minerd.stores.watches import Pr
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 _PROGRESS_SECONDS = 1
+_ROW_BYTES = 500
+"""What a row adds to its verdict as JSON, apart from its texts."""
 
 
 class Row(prs.Verdict, kw_only=True):
@@ -24,9 +29,17 @@ class Row(prs.Verdict, kw_only=True):
     queue_status: str | None = None
     priority: float | None = None
     watched: bool = False
-    issue_number: int | None = None
     last_error: str | None = None
     last_error_at: str | None = None
+    state: str | None = None
+    """`open`, `closed` or `merged`. The sweep knows it, and the title, before any verdict."""
+
+
+class Page(NamedTuple):
+    rows: list[Row]
+    cursor: str | None
+    """The `after` that gives the next page."""
+    more: bool
 
 
 async def catch_up(ledger: Database) -> None:
@@ -48,38 +61,87 @@ async def read_current(ledger: Database, function: Callable[[Tx], T]) -> T:
     return await ledger.read(function)
 
 
-async def rows(stores: Stores, repo: str | None = None) -> list[Row]:
-    verdicts, watch_list = await read_current(
-        stores.events, lambda tx: (prs.listed(tx, repo), watches.listed(tx, repo))
+async def keys(
+    stores: Stores, repo: str | None = None, after: Pr | None = None, limit: int | None = None
+) -> list[Pr]:
+    """The pull requests in the portfolio, in key order."""
+    found = await stores.queue.read(lambda tx: portfolio_keys.in_queue(tx, repo, after, limit))
+    found += await read_current(
+        stores.events, lambda tx: portfolio_keys.in_ledger(tx, repo, after, limit)
     )
-    queued = await stores.queue.read(lambda tx: queue_items.pr_rows(tx, repo))
-    joined = {
-        (name.lower(), verdict.pr_number): Row(
-            *msgspec.structs.astuple(verdict), repo_full_name=name
-        )
-        for name, verdict in verdicts
-    }
-
-    def row_of(pr: Pr) -> Row:
-        return joined.get(pr.key) or joined.setdefault(
-            pr.key, Row(pr.number, repo_full_name=pr.repo)
-        )
-
-    for name, number, status, priority in queued:
-        row = row_of(Pr(name, number))
-        row.queue_status, row.priority = status, priority
-    for watch in watch_list:
-        if watch.watched or watch.pr.key in joined:
-            _add_watch(row_of(watch.pr), watch)
-    return [joined[key] for key in sorted(joined)]
+    return in_order(found)[:limit]
 
 
-def _add_watch(row: Row, watch: watches.Watch) -> None:
-    row.watched = watch.watched
-    row.issue_number = watch.issue_number
-    row.last_error = watch.error
-    row.last_error_at = optional_timestamp(watch.error_at)
-    # A poll that finds nothing new writes no event.
-    polled_at = optional_timestamp(watch.polled_at)
-    if polled_at is not None and polled_at > (row.last_polled_at or ""):
-        row.last_polled_at = polled_at
+def in_order(named: Iterable[Pr]) -> list[Pr]:
+    """Each once, under the last of its spellings."""
+    by_key = {pr.key: pr for pr in named}
+    return [by_key[key] for key in sorted(by_key)]
+
+
+async def rows_of(stores: Stores, chosen: list[Pr], max_bytes: int | None = None) -> list[Row]:
+    """Their rows, until they would pass `max_bytes` as JSON. There is always a first."""
+
+    def read(tx: Tx) -> list[Row]:
+        found: list[Row] = []
+        size = 0
+        for pr in chosen:
+            row, row_size = _row(tx, pr)
+            size += row_size
+            if found and max_bytes is not None and size > max_bytes:
+                break
+            found.append(row)
+        return found
+
+    found = await read_current(stores.events, read)
+    queued = await stores.queue.read(lambda tx: portfolio_keys.queue_rows(tx, chosen[: len(found)]))
+    for pr, row in zip(chosen, found, strict=False):
+        if item := queued.get(pr.key):
+            row.queue_status, row.priority = item[0], plain_number(item[1])
+    return found
+
+
+async def page(
+    stores: Stores, repo: str | None, after: str | None, limit: int | None, max_bytes: int | None
+) -> Page:
+    chosen = await keys(stores, repo, _parse_cursor(after), limit and limit + 1)
+    found = await rows_of(stores, chosen[:limit], max_bytes)
+    return Page(found, str(chosen[len(found) - 1]) if found else after, len(found) < len(chosen))
+
+
+async def rows(stores: Stores, repo: str | None = None) -> list[Row]:
+    return await rows_of(stores, await keys(stores, repo))
+
+
+async def linked(stores: Stores, issue: Issue) -> list[Row]:
+    """The issue's pull requests, in the order in which they were linked."""
+    repo, url, number = issue
+    links = await stores.events.read(lambda tx: watches.linked_to(tx, repo, number))
+    here = [link.pr for link in links if link.url.rstrip("/").lower() == url.rstrip("/").lower()]
+    return await rows_of(stores, here) if here else []
+
+
+def _parse_cursor(after: str | None) -> Pr | None:
+    if after is None:
+        return None
+    repo, _, number = after.rpartition("#")
+    if not (repo and number.isascii() and number.isdigit() and len(number) <= 10):
+        raise MinerdError("cursor_invalid", "after: give the `cursor` of the page before")
+    return Pr(repo, int(number))
+
+
+def _row(tx: Tx, pr: Pr) -> tuple[Row, int]:
+    """Also its size as JSON, or a little more."""
+    name, verdict, size = prs.find(tx, *pr) or (pr.repo, prs.Verdict(pr.number), _ROW_BYTES)
+    row = Row(*msgspec.structs.astuple(verdict), repo_full_name=name)
+    if row.outcome is not None:
+        row.state = row.outcome if row.outcome in prs.FINISHED else "open"
+    if watch := watches.get(tx, pr):
+        row.watched, row.issue_number = watch.watched, watch.issue_number
+        row.last_error, row.last_error_at = watch.error, optional_timestamp(watch.error_at)
+        row.state, row.title = row.state or watch.state, row.title or watch.title
+        # A poll that finds nothing new writes no event.
+        polled_at = optional_timestamp(watch.polled_at)
+        if polled_at is not None and polled_at > (row.last_polled_at or ""):
+            row.last_polled_at = polled_at
+        size += len(msgspec.json.encode((watch.error, watch.title)))
+    return row, size + _ROW_BYTES

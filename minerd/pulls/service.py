@@ -4,12 +4,18 @@ from collections.abc import Awaitable, Callable
 
 from anyio.abc import TaskGroup
 
+from minerd.github import health
 from minerd.github.client import GitHub
 from minerd.host.clock import Clock
 from minerd.pulls import portfolio
+from minerd.pulls.asking import Asking
 from minerd.pulls.discovery import Discovery
 from minerd.pulls.poller import Poller
+from minerd.pulls.recorder import Recorder
+from minerd.pulls.schedule import Schedule
+from minerd.pulls.sweep import Sweep
 from minerd.pulls.watcher import Watcher
+from minerd.pulls.watchlist import WatchList
 from minerd.settings import Settings
 from minerd.stores.claims import Issue
 from minerd.stores.opening import Stores
@@ -25,26 +31,33 @@ class Pulls:
         clock: Clock,
         settle_issue: Callable[[Issue], Awaitable[None]],
     ) -> None:
-        self._stores = stores
+        self._ledger = ledger = stores.events
         self._github = github
-        interval = settings.poll_interval
-        self.poller = Poller(stores, settle_issue, github, settings, clock)
-        self.watcher = Watcher(stores.events, self.poller, github.quota, clock, interval)
-        self.discovery = Discovery(stores.events, github, self.poller, interval)
-        self.services: tuple[object, ...] = (self, self.poller)
+        schedule = Schedule(settings.poll_interval)
+        self.poller = Poller(ledger, github, settings, clock)
+        self.recorder = Recorder(stores, github, settle_issue)
+        self.poller.recording = self.recorder.lock  # SHIM
+        self.watcher = Watcher(ledger, github, self.poller, self.recorder, schedule)
+        self._sweep = Sweep(ledger, github, schedule)
+        self._discovery = Discovery(ledger, github, settings.poll_interval)
+        self.watch_list = WatchList(stores, self._discovery, settings.github_api_url)
+        asking = Asking(ledger, self.poller, self.recorder, settings)
+        self.services: tuple[object, ...] = (self, self.watch_list, asking)
         """What handlers may ask for."""
 
     async def recover(self) -> None:
-        await portfolio.catch_up(self._stores.events)
-        await self.poller.load_quota()
+        await portfolio.catch_up(self._ledger)
+        await self.recorder.load_quota()
 
     def start(self, tasks: TaskGroup) -> None:
-        tasks.start_soon(self.watcher.run)
-        tasks.start_soon(repeat, "watch --mine", self.discovery.step, self.discovery.interval)
+        self.watcher.start(tasks)
+        tasks.start_soon(repeat, "the GraphQL sweep", self._sweep.step)
+        tasks.start_soon(repeat, "watch --mine", self._discovery.step, self._discovery.interval)
+        tasks.start_soon(repeat, "saving GitHub's quota", self.recorder.save_next_pause)
 
     def notices(self) -> list[str]:
         """Why verdicts may be older, or fewer, than they look."""
-        held = self._github.quota.why_held() if len(self.watcher) else None
-        error = self.discovery.error
-        search = error and f"the search for your pull requests fails: {error}"
-        return [notice for notice in (held, search) if notice]
+        found = health.notices(self._github, watching=len(self.watcher) > 0)
+        if self._sweep.trouble and not found:
+            found.append(f"changes show later, since GraphQL fails: {self._sweep.trouble}")
+        return found + ([search] if (search := self._discovery.notice()) else [])

@@ -5,6 +5,8 @@ event that counts is deleted or edited, and its rows are then derived again.
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from enum import StrEnum
 from typing import Any
 
 import msgspec
@@ -16,7 +18,6 @@ from minerd.stores import names
 from minerd.stores.records import Record
 
 EVENT_TYPE = "manage_pr_update"
-FINISHED = ("merged", "closed")
 _BATCH = 5000
 _CURSOR = "projected through"
 
@@ -43,8 +44,38 @@ ATTACHMENTS = (
 FORGET = ("DELETE FROM minerd_prs", f"DELETE FROM minerd_meta WHERE key = '{_CURSOR}'")
 
 
+class Outcome(StrEnum):
+    MERGED = "merged"
+    CLOSED = "closed"
+    NEEDS_WORK = "needs-work"
+    READY = "ready"
+    OPEN = "open"
+
+
+class Reason(StrEnum):
+    CONFLICT = "conflict"
+    CHANGES_REQUESTED = "changes_requested"
+    BEHIND = "behind"
+    AWAITING_APPROVAL = "awaiting_approval"
+    MISSING_CHECKS = "missing_checks"
+    PARTIAL = "partial"
+    AWAITING_REVIEW = "awaiting_review"
+    NO_CHECKS = "no_checks"
+    DRAFT = "draft"
+
+
+class WaitingOn(StrEnum):
+    AUTHOR = "author"
+    CI = "ci"
+    REVIEWER = "reviewer"
+    MAINTAINER = "maintainer"
+
+
+FINISHED = (Outcome.MERGED, Outcome.CLOSED)
+
+
 class Verdict(Record):
-    """The payload of a `manage_pr_update` event."""
+    """The payload of a `manage_pr_update` event. Anybody may append one, so its words are open."""
 
     pr_number: int
     branch: str | None = None
@@ -58,28 +89,30 @@ class Verdict(Record):
     url: str | None = None
     failed_checks: list[Any] | None = None
     partial: bool | None = None
+    can_merge: bool | None = None
+    waiting_on: str | None = None
+    missing_checks: list[str] | None = None
+    issue_number: int | None = None
 
 
-_TEXT_KEYS = Verdict.__struct_encode_fields__[1:-2]
 _decode_verdict = msgspec.json.Decoder(Verdict).decode
-Latest = dict[tuple[str, int], tuple[str, int, dict[str, Any]]]
+_FIELDS = msgspec.structs.fields(Verdict)[1:]
 
 
 def _verdict(number: int, payload: dict[str, Any]) -> Verdict:
-    """Anybody may append an event, so a field of the wrong type reads as null."""
-    values = (payload.get(key) for key in _TEXT_KEYS)
-    texts: list[Any] = [(v.strip() or None) if isinstance(v, str) else None for v in values]
-    verdict = Verdict(number, *texts)
-    if isinstance(failed := payload.get("failedChecks"), list):
-        verdict.failed_checks = failed
-    if isinstance(partial := payload.get("partial"), bool):
-        verdict.partial = partial
+    """A field of the wrong type reads as null."""
+    verdict = Verdict(number)
+    for field in _FIELDS:
+        value = payload.get(field.encode_name)
+        if (value := value.strip() or None if isinstance(value, str) else value) is not None:
+            with suppress(msgspec.ValidationError):
+                setattr(verdict, field.name, msgspec.convert(value, field.type))
     return verdict
 
 
-def _latest(rows: Iterable[tuple[int, Any, Any]]) -> Latest:
-    latest: Latest = {}
-    for event_id, repo, text in rows:
+def _rows(updates: Iterable[tuple[int, Any, Any]]) -> Iterator[tuple[str, int, int, str]]:
+    """A row for each event that counts, one at a time: together they may be very large."""
+    for event_id, repo, text in updates:
         try:
             payload = msgspec.json.decode(text)
         except (msgspec.DecodeError, RecursionError, TypeError, UnicodeError):
@@ -88,8 +121,7 @@ def _latest(rows: Iterable[tuple[int, Any, Any]]) -> Latest:
         if isinstance(number, float) and number.is_integer():
             number = int(number)
         if type(number) is int and 0 < number <= MAX_NUMBER and isinstance(repo, str) and repo:
-            latest[repo.lower(), number] = (repo, event_id, payload)
-    return latest
+            yield repo, number, event_id, msgspec.json.encode(_verdict(number, payload)).decode()
 
 
 def _updates(tx: Tx, after: int, through: int, repo: str | None = None) -> Iterator[Any]:
@@ -102,13 +134,8 @@ def _updates(tx: Tx, after: int, through: int, repo: str | None = None) -> Itera
     )
 
 
-def _rows(latest: Latest) -> Iterator[tuple[str, int, int, str]]:
-    for (_, number), (repo, event_id, payload) in latest.items():
-        yield repo, number, event_id, msgspec.json.encode(_verdict(number, payload)).decode()
-
-
 def _project(tx: Tx, updates: Iterable[Any]) -> None:
-    tx.executemany("INSERT OR REPLACE INTO minerd_prs VALUES (?, ?, ?, ?)", _rows(_latest(updates)))
+    tx.executemany("INSERT OR REPLACE INTO minerd_prs VALUES (?, ?, ?, ?)", _rows(updates))
 
 
 def cursor(tx: Tx) -> int:
@@ -150,23 +177,33 @@ def catch_up(tx: Tx) -> int | None:
     return end
 
 
-def listed(tx: Tx, repo: str | None) -> list[tuple[str, Verdict]]:
-    where = names.Filter(repo)
-    sql = f"SELECT repo_full_name, verdict FROM minerd_prs WHERE {where.sql}"
-    return [(name, _decode_verdict(text)) for name, text in tx.execute(sql, where.values)]
+def outcomes(tx: Tx) -> list[tuple[str, int, str | None]]:
+    sql = "SELECT repo_full_name, pr_number, json_extract(verdict, '$.outcome') FROM minerd_prs"
+    return tx.execute(sql).fetchall()
+
+
+def find(tx: Tx, repo: str, number: int) -> tuple[str, Verdict, int] | None:
+    """The repository as it is spelt here, the verdict, and its size as JSON."""
+    sql = """SELECT repo_full_name, verdict, length(CAST(verdict AS BLOB)) FROM minerd_prs
+        WHERE repo_full_name = ? AND pr_number = ?"""
+    row = tx.execute(sql, (repo, number)).fetchone()
+    return None if row is None else (row[0], _decode_verdict(row[1]), row[2])
 
 
 def get(tx: Tx, repo: str, number: int) -> Verdict | None:
-    sql = "SELECT verdict FROM minerd_prs WHERE repo_full_name = ? AND pr_number = ?"
-    text = tx.value(sql, repo, number)
-    return None if text is None else _decode_verdict(text)
+    found = find(tx, repo, number)
+    return None if found is None else found[1]
 
 
 def mismatches(tx: Tx) -> list[str]:
     """The pull requests whose row differs from what the ledger gives."""
-    expected = set(_rows(_latest(_updates(tx, 0, cursor(tx)))))
+
+    def digests(rows: Iterable[tuple[str, int, int, str]]) -> set[tuple[str, int, int]]:
+        return set({(row[0].lower(), row[1]): (*row[:2], hash(row)) for row in rows}.values())
+
+    expected = digests(_rows(_updates(tx, 0, cursor(tx))))
     stale = {repo.lower() for repo in _stale_repos(tx) if repo}
-    differing = expected ^ set(tx.execute("SELECT * FROM minerd_prs"))
+    differing = expected ^ digests(tx.execute("SELECT * FROM minerd_prs"))
     return sorted({f"{repo}#{n}" for repo, n, *_ in differing if repo.lower() not in stale})
 
 

@@ -1,181 +1,239 @@
-"""The real watcher, client and stores against the stand-in for GitHub, in virtual time.
+"""A day in the life of many watched pull requests, in virtual time.
 
-python -m tests.bench.simulate [--prs 1000] [--running 20] [--hours 24] [--churn]
+python -m tests.bench.simulate [--prs 1000] [--running 20] [--hours 24] [--churn] [--no-graphql]
 """
 
 import argparse
 import asyncio
 import json
-import os
 import random
-import tempfile
 from bisect import bisect_left
 from collections import defaultdict
-from contextlib import closing
-from datetime import datetime
 from functools import partial
-from pathlib import Path
-from unittest import mock
+from itertools import accumulate
 
 import anyio
-import httpx2
 
-from minerd import settings
-from minerd.app import App
-from minerd.github.client import GitHub
-from minerd.sqlite.connection import connect_directly
-from minerd.stores import watches
-from minerd.stores.opening import open_stores
-from tests.support import virtual_time
-from tests.support.daemon import EVENTS, REPO, isolated_environment
+from minerd.pulls import portfolio
+from minerd.pulls.recorder import Recorded
+from tests.support import simulation
 from tests.support.github import StandIn, check, review, workflow
-from tests.support.virtual_time import EPOCH
 
-URL = "http://127.0.0.1"
-LATENCY = 0.2
 RUN_SECONDS, JOBS = 600, 5
-OTHER_CHANGE_SECONDS = 120
+REVIEW_SECONDS, ENDING_SECONDS = 120, 600
+TROUBLED_SHARE = 0.05
+
+
+class Remembering(StandIn):
+    """Executes the sweep's query only for the pull requests that have changed since it last did.
+
+    It is charged in full. Without this, a day would take a quarter of an hour more.
+    """
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.sightings = {}
+
+    def execute(self, text, variables):
+        if not text.startswith("query Sightings("):
+            return super().execute(text, variables)
+        if missing := [id for id in variables["ids"] if id not in self.sightings]:
+            nodes = super().execute(text, {"ids": missing})["data"]["nodes"]
+            self.sightings.update(zip(missing, nodes, strict=True))
+        return {"data": {"nodes": [self.sightings[id] for id in variables["ids"]]}}
 
 
 def shows_finished(sha, seen):
     # The stand-in's SHAs rise, so a larger one is a later push.
-    return seen["headSha"] > sha or (seen["headSha"] == sha and seen["ciState"] == "success")
+    return seen.head_sha > sha or (seen.head_sha == sha and seen.ci_state == "success")
 
 
 def shows_review(unhappy, seen):
-    return (seen["reason"] == "changes_requested") == unhappy
+    return (seen.reason == "changes_requested") == unhappy
 
 
 class World:
-    """What happens on GitHub, and when."""
+    """What happens on GitHub, and when the daemon records it."""
 
-    def __init__(self, clock, prs, churn):
-        self.clock = clock
+    def __init__(self, simulated, prs):
+        self.simulated, self.github, self.seconds = (
+            simulated,
+            simulated.github,
+            simulated.clock.seconds,
+        )
         self.random = random.Random(1)
-        self.github = StandIn(URL, lambda: EPOCH + clock.seconds())
-        self.github.churn = churn
-        self.idle = [
-            self.github.add(number, checks=[check("job")], workflows=[workflow("ci")])
-            for number in range(1, prs + 1)
-        ]
-        self.requests, self.counted = [], []
-        self.changes = []
-        """What kind, when, on which PR, and a test of whether an event shows it."""
+        self.idle = [self.open() for _ in range(prs)]
+        self.troubled = self.random.sample(self.idle, int(prs * TROUBLED_SHARE))
+        for pull in self.troubled:
+            pull.checks = [check("job", "failure")]
+        self.unseen = defaultdict(list)
+        """For each PR, its changes: what kind, when, and a test of whether a verdict shows it."""
+        self.delays = []
+        self.first_verdicts = {}
+        self.all_named = None
 
-    async def answer(self, request):
-        code, headers, body = self.github.answer(request.url.raw_path.decode(), request.headers)
-        self.requests.append(self.clock.seconds())
-        if self.github.seen.pop().counted:
-            self.counted.append(self.clock.seconds())
-        await asyncio.sleep(LATENCY)
-        return httpx2.Response(code, headers=headers, content=body)
+    def open(self):
+        number = len(self.github.pulls) + 1
+        return self.github.add(number, checks=[check("job")], workflows=[workflow("ci")])
+
+    def touch(self, pull):
+        self.github.sightings.pop(pull.node_id, None)
 
     def note(self, kind, pull, shows):
-        self.changes.append((kind, self.clock.seconds(), pull.number, shows))
+        self.touch(pull)
+        self.unseen[pull.number].append((kind, self.seconds(), shows))
+
+    def hear(self, news):
+        number = news.pr.number
+        self.first_verdicts.setdefault(number, self.seconds())
+        for change in list(self.unseen[number]):
+            kind, at, shows = change
+            if shows(news.verdict):
+                self.unseen[number].remove(change)
+                self.delays.append((kind, at, self.seconds() - at))
+
+    def take(self):
+        return self.idle.pop(self.random.randrange(len(self.idle)))
 
     async def keep_one_run_going(self):
         await asyncio.sleep(self.random.uniform(0, RUN_SECONDS))
         while True:
-            pull = self.idle.pop(self.random.randrange(len(self.idle)))
+            pull = self.take()
             self.github.push(pull, [check(f"job {n}", "in_progress") for n in range(JOBS)])
             pull.workflows = [workflow("ci", "in_progress")]
-            self.note("settled", pull, lambda seen, sha=pull.sha: seen["headSha"] >= sha)
+            self.note("settled", pull, lambda seen, sha=pull.sha: seen.head_sha >= sha)
             for job in pull.checks:
                 await asyncio.sleep(RUN_SECONDS / JOBS)
                 job.update(status="completed", conclusion="success")
+                self.touch(pull)
             pull.workflows[0].update(status="completed", conclusion="success")
             self.note("finished", pull, partial(shows_finished, pull.sha))
             self.idle.append(pull)
 
     async def keep_reviewing(self):
-        """The hardest change to see: a review that leaves the PR's own body as it was."""
         reviewed = {}
         while True:
-            await asyncio.sleep(OTHER_CHANGE_SECONDS)
+            await asyncio.sleep(REVIEW_SECONDS)
             # In turn, so that no review is undone before it can have been seen.
             pull = min(
                 self.idle, key=lambda one: (reviewed.get(one.number, 0), self.random.random())
             )
-            reviewed[pull.number] = self.clock.seconds()
+            reviewed[pull.number] = self.seconds()
             unhappy = pull.reviews and pull.reviews[0]["state"] != "APPROVED"
             pull.reviews = [review("user-2", "APPROVED" if unhappy else "CHANGES_REQUESTED")]
             self.note("settled", pull, partial(shows_review, not unhappy))
 
+    async def keep_ending(self):
+        """By turns one is closed, and one is merged and puts another in conflict."""
+        while True:
+            for outcome in ("closed", "merged"):
+                await asyncio.sleep(ENDING_SECONDS + self.random.uniform(-60, 60))
+                pull = self.take()
+                pull.fields.update(state="closed", merged=outcome == "merged")
+                self.note("settled", pull, lambda seen, outcome=outcome: seen.outcome == outcome)
+                await self.replace()
+            self.github.push_to_base()
+            self.github.sightings.clear()
+            self.happenings.start_soon(self.conflict, self.take())
 
-async def run_daemon(world, seconds, watch):
-    chosen = settings.load({})
-    github = GitHub(URL, world.clock)
-    github.transport = httpx2.MockTransport(world.answer)
-    async with open_stores(chosen.store_paths, world.clock) as stores:
-        core = App(chosen, stores, github, world.clock)
-        await core.recover()
-        for number in watch:
-            pr = watches.Pr(REPO, number)
-            await stores.events.write(lambda tx, pr=pr: watches.put(tx, pr, URL, source="user"))
-        with anyio.move_on_after(seconds):
-            async with anyio.create_task_group() as tasks:
-                core.start_chores(tasks)
-    await github.aclose()
+    async def replace(self):
+        pull = self.open()
+        self.idle.append(pull)
+        await self.simulated.watch([pull.number])
+
+    async def conflict(self, pull):
+        """It is left alone until it has been seen, and then mended by the next push."""
+        pull.fields["mergeable"] = False
+        self.note("conflict", pull, lambda seen: seen.reason == "conflict")
+        while any(kind == "conflict" for kind, *_ in self.unseen[pull.number]):
+            await asyncio.sleep(30)
+        del pull.fields["mergeable"]
+        self.github.push(pull, [check("job")])
+        self.touch(pull)
+        self.idle.append(pull)
+
+    async def time_naming(self):
+        while not all(row.title and row.state for row in await self.rows()):
+            await asyncio.sleep(max(self.seconds() / 50, 1))
+        self.all_named = self.seconds()
+
+    async def rows(self):
+        return await portfolio.rows(self.simulated.app.stores)
 
 
-def busiest(times, window):
-    return max(bisect_left(times, start + window) - index for index, start in enumerate(times))
+def busiest(amounts, window):
+    """The most in any window, given when each amount was spent."""
+    times = [at for at, _ in amounts]
+    sums = [0, *accumulate(amount for _, amount in amounts)]
+    totals = (sums[bisect_left(times, at + window)] - sums[n] for n, at in enumerate(times))
+    return round(max(totals, default=0), 1)
 
 
-def recorded_verdicts():
-    """Each PR's events, as the second they were written and their payload."""
-    verdicts = defaultdict(list)
-    sql = "SELECT created_at, payload_json FROM miner_event_ledger WHERE event_type LIKE 'manage%'"
-    with closing(connect_directly(settings.load({}).store_paths[EVENTS])) as ledger:
-        for created_at, text in ledger.execute(sql + " ORDER BY id"):
-            payload = json.loads(text)
-            at = datetime.fromisoformat(created_at).timestamp() - EPOCH
-            verdicts[payload["prNumber"]].append((at, payload))
-    return verdicts
-
-
-def figures(world, end):
-    verdicts = recorded_verdicts()
-    assert len(verdicts) == len(world.github.pulls), "some PRs were never polled"
-    warm = max(events[0][0] for events in verdicts.values())
+def figures(world, prs, end):
+    firsts = world.first_verdicts
+    assert all(number in firsts for number in range(1, prs + 1)), "some PRs were never polled"
+    warm = max(firsts[number] for number in range(1, prs + 1))
+    # What is never seen counts for as long as the simulation went on.
+    never = [(kind, at, end - at) for left in world.unseen.values() for kind, at, _ in left]
     delays = defaultdict(list)
-    for kind, at, number, shows in world.changes:
+    for kind, at, delay in sorted(world.delays + never, key=lambda change: change[2]):
         if at >= warm:
-            seen = (when for when, payload in verdicts[number] if when >= at and shows(payload))
-            # What is never seen counts for as long as the simulation went on.
-            delays[kind].append(next(seen, end) - at)
-    finished, settled = sorted(delays["finished"]), sorted(delays["settled"])
+            delays[kind].append(round(delay))
+    finished, conflicts = delays["finished"], delays["conflict"] or [None]
+    exchanges = world.simulated.exchanges
+    counted = [(at, seen.counted) for at, seen in exchanges if seen.resource == "core"]
+    points = [(at, seen.counted) for at, seen in exchanges if seen.resource == "graphql"]
     return {
+        "all_named_seconds": world.all_named and round(world.all_named),
+        "troubled_judged_seconds": round(
+            max((firsts[p.number] for p in world.troubled), default=0)
+        ),
         "warm_up_minutes": round(warm / 60, 1),
-        "most_counted_in_an_hour": busiest(world.counted, 3600),
-        "most_requests_in_a_minute": busiest(world.requests, 60),
+        "most_counted_in_an_hour": busiest(counted, 3600),
+        "most_counted_in_an_hour_after_warm_up": busiest([c for c in counted if c[0] > warm], 3600),
+        "most_points_in_an_hour": busiest(points, 3600),
+        "most_requests_in_a_minute": busiest([(at, 1) for at, _ in exchanges], 60),
+        "most_response_seconds_in_a_minute": busiest([(at, s.seconds) for at, s in exchanges], 60),
+        "mean_response_seconds_a_minute": round(sum(s.seconds for _, s in exchanges) / end * 60, 1),
+        "most_requests_at_once": world.simulated.most_at_once,
         "finished_runs": len(finished),
-        "finished_p95_seconds": round(finished[int(len(finished) * 0.95)]),
-        "finished_worst_seconds": round(finished[-1]),
-        "settled_changes": len(settled),
-        "settled_worst_seconds": round(settled[-1]),
+        "finished_p95_seconds": finished[int(len(finished) * 0.95)],
+        "finished_worst_seconds": finished[-1],
+        "settled_changes": len(delays["settled"]),
+        "settled_worst_seconds": delays["settled"][-1],
+        "conflicts": len(delays["conflict"]),
+        "conflict_median_seconds": conflicts[len(conflicts) // 2],
+        "conflict_worst_seconds": conflicts[-1],
     }
 
 
-def simulate(prs, running, hours, churn=False):
+def simulate(prs, running, hours, churn=False, no_graphql=False, slowness=1):
     """A cold start, and a restart halfway."""
 
-    async def main(clock):
-        world = World(clock, prs, churn)
-        async with anyio.create_task_group() as happenings:
-            for _ in range(running):
-                happenings.start_soon(world.keep_one_run_going)
-            happenings.start_soon(world.keep_reviewing)
-            await run_daemon(world, hours * 1800, range(1, prs + 1))
-            await run_daemon(world, hours * 1800, ())
-            happenings.cancel_scope.cancel()
-        return figures(world, clock.seconds())
+    async def main(simulated):
+        simulated.github.churn, simulated.github.slowness = churn, slowness
+        if no_graphql:
+            simulated.github.rules["^/graphql"] = (503, {}, b"")
+        world = World(simulated, prs)
+        async with anyio.create_task_group() as world.happenings:
+            for half in range(2):
+                async with simulated.daemon() as app:
+                    app.stores.events.subscribe(Recorded, world.hear)
+                    if not half:
+                        await simulated.watch(range(1, prs + 1))
+                        runs = [world.keep_one_run_going] * running
+                        for task in (
+                            world.time_naming,
+                            world.keep_reviewing,
+                            world.keep_ending,
+                            *runs,
+                        ):
+                            world.happenings.start_soon(task)
+                    await asyncio.sleep(hours * 1800)
+            world.happenings.cancel_scope.cancel()
+        return figures(world, prs, simulated.clock.seconds())
 
-    random.seed(1)
-    with tempfile.TemporaryDirectory() as folder:
-        environment = isolated_environment(Path(folder), URL) | {"GH_TOKEN": "test-token"}
-        with mock.patch.dict(os.environ, environment, clear=True):
-            return virtual_time.run(main)
+    return simulation.run(main, Remembering)
 
 
 if __name__ == "__main__":
@@ -184,4 +242,6 @@ if __name__ == "__main__":
     parser.add_argument("--running", type=int, default=20, help="CI runs going at any time")
     parser.add_argument("--hours", type=float, default=24)
     parser.add_argument("--churn", action="store_true", help="a PR's ETag changes on every read")
+    parser.add_argument("--no-graphql", action="store_true", help="GraphQL answers 503")
+    parser.add_argument("--slowness", type=float, default=1, help="multiplies a query's time")
     print(json.dumps(simulate(**vars(parser.parse_args())), indent=2))

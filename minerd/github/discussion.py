@@ -1,0 +1,136 @@
+"""What REST cannot tell of one pull request: who can push, its threads, and the merge queue."""
+
+from msgspec import field
+
+from minerd.github.client import Session
+from minerd.github.errors import Unreachable
+from minerd.github.graphql import Query, Shape
+from minerd.github.judge import milliseconds
+from minerd.github.models import Discussion
+from minerd.stores.facts import Remark
+
+_MAX_PAGES = 10
+
+
+class _Actor(Shape):
+    login: str = ""
+    kind: str = ""
+
+    @property
+    def rest_login(self) -> str:
+        return f"{self.login}[bot]" if self.kind == "Bot" else self.login
+
+
+class _Review(Shape):
+    author_can_push_to_repository: bool
+    author: _Actor | None = None
+    submitted_at: str | None = None
+
+
+class _Reviews(Shape):
+    nodes: list[_Review] = field(default_factory=list)
+
+
+class _Comment(Shape):
+    id: str
+    author: _Actor | None = None
+    viewer_did_author: bool = False
+    created_at: str | None = None
+    pull_request_review: _Review | None = None
+
+
+class _Comments(Shape):
+    nodes: list[_Comment] = field(default_factory=list)
+
+
+class _Thread(Shape):
+    is_resolved: bool
+    is_outdated: bool = False
+    comments: _Comments = field(default_factory=_Comments)
+
+
+class _PageInfo(Shape):
+    has_next_page: bool = False
+    end_cursor: str | None = None
+
+
+class _Threads(Shape):
+    nodes: list[_Thread]
+    page_info: _PageInfo = field(default_factory=_PageInfo)
+
+
+class _Pull(Shape):
+    review_threads: _Threads
+    author: _Actor | None = None
+    is_in_merge_queue: bool = False
+    latest_opinionated_reviews: _Reviews = field(default_factory=_Reviews)
+
+
+class _Repository(Shape):
+    pull_request: _Pull | None = None
+
+
+class _Data(Shape):
+    repository: _Repository | None = None
+
+
+_QUERY = Query(
+    """query Discussion($owner: String!, $name: String!, $number: Int!, $after: String) {
+      repository(owner: $owner, name: $name) { pullRequest(number: $number) {
+        author { login kind: __typename }
+        isInMergeQueue
+        latestOpinionatedReviews(last: 100) {
+          nodes { author { login kind: __typename } authorCanPushToRepository }
+        }
+        reviewThreads(first: 100, after: $after) {
+          pageInfo { hasNextPage endCursor }
+          nodes { isResolved isOutdated comments(last: 30) { nodes {
+            id createdAt viewerDidAuthor author { login kind: __typename }
+            pullRequestReview { authorCanPushToRepository submittedAt }
+          } } }
+        }
+      } }
+    }""",
+    _Data,
+)
+
+
+def _remark(thread: _Thread, author: _Actor | None) -> Remark | None:
+    """The last word in it of a person who can push, other than us or the pull request's author."""
+    remark = None
+    for place, comment in enumerate(thread.comments.nodes):
+        review, by = comment.pull_request_review, comment.author
+        if comment.viewer_did_author or (by is not None and by == author):
+            if remark is not None:
+                remark.answered = True
+        elif by and by.kind != "Bot" and review and review.author_can_push_to_repository:
+            # A comment is drafted before its review is sent, and nobody sees it until then.
+            at = milliseconds(max(review.submitted_at or "", comment.created_at or ""))
+            # A change to the lines answers the comment that began the thread, but no later one.
+            remark = Remark(comment.id, by.login, at, thread.is_outdated and place == 0)
+    return remark
+
+
+async def read(session: Session, repo: str, number: int) -> Discussion:
+    owner, _, name = repo.partition("/")
+    threads: list[_Thread] = []
+    after = None
+    for _ in range(_MAX_PAGES):
+        data, problems = await _QUERY.ask(
+            session, owner=owner, name=name, number=number, after=after
+        )
+        pull = data.repository.pull_request if data.repository else None
+        if pull is None or problems:
+            raise Unreachable(f"GraphQL did not give all the reviews of {repo}#{number}")
+        threads += [thread for thread in pull.review_threads.nodes if not thread.is_resolved]
+        after = pull.review_threads.page_info.end_cursor
+        if not pull.review_threads.page_info.has_next_page:
+            break
+    assert pull is not None
+    can_push = {
+        review.author.rest_login: review.author_can_push_to_repository
+        for review in pull.latest_opinionated_reviews.nodes
+        if review.author
+    }
+    remarks = [remark for thread in threads if (remark := _remark(thread, pull.author))]
+    return Discussion(can_push, remarks, len(threads), pull.is_in_merge_queue)

@@ -1,0 +1,159 @@
+"""The stand-in's state, and what every request goes through: rules, ETags, quota and time."""
+
+import hashlib
+import json
+import re
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tests.support.github import graph, rest
+from tests.support.github.pulls import Branch, Pull, ids
+
+LOGIN = "user-1"
+REST_SECONDS = 0.2
+TIME_OUT_SECONDS = 10
+
+
+class Seen(NamedTuple):
+    path: str
+    """For a query, `/graphql` and its name."""
+    status: int
+    authorization: str | None
+    counted: int
+    """What it took from its resource's quota: a request, or points."""
+    resource: str
+    seconds: float
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: dict
+    body: bytes
+    seconds: float
+    """How long GitHub would have taken."""
+
+
+@dataclass
+class Quota:
+    limit: int
+    period: int = 3600
+    used: int = 0
+    reset: int = 0
+
+
+class StandIn:
+    def __init__(self, url, now=time.time):
+        self.url = url
+        self.now = now
+        self.pulls = {}
+        self.heads = {}
+        self.nodes = {}
+        self.renamed = {}
+        self.rules = {}
+        """A path pattern, and the reply to give instead, or a function that may give one."""
+        self.seen = []
+        self.quotas = {"core": Quota(5000), "graphql": Quota(5000), "search": Quota(10**6, 60)}
+        self.anonymous = Quota(5000)
+        self.pushers = {}
+        """Whether a login can push, where its association would mislead."""
+        self.hidden = set()
+        """The node ids that GraphQL answers with null and an error."""
+        self.slowness = 1
+        """Multiplies a query's time. Past ten seconds it is answered with 502."""
+        self.churn = False
+        self.links = True
+        self._branches = {}
+        self._parts = {}
+
+    def part(self, kind):
+        """The one `kind(stand_in)`, in which an extension keeps its state."""
+        if kind not in self._parts:
+            self._parts[kind] = kind(self)
+        return self._parts[kind]
+
+    def branch(self, repo="acme/widgets"):
+        return self._branches.setdefault(repo.lower(), Branch())
+
+    def add(self, number, repo="acme/widgets", **parts):
+        pull = Pull(repo, number, base=self.branch(repo), now=self.now, **parts)
+        self.push(pull, pull.checks)
+        self.pulls[repo.lower(), number] = self.nodes[pull.node_id] = pull
+        return pull
+
+    def push(self, pull, checks):
+        if pull.sha:
+            pull.updated_at()  # The reviews so far belong to the old head.
+        sha = f"{next(ids):040x}"
+        self.heads[sha] = pull
+        pull.sha, pull.checks, pull.computing = sha, checks, False
+
+    def push_to_base(self, repo="acme/widgets"):
+        base = self.branch(repo)
+        for pull in list(self.pulls.values()):
+            pull.computing |= pull.base is base
+        base.sha = f"{next(ids):040x}"
+
+    def can_push(self, remark):
+        by_association = remark["author_association"] in ("OWNER", "MEMBER", "COLLABORATOR")
+        return self.pushers.get(remark["user"] and remark["user"]["login"], by_association)
+
+    def count(self, pattern=""):
+        return sum(bool(re.search(pattern, seen.path)) for seen in self.seen)
+
+    @property
+    def used(self):
+        return self.quotas["core"].used
+
+    def answer(self, target, headers, content=None):
+        """The answer to a GET, or with `content` to a POST."""
+        authorization = headers.get("authorization")
+        if content:
+            resource = "graphql"
+            target, cost, seconds, reply = self._query(target, json.loads(content), authorization)
+        else:
+            resource = "search" if target.startswith("/search/") else "core"
+            cost, seconds = int(target != "/rate_limit"), REST_SECONDS
+            reply = self._by_rule(target) or rest.answer(self, target)
+        quota = self.quotas[resource] if authorization else self.anonymous
+        if self.now() >= quota.reset:
+            quota.used, quota.reset = quota.used * (not quota.reset), int(self.now()) + quota.period
+        code, extra, body = reply
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        if code == 200 and not content:
+            extra = {"etag": f'W/"{hashlib.md5(data).hexdigest()}"', **extra}
+            if headers.get("if-none-match") == extra["etag"]:
+                code, extra, data = 304, {"etag": extra["etag"]}, b""
+        cost = 0 if code == 304 and authorization else cost
+        if cost and quota.used >= quota.limit:
+            said = {"message": "API rate limit exceeded"}
+            body = {"errors": [{"type": "RATE_LIMITED", **said}]} if content else said
+            code, extra, data, cost = 200 if content else 403, {}, json.dumps(body).encode(), 0
+        quota.used += cost
+        self.seen.append(Seen(target, code, authorization, cost, resource, seconds))
+        left = max(quota.limit - quota.used, 0)
+        limits = {"limit": quota.limit, "remaining": left, "reset": quota.reset}
+        limits = {f"x-ratelimit-{k}": str(v) for k, v in {**limits, "resource": resource}.items()}
+        return Answer(code, limits | extra, data, seconds)
+
+    def _query(self, target, request, authorization):
+        text, variables = request["query"], request.get("variables") or {}
+        assert target == "/graphql"
+        target += " " + re.match(r"\s*query (\w*)", text)[1]
+        if not authorization:
+            return target, 0, REST_SECONDS, (401, {}, {"message": "Requires authentication"})
+        if reply := self._by_rule(target):
+            return target, 1, REST_SECONDS, reply
+        points, seconds = graph.cost(text, variables)
+        if (seconds := seconds * self.slowness) > TIME_OUT_SECONDS:
+            return target, points * 2, TIME_OUT_SECONDS, (502, {}, b"<html>Bad Gateway</html>")
+        return target, points, seconds, (200, {}, self.execute(text, variables))
+
+    def execute(self, text, variables):
+        return graph.execute(self, text, variables)
+
+    def _by_rule(self, target):
+        for pattern, rule in list(self.rules.items()):
+            if re.search(pattern, target) and (reply := rule() if callable(rule) else rule):
+                return reply
+        return None

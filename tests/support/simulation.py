@@ -1,0 +1,102 @@
+"""The real daemon's parts against the stand-in for GitHub, in one process and in virtual time."""
+
+import asyncio
+import json
+import os
+import random
+import tempfile
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import anyio
+import httpx2
+
+from minerd import settings
+from minerd.app import App
+from minerd.github.client import GitHub
+from minerd.pulls import portfolio
+from minerd.stores import watches
+from minerd.stores.opening import open_stores
+from minerd.stores.watches import Pr, Source
+from tests.support import virtual_time
+from tests.support.daemon import REPO, isolated_environment
+from tests.support.github import StandIn
+from tests.support.virtual_time import EPOCH
+
+URL = "http://127.0.0.1"
+
+
+class Exchange(NamedTuple):
+    at: float
+    seen: object
+
+
+class Simulation:
+    def __init__(self, clock, stand_in=StandIn):
+        self.clock = clock
+        self.github = stand_in(URL, lambda: EPOCH + clock.seconds())
+        self.exchanges = []
+        self.most_at_once = self._at_once = 0
+        self.app = None
+
+    async def _answer(self, request):
+        target = request.url.raw_path.decode()
+        code, headers, body, seconds = self.github.answer(target, request.headers, request.content)
+        self.exchanges.append(Exchange(self.clock.seconds(), self.github.seen[-1]))
+        self._at_once += 1
+        self.most_at_once = max(self.most_at_once, self._at_once)
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            self._at_once -= 1
+        return httpx2.Response(code, headers=headers, content=body)
+
+    @asynccontextmanager
+    async def daemon(self, **flags):
+        """Its chores run for as long as this lasts. Entering again is a restart."""
+        chosen = settings.load(flags)
+        github = GitHub(URL, self.clock)
+        github.connection.transport = httpx2.MockTransport(self._answer)
+        async with open_stores(chosen.store_paths, self.clock) as stores:
+            self.app = App(chosen, stores, github, self.clock)
+            await self.app.recover()
+            async with anyio.create_task_group() as tasks:
+                self.app.start_chores(tasks)
+                yield self.app
+                tasks.cancel_scope.cancel()
+        await github.aclose()
+
+    async def watch(self, numbers, repo=REPO):
+        def add(tx):
+            for number in numbers:
+                watches.watch(tx, Pr(repo, number), URL, Source.USER)
+
+        await self.app.stores.events.write(add)
+
+    async def row(self, number, repo=REPO):
+        (row,) = await portfolio.rows_of(self.app.stores, [Pr(repo, number)])
+        return row
+
+    async def seconds_until(self, number, at_most=4000, **expected):
+        """How long it takes for a pull request's row to have these values."""
+        began = self.clock.seconds()
+        while True:
+            row = await self.row(number)
+            waited = self.clock.seconds() - began
+            if all(getattr(row, name) == value for name, value in expected.items()):
+                return waited
+            assert waited < at_most, json.dumps(expected) + f" never held of {row}"
+            await asyncio.sleep(max(waited / 50, 1))
+
+
+def run(main, stand_in=StandIn):
+    """Run `main(simulation)` with a token and a state folder of its own."""
+    random.seed(1)
+    # On a disk, waiting for each commit would take most of the time.
+    memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryDirectory(dir=memory) as folder:
+        environment = isolated_environment(Path(folder), URL) | {"GH_TOKEN": "test-token"}
+        with mock.patch.dict(os.environ, environment, clear=True):
+            return virtual_time.run(lambda clock: main(Simulation(clock, stand_in)))
