@@ -82,7 +82,7 @@ PENDING = {"outcome": "open", "ciState": "pending", "waitingOn": "ci"}
         ),
         (
             RED | {"canMerge": True, "failedChecks": [{"name": "docs", "required": False}]},
-            "failed: docs (optional); can be merged all the same",
+            "failed: docs (optional); can still merge",
         ),
     ],
 )

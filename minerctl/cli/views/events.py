@@ -48,7 +48,9 @@ def _lease_event(verb: str, payload: Json) -> str:
         facts.insert(0, f"held by {owner}")
     elif owner:
         verb += f" by {owner}"
-    note = f": {payload['note']}" if payload.get("note") else ""
+    # The event that follows, of the parking itself, has the same note.
+    told_next = payload.get("result") == "parked" and not verb.startswith("parked")
+    note = f": {payload['note']}" if payload.get("note") and not told_next else ""
     return ", ".join(str(part) for part in (verb, *facts) if part) + note
 
 

@@ -65,7 +65,7 @@ def _turn(verdict: Json) -> str:
     if verdict["reason"] == "changes_requested" and waiting_on == "reviewer":
         return "pushed since, awaiting review"
     if verdict.get("canMerge") and verdict["outcome"] == "needs-work":
-        return "can be merged all the same"
+        return "can still merge"
     if _reason(verdict) or verdict["failedChecks"]:
         return ""
     if waiting_on is None:  # Also so in a verdict of the last release, which has no `canMerge`.

@@ -146,4 +146,5 @@ def dashboard(result: Json, params: Json) -> Iterator[str]:
     rows = [*(row(repo["repoFullName"], repo) for repo in result["repos"]), row("all", result)]
     yield from Table("REPOSITORY", *headings, "TOTAL").lines(rows)
     if (age := result["oldestQueuedAgeMs"]) is not None:
-        yield f"The oldest queued item has waited {span(age / 1000)}."
+        what = "item not yet taken, ready or not," if apart else "queued item"
+        yield f"The oldest {what} has waited {span(age / 1000)}."
