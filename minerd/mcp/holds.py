@@ -108,10 +108,13 @@ class Holds:
             await anyio.sleep(pause)
             with suppress(MinerdError):
                 if hold := await self._find(owner):
-                    unharmed = {} if hold.is_claim else {"noFault": True, "delaySeconds": 0}
-                    method = "claim.release" if hold.is_claim else "queue.release"
-                    await self._link.call(method, hold.proof, **unharmed)
-                    return
+                    return await self._release_unharmed(hold)
+
+    async def _release_unharmed(self, hold: _Hold) -> None:
+        if hold.is_claim:
+            await self._link.call("claim.release", hold.proof)
+        else:
+            await self._link.call("queue.release", hold.proof, noFault=True, delaySeconds=0)
 
     async def _find(self, owner: str) -> _Hold | None:
         # Claims are read first: an item's own claim must not be taken for all that there is.

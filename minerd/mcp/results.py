@@ -138,7 +138,7 @@ def taken(reply: Json) -> Taken:
     return Taken(
         str(Item.of(entry)),
         entry["token"],
-        short(entry["title"], 200),
+        short(entry.get("title"), 200),
         entry["attempts"],
         pr and f"{entry['repoFullName']}#{pr}",
         reply.get("branch"),

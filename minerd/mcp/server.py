@@ -70,6 +70,9 @@ async def _run(tool: Tool, call: Call, arguments: Json) -> Result:
             return await tool.run(call, given)
     except ValueError as error:  # Both msgspec and the parsers of refs raise it.
         raise MinerdError("invalid_params", f"{error}. Correct that and call again") from None
+    except KeyError as error:
+        detail = f"the daemon's reply has no {error}; if you have upgraded, restart the daemon"
+        raise MinerdError("internal_error", detail) from None
     raise MinerdError("timeout", f"no answer within {_LONGEST_CALL}s; see `show`, then call again")
 
 
