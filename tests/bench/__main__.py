@@ -1,15 +1,17 @@
-"""Measures the installed daemon through its socket, beside its peers: python -m tests.bench"""
+"""Measures the checkout's daemon through its socket, beside its peers: python -m tests.bench"""
 
 import argparse
 import os
 import platform
 import sqlite3
 
-from tests.bench import peers, sizes
+from tests.bench import crowds, peers, sizes
 
 PARTS = {
     "peers": peers.measure,
     "work": sizes.measure_work,
+    "crowd": crowds.measure_crowd,
+    "bulk": crowds.measure_bulk,
     "history": sizes.measure_history,
     "idle": sizes.measure_idle,
 }

@@ -4,7 +4,7 @@ import shutil
 from functools import partial
 from statistics import median
 
-from tests.bench import systems
+from tests.bench import release, systems
 from tests.bench.report import interleaved, row
 
 PROGRAMS = {"beanstalkd": "beanstalkd", "redis": "redis-server"}
@@ -15,6 +15,10 @@ def _loads(rounds, **measures):
         if name in measures and not shutil.which(program):
             print(f"| Skipped: {program} is not installed | | | |")
             del measures[name]
+    if release.source():
+        measures["release"] = partial(measures["minerd"], release.source())
+    else:
+        print(f"| Skipped: git cannot supply {release.COMMIT} | | | |")
     runs = interleaved(rounds, **measures)
     return {
         name: type(loads[0])(*map(median, zip(*loads, strict=True))) for name, loads in runs.items()
@@ -27,6 +31,7 @@ def measure(rounds):
         "wal": "direct, WAL",
         "beanstalkd": "beanstalkd `put`",
         "redis": "Redis `SET NX`",
+        "release": "release 0.1.0",
     }
     for clients, who, operations in ((16, "16 clients", 16_000), (1, "1 client", 4000)):
         loads = _loads(
@@ -53,5 +58,8 @@ def measure(rounds):
         minerd=partial(systems.minerd_queue, 16, 4000),
         beanstalkd=partial(systems.beanstalkd_queue, 16, 4000),
     )
-    title = "`queue.next` then `queue.done`, 16 workers, against beanstalkd reserve and delete"
-    row(title, "/s", *(load.per_second for load in loads.values()))
+    ours = loads.pop("minerd")
+    names["beanstalkd"] = "beanstalkd reserve and delete"
+    for name, theirs in loads.items():
+        title = f"`queue.next` then `queue.done`, 16 workers, against {names[name]}"
+        row(title, "/s", ours.per_second, theirs.per_second)

@@ -145,6 +145,14 @@ def measure_history(rounds):
         row("Restart with 1,000,000 events, against none", " ms", *times)
         title = "`status` for 200 PRs at 1,000,000 events, against 1,000"
         compare(rounds, title, lambda line: line.call(b"status", b"{}"), large, small)
+        for daemon in (small, large):
+            daemon.on("queue.add", 1, "acme/r1")
+            for _ in range(3):
+                daemon.call("queue.next", owner="agent")
+                daemon.on("queue.release", 1, "acme/r1", owner="agent")
+        item = b'{"repoFullName":"acme/r1","identifier":"issue:1"}'
+        title = "`show` at 1,000,000 events, against 1,000"
+        compare(rounds, title, lambda line: line.call(b"show", item), large, small)
 
         title = "A page of 100 from `events.read` at 1,000,000 events, against 1,000"
         pages = {

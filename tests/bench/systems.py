@@ -22,10 +22,11 @@ def scratch():
 
 
 @contextmanager
-def unstarted():
+def unstarted(source=None):
     """A daemon whose GitHub is a loopback port that we hold and never answer."""
     with scratch() as folder, socket.create_server(("127.0.0.1", 0)) as held:
         daemon = Daemon(folder, f"http://127.0.0.1:{held.getsockname()[1]}")
+        daemon.env.update({"PYTHONPATH": source} if source else {})
         try:
             yield daemon
         finally:
@@ -37,12 +38,12 @@ def relayed(daemon):
     return daemon.call("events.read", since=2**62)["cursor"]
 
 
-def minerd_claims(clients, operations):
+def minerd_claims(clients, operations, source=None):
     def connect(index):
         line = Line(daemon.socket)
         return lambda number: line.call(b"claim", CLAIM % (number, index))
 
-    with unstarted() as daemon:
+    with unstarted(source) as daemon:
         daemon.start()
         load = drive(connect, clients, operations, lambda: relayed(daemon))
         assert relayed(daemon) == operations
@@ -55,12 +56,12 @@ def take_and_finish(line, index):
     line.call(b"queue.done", b'{"repoFullName":"%b","identifier":"%b","token":%d}' % key)
 
 
-def minerd_queue(clients, operations):
+def minerd_queue(clients, operations, source=None):
     def connect(index):
         line = Line(daemon.socket)
         return lambda _: take_and_finish(line, index)
 
-    with unstarted() as daemon:
+    with unstarted(source) as daemon:
         items = [{"repoFullName": REPO, "identifier": f"issue:{n + 1}"} for n in range(operations)]
         daemon.start().call("queue.add", items=items)
         relayed(daemon)
