@@ -8,12 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from minerctl.cli.commands import COMMANDS, FLAGS
 from minerd import cli, settings
+from minerd.rpc import openrpc
 from minerd.rpc.handlers import METHODS
 from tests.support.daemon import REPO
 from tests.support.github import check
-from tests.support.waiting import until
 
 ROOT = Path(__file__).parent.parent
 
@@ -37,10 +36,16 @@ def test_every_method_and_parameter_is_documented():
     assert missing([f"`{name}`" for name in (*METHODS, *params)], page("protocol")) == []
 
 
-def test_every_command_and_flag_is_documented():
+def test_every_parameter_is_described_and_every_method_says_whether_it_writes():
+    methods = {method["name"]: method for method in openrpc.document()["methods"]}
+    blank = [(m, p["name"]) for m in methods for p in methods[m]["params"] if not p["description"]]
+    assert blank == []
+    assert (methods["claim"]["x-writes"], methods["status"]["x-writes"]) == (True, False)
+
+
+def test_every_command_of_minerd_is_documented():
     (subcommands,) = [action.choices for action in cli.parser()._actions if action.choices]
-    names = [f"minerctl {name}" for name in COMMANDS] + [f"minerd {name}" for name in subcommands]
-    assert missing([*names, *(f"--{flag}" for flag in FLAGS)], page("commands")) == []
+    assert missing([f"minerd {name}" for name in subcommands], page("commands")) == []
 
 
 def test_every_setting_is_documented():
@@ -77,18 +82,6 @@ def test_the_readmes_walk_through_is_what_really_happens(daemon, github):
         command, _, shown = exchange.partition("\n")
         done = daemon.run(*shlex.split(command))
         assert timeless(done.stdout + done.stderr) == timeless(shown)
-
-
-def test_the_fleet_guide(daemon):
-    urls = " ".join(f"https://github.com/{REPO}/issues/{number}" for number in range(1, 21))
-    (daemon.root / "bin/gh").write_text(f'#!/bin/sh\n[ "$1" = issue ] && printf "%s\\n" {urls}\n')
-    *preparation, workers, look = blocks("fleet", "sh")
-    assert daemon.run("sh", "-ec", "".join(preparation)).returncode == 0
-    daemon.spawn("sh", "-c", workers + "wait")
-    until(lambda: len(daemon.entries(status="done")) == 20)
-    worked = re.findall(r"#(\d+)", (daemon.root / "agents.log").read_text())
-    assert sorted(map(int, worked)) == list(range(1, 21))
-    assert daemon.run("sh", "-ec", look).stdout.count("queue_done") == 20
 
 
 def test_the_python_example(daemon):

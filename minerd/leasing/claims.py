@@ -1,9 +1,12 @@
 """Claiming an issue, and renewing and releasing the claim."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from minerd.leasing import links
+from minerd.leasing.links import NO_LINK, Link
 from minerd.leasing.turns import ClaimTurn, topic_of
 from minerd.leasing.waiters import Blocked, Obstacle, Waiter
 from minerd.settings import Settings
@@ -35,6 +38,7 @@ class Claims:
     def __init__(self, stores: Stores, settings: Settings, turn: ClaimTurn) -> None:
         self._ledger = stores.claims
         self._queue = stores.queue
+        self._events = stores.events
         self._cap = settings.max_claims_per_repo
         self._max_failures = settings.max_failures
         self._mirror = turn.mirror
@@ -48,14 +52,27 @@ class Claims:
         caller: Caller,
         patience: float,
         dry_run: bool,
-    ) -> tuple[Stored, bool]:
+    ) -> tuple[Claim, bool, Link]:
         """The claim, and whether this call took it."""
 
         def acquire(tx: Tx) -> tuple[Stored, bool]:
             return claims.acquire(tx, issue, terms, note, self._cap, self._item_lease)
 
         if dry_run or patience <= 0:
-            return await self._ledger.write(acquire, dry_run)
+            stored, acquired = await self._ledger.write(acquire, dry_run)
+        else:
+            stored, acquired = await self._wait_for(issue, terms, acquire, caller, patience)
+        link = await links.for_command(self._events, issue, terms) if terms.supervised else NO_LINK
+        return stored.record(), acquired, link
+
+    async def _wait_for(
+        self,
+        issue: Issue,
+        terms: Terms,
+        acquire: Callable[[Tx], tuple[Stored, bool]],
+        caller: Caller,
+        patience: float,
+    ) -> tuple[Stored, bool]:
         topic = topic_of(issue)
 
         def attempt(tx: Tx) -> tuple[Stored, bool] | Blocked:

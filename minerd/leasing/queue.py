@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from minerd.host.clock import Clock
-from minerd.leasing import attempt_logs
+from minerd.leasing import attempt_logs, links
+from minerd.leasing.links import NO_LINK, Link
 from minerd.leasing.picking import Picker, Reason, Wish
 from minerd.leasing.turns import QueueTurn, Topic
 from minerd.leasing.waiters import OWN, Blocked, Obstacle, Waiter
@@ -28,11 +29,13 @@ class Taken(NamedTuple):
     items: list[Item]
     log: str | None = None
     """Where the attempt's output belongs, if that was asked for."""
+    link: Link = NO_LINK
 
 
 class Queue:
     def __init__(self, stores: Stores, settings: Settings, clock: Clock, turn: QueueTurn) -> None:
         self._store = stores.queue
+        self._ledger = stores.events
         self._settings = settings
         self._clock = clock
         self._claimants = turn.claimants
@@ -100,7 +103,8 @@ class Queue:
         if isinstance(outcome, Blocked):
             return Reason(outcome.answer)
         await self._mirror.written()
-        return outcome
+        link = await links.for_command(self._ledger, outcome.items[0].issue, terms)
+        return outcome._replace(link=link)
 
     async def renew(self, key: Key, proof: Proof, ttl: int | None, dry_run: bool) -> Item:
         return await self._change(lambda tx: queue.renew(tx, key, proof, ttl), dry_run)

@@ -23,6 +23,9 @@ from minerd.stores.runs import RunState
 
 _SHOWN = 50
 _NEXT_SHOWN = 5
+_PAGE_BYTES = 2 * 1024 * 1024
+_WHOLE_BYTES = 20 * 1024 * 1024
+"""A caller that does not page gets this much, which is more than release 0.1.0 could send."""
 
 
 class RepoRun(Record):
@@ -118,9 +121,11 @@ class Overview:
                 self._fleets.alive(tx, where.repo),
             )
 
-        rows, cursor, more = [], None, False
+        page = portfolio.Page([], None, False)
         if with_rows:
-            rows = await portfolio.rows(self._stores, where.repo)
+            room = _WHOLE_BYTES if after is None and limit is None else _PAGE_BYTES
+            page = await portfolio.page(self._stores, where.repo, after, limit, room)
+        rows, cursor, more = page
         states = await self._stores.runs.read(lambda tx: runs.listed(tx, where))
         await self._mirror.written()
         first_claims, claim_count = await self._stores.claims.read(of_claims)

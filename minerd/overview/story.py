@@ -93,11 +93,7 @@ class Stories:
         claim, prs = None, []
         if issue := queue_items.issue_of(*key):
             claim = await self._stores.claims.read(lambda tx: claims.find(tx, issue))
-            prs = [
-                r
-                for r in await portfolio.rows(self._stores, key.repo)
-                if r.issue_number == issue.number
-            ]
+            prs = await portfolio.linked(self._stores, issue)
         attempts = await self.attempts(key)
         subjects = [key.identifier, *(f"pr:{row.pr_number}" for row in prs)]
         latest, more = await self._stores.events.read(

@@ -140,8 +140,10 @@ class Writer:
         return written, rebuilt or bool(self.clock_jump())
 
     def checkpoint(self, tx: Tx, mode: str) -> None:
-        """These modes take the write lock, so no other process commits meanwhile.
+        """These modes take the write lock, so that no other process commits meanwhile.
 
+        It is skipped while another process holds that lock, since the guard's stamp cannot be
+        written. If the lock is taken just after the stamp, SQLite goes on without it, as PASSIVE.
         It gives way at once to a reader, and a failure loses nothing: the next one tries again.
         """
         self._checkpointed = (self.commits, tx.total_changes)

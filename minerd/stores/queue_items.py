@@ -224,18 +224,6 @@ def page(
     return [item.record() for item in items], last and (last.priority, last.enqueued_at, last.rowid)
 
 
-def pr_rows(tx: Tx, repo: str | None) -> list[tuple[str, int, str, float]]:
-    """The repository, number, status and priority of each `pr:N` row."""
-    where = names.Filter(repo)
-    sql = f"""SELECT repo_full_name, identifier, status, priority
-        FROM miner_portfolio_queue INDEXED BY minerd_queue_prs WHERE {IS_PR} AND {where.sql}"""
-    return [
-        (name, number, status, plain_number(priority))
-        for name, identifier, status, priority in tx.execute(sql, where.values)
-        if isinstance(name, str) and (number := refs.number_in(str(identifier), "pr:"))
-    ]
-
-
 def oldest_lease_start(tx: Tx) -> int | None:
     oldest: int | None = tx.value(
         f"""SELECT min(coalesce(since, {milliseconds_sql("leased_at")}))

@@ -149,7 +149,7 @@ async def take_next(queue: Queue, caller: Caller, params: NextParams) -> Next:
     if not isinstance(taken, Taken):
         return Next(None, taken, DETAILS[taken])
     (item,) = taken.items
-    return Next(item.record(), None, None, item.attempts, taken.log)
+    return Next(item.record(), None, None, item.attempts, taken.log, *taken.link)
 
 
 @method("queue.claimBatch")

@@ -102,10 +102,10 @@ class Reclaimed(Record):
 async def claim(claims: Claims, settings: Settings, caller: Caller, params: ClaimParams) -> Claimed:
     """Claim an issue, unless somebody else holds it."""
     issue, wanted = params.issue(settings), terms(caller, params)
-    stored, acquired = await claims.claim(
+    claimed, acquired, link = await claims.claim(
         issue, wanted, params.note, caller, params.wait_seconds, params.dry_run
     )
-    return Claimed(stored.record(), acquired)
+    return Claimed(claimed, acquired, *link)
 
 
 @method("claim.renew")
