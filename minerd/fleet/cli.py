@@ -1,6 +1,7 @@
 """The `minerd work` command. It imports little, since every attempt forks from it."""
 
 import argparse
+import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -107,6 +108,10 @@ def _dry_run(plan: Plan, as_json: bool) -> None:
 
 
 def _work(plan: Plan, as_json: bool) -> None:
+    # If a standard stream is closed, none of our sockets may take its number.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
     lines = Lines(as_json)
     fleet = Fleet(plan, lines)
     fleet.run()

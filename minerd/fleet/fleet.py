@@ -21,10 +21,19 @@ from minerd.fleet.lines import Lines, duration
 from minerd.fleet.logs import Pruner
 from minerd.fleet.presence import Presence
 from minerd.fleet.rest import Rest
-from minerd.fleet.supervisor import DISMISS, Ended, NothingToTake, Plan, Reported, Started
+from minerd.fleet.supervisor import (
+    DISMISS,
+    DO_NOT_WAIT,
+    Ended,
+    NothingToTake,
+    Plan,
+    Reported,
+    Started,
+)
 
 _LOOK_AGAIN_SECONDS = 1
-_LAST_REPORTS_SECONDS = 5
+_LAST_REPORTS_SECONDS = 2
+_REPEAT_SECONDS = 600
 _LONGEST_SLEEP_SECONDS = 3600
 
 
@@ -49,7 +58,7 @@ class Fleet:
         self._attempts: list[Attempt] = []
         self._phase = Phase.WORKING
         self._failure: MinerdError | None = None
-        self._trouble: str | None = None
+        self._quiet_until: dict[str, float] = {}
         self._hold_off_until = 0.0
         self._last_end = 0.0
         self._taker_is_alone = False
@@ -76,6 +85,11 @@ class Fleet:
     @property
     def _taker(self) -> Attempt | None:
         return next((attempt for attempt in self._attempts if attempt.started is None), None)
+
+    @property
+    def _has_unwanted_taker(self) -> bool:
+        """It was looking for work when the rest began."""
+        return self._rest.since is not None and self._taker is not None and not self._taker.is_try
 
     def _wind_down(self, phase: Phase, reason: str) -> None:
         if phase > self._phase:
@@ -106,8 +120,10 @@ class Fleet:
         if self._phase is Phase.STOPPING:
             family.send((attempt.pid for attempt in self._attempts), signal.SIGTERM)
         elif taker is not None:
-            if not may_take or taker.is_try != resting:
+            if self._phase is Phase.DRAINING:
                 family.send([taker.pid], DISMISS)
+            elif self._has_unwanted_taker:
+                family.send([taker.pid], DO_NOT_WAIT)
         elif now < self._hold_off_until:
             pass
         elif may_take and len(self._attempts) < self._plan.jobs:
@@ -154,7 +170,7 @@ class Fleet:
 
     def _listen(self, now: float) -> None:
         times = [self._rest.next_change, self._hold_off_until, self._presence.retry_at]
-        if self._phase is not Phase.WORKING or (self._taker and not self._rest.may_take(now)):
+        if self._phase is not Phase.WORKING or self._has_unwanted_taker:
             times.append(now + _LOOK_AGAIN_SECONDS)
         wake = min((t for t in times if t and t > now), default=float("inf"))
         attempts = {attempt.channel.socket.fileno(): attempt for attempt in self._attempts}
@@ -178,7 +194,7 @@ class Fleet:
     def _hear_from(self, attempt: Attempt, now: float) -> None:
         match message := attempt.channel.receive():
             case Started():
-                attempt.started, attempt.started_at, self._trouble = message, now, None
+                attempt.started, attempt.started_at = message, now
                 if attempt.is_try:
                     self._rest.try_began(attempt, now)
                 self._lines.started(message.entry)
@@ -186,7 +202,7 @@ class Fleet:
                 assert attempt.started is not None
                 attempt.ending = self._rest.judge(attempt, attempt.item, ending, now)
                 self._last_end = now
-                if self._taker and self._rest.since is not None:
+                if self._has_unwanted_taker:
                     self._steer(now)  # Before the item's release lets the taker have another.
                 attempt.channel.send(attempt.ending)
                 self._pruner.count(attempt.started.log, log_size)
@@ -202,7 +218,7 @@ class Fleet:
                 self._bury(attempt, now)
 
     def _count(self, attempt: Attempt, report: Reported, now: float) -> None:
-        attempt.is_reported, self._trouble = True, None
+        attempt.is_reported = True
         self.results[report.result] += 1
         self._lines.ended(attempt, report, now)
 
@@ -210,8 +226,8 @@ class Fleet:
         if not isinstance(error, PASSING_ERRORS):
             self._failure = self._failure or error
             self._wind_down(Phase.DRAINING, f"after an error ({error.kind})")
-        elif error.kind != self._trouble:
-            self._trouble = error.kind
+        elif (now := time.monotonic()) >= self._quiet_until.get(error.detail, 0):
+            self._quiet_until[error.detail] = now + _REPEAT_SECONDS
             self._lines.say("waiting", error.detail)
 
     def _bury(self, attempt: Attempt, now: float) -> None:

@@ -38,11 +38,11 @@ class Log:
         self.catch_up()
 
     def copy_from(self, pipe: int) -> bool:
-        """Take in one piece. False when there is no more."""
+        """Take in one piece. False once nobody can write any more."""
         try:
             data = os.read(pipe, _PIPE_BYTES)
         except BlockingIOError:
-            return False
+            return True
         self.write(data)
         return bool(data)
 

@@ -23,7 +23,9 @@ from minerd.fleet.logs import Log
 
 DISMISS = signal.SIGUSR1
 """Sends away a supervisor that has started nothing yet. Any other takes no notice."""
-INTERRUPTING = STOPPING | {DISMISS}
+DO_NOT_WAIT = signal.SIGUSR2
+"""The same, but what its first look finds is still run: a rest need not undo a take."""
+INTERRUPTING = STOPPING | {DISMISS, DO_NOT_WAIT}
 
 _PR_SET_PDEATHSIG = 1
 _LONG_WAIT_SECONDS = 3600
@@ -138,29 +140,28 @@ class Supervisor:
             "supervisorPid": os.getpid(),
             "log": True,
             "leastTried": self._is_try,
-            "waitSeconds": 0 if self._plan.until_empty else _LONG_WAIT_SECONDS,
         }
         with suppress(_Dismissed), self._open_to_dismissal():
-            while not self._is_orphan():
+            while not self._is_orphan() and child.exit_code() is None:
                 try:
                     taken = self._daemon.call("queue.next", params)
-                except MinerdError as error:
-                    if child.exit_code() is not None:
-                        break
+                except PASSING_ERRORS as error:
                     self._fleet.send(error)
-                    if not isinstance(error, PASSING_ERRORS):
-                        return None
                     time.sleep(_RETRY_SECONDS)
                     while not self._give_back_unstarted():
                         time.sleep(_RETRY_SECONDS)
-                    continue
-                if taken["entry"] is not None:
-                    if child.exit_code() is not None:
-                        break
-                    return taken
-                if self._plan.until_empty:
-                    self._fleet.send(NothingToTake(taken["detail"]))
+                except MinerdError as error:
+                    if child.exit_code() is None:  # Else it is only that the pid has gone.
+                        self._fleet.send(error)
                     return None
+                else:
+                    if taken["entry"] is not None and child.exit_code() is None:
+                        return taken
+                    if taken["entry"] is None and self._plan.until_empty:
+                        self._fleet.send(NothingToTake(taken["detail"]))
+                        return None
+                    params["waitSeconds"] = _LONG_WAIT_SECONDS
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, {DO_NOT_WAIT})
         self._give_back_unstarted()
         return None
 
@@ -168,7 +169,7 @@ class Supervisor:
     def _open_to_dismissal(self) -> Iterator[None]:
         self._may_be_dismissed = True
         try:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, INTERRUPTING)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, INTERRUPTING - {DO_NOT_WAIT})
             yield
         finally:
             signal.pthread_sigmask(signal.SIG_BLOCK, INTERRUPTING)
