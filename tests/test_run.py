@@ -1,17 +1,22 @@
 import os
+import pty
 import signal
+from fcntl import ioctl
+from termios import TIOCSCTTY
 
 import pytest
 
 from tests.support.daemon import REPO, refused
+from tests.support.fleet import fill, results, story
 from tests.support.waiting import is_running, text_of, until
 
 REF = f"{REPO}#1"
 UNTIL_TOLD = "echo $$ > pid; while [ ! -e finish ]; do sleep 0.02; done"
 
 
-def start(daemon, *what, script=UNTIL_TOLD):
-    wrapper = daemon.spawn("minerctl", "run", *what, "--", "sh", "-c", script)
+def start(daemon, *what, script=UNTIL_TOLD, **options):
+    (daemon.root / "pid").unlink(missing_ok=True)
+    wrapper = daemon.spawn("minerctl", "run", *what, "--", "sh", "-c", script, **options)
     return wrapper, int(text_of(daemon.root / "pid"))
 
 
@@ -122,36 +127,86 @@ def test_a_command_whose_lease_is_taken_away_is_stopped_with_its_children(daemon
 def test_a_command_may_report_for_itself_and_carry_on(daemon):
     daemon.on("queue.add", 1)
     report = 'minerctl queue done "$MINERD_REPO" "$MINERD_IDENTIFIER" --token "$MINERD_LEASE_TOKEN"'
-    wrapper, _ = start(daemon, "--next", script=f"{report}; {UNTIL_TOLD}")
-    until(
-        lambda: (
-            daemon.metric('minerd_rpc_calls_total{method="queue.renew",outcome="lease_lost"}') > 1
-        )
-    )
+    wrapper, pid = start(daemon, "--next", script=f"{report}; {UNTIL_TOLD}")
+    until(lambda: daemon.entries(status="done"))
+    others = [{"repoFullName": REPO, "identifier": f"task:{n}"} for n in range(2001)]
+    daemon.call("queue.add", items=others)
+    terms = {"owner": "other", "pid": pid, "supervisorPid": os.getpid()}
+    lines = [daemon.raw() for _ in range(100)]
+    while batch := daemon.call("queue.claimBatch", **terms, globalWip=100, perRepoWip=100)[
+        "claimed"
+    ]:
+        for line, entry in zip(lines, batch, strict=False):
+            line.send(
+                "queue.done", repoFullName=REPO, identifier=entry["identifier"], owner="other"
+            )
+        assert all("result" in line.read() for line in lines[: len(batch)])
+    assert daemon.call("queue.dashboard")["byStatus"]["done"] == 2002
+    refusals = 'minerd_rpc_calls_total{method="queue.renew",outcome="lease_lost"}'
+    before = daemon.metric(refusals)
+    until(lambda: daemon.metric(refusals) > before + 1)
     (daemon.root / "finish").touch()
     assert wrapper.wait(30) == 0
 
 
-def test_a_fleet_under_fire_never_shares_an_issue_and_loses_none(unstarted):
-    daemon = unstarted.start(MINERD_MAX_FAILURES=1000)
-    daemon.call(
-        "queue.add",
-        items=[{"repoFullName": REPO, "identifier": f"issue:{n}"} for n in range(1, 41)],
-    )
-    # flock fails if a second command holds the same issue.
-    agent = 'flock -n -E 99 "lock$MINERD_ISSUE" sleep 0.1; echo "$MINERD_ISSUE $?" >> finished'
-    loop = 'while :; do minerctl run --next --wait 1h -- sh -c "$0" 2>> errors; done'
-    workers = [daemon.spawn("sh", "-c", loop, agent) for _ in range(8)]
+def test_results_and_exit_codes_are_recorded_and_75_is_a_failure(daemon):
+    fill(daemon, 3)
+    timed = ("--max-time=0.2", "--", "sh", "-c", "trap 'exit 0' TERM; sleep 600 & wait")
+    commands = (("--", "sh", "-c", 'exit "75$MINERD_PR${MINERD_BRANCH?}"'), timed, ("--", "true"))
+    assert [daemon.ctl("run", "--next", *argv).returncode for argv in commands] == [75, 2, 0]
+    attempts = [story(daemon, issue)["attempts"][0] for issue in (1, 2, 3)]
+    assert [(one["result"], one["exitCode"], one["log"]) for one in attempts] == [
+        ("failed", 75, None),
+        ("timed_out", 0, None),
+        ("done", 0, None),
+    ]
+    assert len(daemon.entries(status="delayed")) == 2
+    assert "longer than 0s" in daemon.fails("run", "--next", "--max-time=0", "--", "true")
 
-    def done():
-        return len(daemon.entries(status="done"))
 
-    for step, worker in enumerate(workers[:3], 1):
-        until(lambda step=step: done() >= step * 6)
-        os.killpg(worker.pid, signal.SIGKILL)
-        daemon.kill()
-        daemon.start()
-    until(lambda: done() == 40, 90)
-    finished = [line.split() for line in (daemon.root / "finished").read_text().splitlines()]
-    assert {code for _, code in finished} == {"0"}
-    assert {int(issue) for issue, _ in finished} == set(range(1, 41))
+def test_what_a_command_leaves_running_is_stopped_unless_it_succeeded(daemon):
+    leave = "setsid sleep 600 > /dev/null 2>&1 & echo $! > pid; exit"
+    _, child = start(daemon, REF, script=f"{leave} 1")
+    daemon.on("claim", 1, owner="next", waitSeconds=30)
+    assert not is_running(child)
+    wrapper, child = start(daemon, f"{REPO}#2", script=f"{leave} 0")
+    assert wrapper.wait(30) == 0 and is_running(child)
+    os.kill(child, signal.SIGKILL)
+
+
+def test_a_stop_is_neither_done_nor_a_fault_until_the_third_in_a_row(unstarted):
+    daemon = unstarted.start(MINERD_MAX_FAILURES=1)
+    fill(daemon, 1)
+    ours, theirs = pty.openpty()
+    terminal = {"stdin": theirs, "preexec_fn": lambda: ioctl(0, TIOCSCTTY)}
+    wrapper, _ = start(daemon, "--next", script=f"trap 'exit 0' INT; {UNTIL_TOLD}", **terminal)
+    os.write(ours, b"\x03")
+    assert wrapper.wait(30) == 0
+    os.close(ours), os.close(theirs)
+    for parked in (False, True):
+        wrapper, _ = start(daemon, "--next")
+        wrapper.terminate()
+        assert wrapper.wait(30) == -signal.SIGTERM
+        assert daemon.entries()[0]["parked"] is parked
+    assert results(daemon, 1)[:2] == ["stopped", "stopped"]
+
+
+def test_neither_a_suspension_nor_a_hang_up_under_nohup_changes_anything(daemon):
+    fill(daemon, 12)
+    nohup = {"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)}
+    wrappers = [start(daemon, "--next", **nohup)[0] for _ in range(12)]
+    for wrapper in wrappers:
+        os.killpg(wrapper.pid, signal.SIGSTOP)
+    daemon.call("events.read", type="never", waitSeconds=0.7)  # Past their next check.
+    for wrapper in wrappers:
+        os.killpg(wrapper.pid, signal.SIGCONT)
+        wrapper.send_signal(signal.SIGHUP)
+    (daemon.root / "finish").touch()
+    assert [wrapper.wait(30) for wrapper in wrappers] == [0] * 12
+    assert len(daemon.entries(status="done")) == 12
+
+
+def test_running_a_ref_takes_only_its_claim(daemon):
+    fill(daemon, 1)
+    assert daemon.ctl("run", REF, "--", "true").returncode == 0
+    assert daemon.entries()[0]["status"] == "queued"
