@@ -8,10 +8,10 @@ import json
 import os
 import sys
 from importlib import import_module
-from typing import NoReturn
 
 from minerctl import MinerdError, __version__, paths
 from minerctl.cli.output import print_failure
+from minerd.usage import Parser
 
 _COMMANDS = {
     "work": ("Run a command for each queue item, unattended.", "minerd work -- ./agent.sh"),
@@ -27,15 +27,10 @@ _RESTART_ME = 1
 """The unit restarts the daemon after any failure but exit 2, which a restart would not mend."""
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise MinerdError("usage", f"{message}; see `{self.prog} --help`")
-
-
 def parser() -> argparse.ArgumentParser:
     from minerd.settings import OPTIONS
 
-    shared = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
+    shared = Parser(add_help=False, argument_default=argparse.SUPPRESS)
     shared.add_argument("--json", action="store_true", help="print one JSON object")
     shared.add_argument("--state-dir", metavar="DIR", help="the state folder [MINERD_STATE_DIR]")
     shared.add_argument("--socket", metavar="PATH", help="the socket [MINERD_SOCKET]")
@@ -43,7 +38,7 @@ def parser() -> argparse.ArgumentParser:
         shared.add_argument(
             option.flag, metavar=option.metavar, help=f"{option.help} [{option.variable}]"
         )
-    top = _Parser(
+    top = Parser(
         prog="minerd",
         description="With no command, serve claims, the queue and PR verdicts on a Unix socket.",
         epilog="Example: minerd --global-wip 8",

@@ -73,7 +73,7 @@ def _change(chosen: settings.Settings, flags: Flags) -> None:
     headings = {
         "files": "Would write:" if dry_run else "Wrote:",
         "movedAside": "The old files would go to:" if dry_run else "The old files are kept as:",
-        "stillRunning": "These still run, and their items wait until they have gone:",
+        "stillRunning": "Still running, though their leases end here. Their items wait for them:",
         "notes": "Note:",
         "commands": "Then run:",
     }

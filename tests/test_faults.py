@@ -3,6 +3,7 @@
 import resource
 import shutil
 import sys
+from contextlib import closing
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -10,7 +11,12 @@ from pathlib import Path
 import pytest
 
 from minerctl import MinerdError
-from minerd.sqlite.writer import WAL_LIMIT_BYTES
+from minerd.host.clock import Clock
+from minerd.sqlite import files
+from minerd.sqlite.connection import connect_directly
+from minerd.sqlite.schema import set_meta
+from minerd.sqlite.writer import WAL_LIMIT_BYTES, Writer
+from minerd.stores import claims_schema
 from tests.support.daemon import CLAIMS, EVENTS, REPO, refused
 from tests.support.processes import descriptors
 from tests.support.waiting import until
@@ -207,3 +213,24 @@ def test_the_wal_shrinks_after_a_long_reader_goes_away(daemon):
     assert wal.stat().st_size > 2 * WAL_LIMIT_BYTES
     reader.close()
     until(lambda: wal.stat().st_size <= WAL_LIMIT_BYTES)
+
+
+@pytest.mark.parametrize("taken", ["before the stamp", "after the stamp"])
+def test_a_checkpoint_that_finds_the_write_lock_taken_is_skipped_or_passive(unstarted, taken):
+    path = unstarted.path(CLAIMS)
+    files.prepare(path, claims_schema.SCHEMA)
+    writer, other = Writer(claims_schema.SCHEMA, path, Clock()), unstarted.connect(CLAIMS)
+
+    def lock_before(sql):
+        if ("wal_checkpoint" if taken == "after the stamp" else "INSERT") in sql:
+            other.execute("BEGIN IMMEDIATE")
+
+    with closing(connect_directly(path, "mode=rw")) as tx:
+        writer.start(tx)
+        size = path.stat().st_size
+        writer.commit(tx, [(lambda tx: set_meta(tx, "filler", "x" * 100_000), False)])
+        tx.set_trace_callback(lock_before)
+        writer.checkpoint(tx, "TRUNCATE")
+        assert other.in_transaction
+        assert (path.stat().st_size > size) == (taken == "after the stamp")
+        assert writer.guard.wal_size() > 100_000

@@ -1,6 +1,7 @@
 import signal
 import socket
 import stat
+import sys
 import threading
 from pathlib import Path
 
@@ -169,3 +170,31 @@ def test_a_daemon_that_is_hung_or_dies_in_mid_call_is_exit_2(unstarted):
 
         threading.Thread(target=die_after_reading).start()
         assert unstarted.fails("ping").startswith("daemon_unreachable")
+
+
+def run_patched(daemon, patch, *argv):
+    code = f"import sqlite3, sys; {patch}; from minerd import cli; sys.exit(cli.main())"
+    return daemon.run(sys.executable, "-c", code, *argv)
+
+
+def test_an_old_sqlite_is_refused_by_name_before_any_file_is_made(unstarted):
+    done = run_patched(unstarted, "sqlite3.sqlite_version_info = (3, 31, 1)")
+    assert done.returncode == 2
+    assert "SQLite 3.31.1, and minerd needs 3.32" in done.stderr
+    assert not unstarted.state.exists()
+
+
+def test_another_system_is_told_so_in_one_line(unstarted):
+    patch = "sys.platform = 'darwin'; sys.modules.update(fcntl=None, resource=None, uvloop=None)"
+    for command in ((), ("work", "--", "true")):
+        done = run_patched(unstarted, patch, *command)
+        assert (done.returncode, done.stderr.count("\n"), "Linux" in done.stderr) == (2, 1, True)
+
+
+def test_the_clients_among_the_commands_load_nothing_of_the_daemon(unstarted):
+    absent = ("minerd.daemon", "minerd.stores", "aiosqlite", "uvloop", "jsonrpcserver")
+    patch = f"sys.modules.update(dict.fromkeys({absent}))"
+    for command in ("work", "mcp"):
+        done = run_patched(unstarted, patch, "--socket", "work", command, "--help")
+        assert done.stdout.startswith(f"usage: minerd {command}"), done
+    assert {"work", "mcp"} <= set(run_patched(unstarted, patch, "--help").stdout.split())

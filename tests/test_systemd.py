@@ -1,13 +1,18 @@
 import os
+import select
+import shlex
 import shutil
 import socket
 import stat
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import BIN, CLAIMS, REPO
+from minerd import settings
+from minerd.admin import units
+from tests.support.daemon import BIN, CLAIMS, REPO, SOURCE
 from tests.support.waiting import PATIENCE, until
 
 
@@ -48,7 +53,8 @@ def test_the_watchdog_goes_hungry_while_a_store_is_stuck(unstarted, notices):
     until((daemon.root / "hanging").exists)
 
     def fed_during_a_wait():
-        daemon.call("queue.next", waitSeconds=0.2)  # Eight feeds' worth, on the daemon's own clock.
+        # Eight feeds' worth, on the daemon's own clock.
+        daemon.call("events.read", fromNow=True, waitSeconds=0.2)
         notices.settimeout(0)
         messages = []
         with suppress(BlockingIOError):
@@ -76,19 +82,79 @@ def test_socket_activation(unstarted):
     assert daemon.socket.is_socket()
 
 
-def test_a_call_made_during_a_restart_waits_in_systemds_socket(unstarted):
-    daemon = unstarted
-    daemon.state.mkdir()
+@pytest.fixture
+def activate(unstarted):
+    """Holds the socket, as systemd does. Each call of it starts the daemon on that socket."""
+    unstarted.state.mkdir()
+    script = "exec 3<&0 0</dev/null; LISTEN_FDS=1 LISTEN_PID=$$ exec minerd"
     with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(str(daemon.socket))
+        listener.bind(str(unstarted.socket))
         listener.listen()
-        script = "exec 3<&0 0</dev/null; LISTEN_FDS=1 LISTEN_PID=$$ exec minerd"
-        for number in (1, 2):
-            waiting = daemon.raw().send("claim", repoFullName=REPO, issueNumber=number)
-            daemon.process = daemon.spawn("sh", "-c", script, stdin=listener)
-            assert waiting.read()["result"]["acquired"]
-            assert len(daemon.claims()) == number
-            assert daemon.stop() == 0
+
+        def start(**env):
+            assert select.select([listener], [], [], PATIENCE)[0], "nobody has called"
+            unstarted.process = unstarted.spawn("sh", "-c", script, stdin=listener, env=env)
+
+        yield start
+
+
+def test_a_call_made_during_a_restart_waits_in_systemds_socket(unstarted, activate):
+    daemon = unstarted
+    for number in (1, 2):
+        waiting = daemon.raw().send("claim", repoFullName=REPO, issueNumber=number)
+        activate()
+        assert waiting.read()["result"]["acquired"]
+        assert len(daemon.claims()) == number
+        assert daemon.stop() == 0
+
+
+def test_each_caller_learns_why_a_start_failed_until_the_cause_is_mended(unstarted, activate, root):
+    daemon, corrupt = unstarted, unstarted.path(CLAIMS)
+    corrupt.write_text("garbage" * 1000)
+    (root / "broken").mkdir()
+    (root / "broken/anyio.py").write_text("raise ImportError('No module named anyio')")
+    for env, cause in (
+        ({"MINERD_GLOBAL_WIP": "many"}, "bad_setting: MINERD_GLOBAL_WIP"),
+        ({"PYTHONPATH": f"{root / 'broken'}:{SOURCE}"}, "anyio; install minerd again"),
+        ({}, f"{corrupt} is damaged, or is no SQLite file; stop minerd, then `minerd check`"),
+    ):
+        silent, others = daemon.raw(), [daemon.raw().send("ping", n) for n in range(50)]
+        activate(**env)
+        assert cause in silent.read()["error"]["message"]
+        assert [raw.read()["id"] for raw in others] == list(range(50))
+        assert daemon.process.wait(PATIENCE) == 2
+
+    later = daemon.spawn("minerctl", "status", "--timeout=5m")
+    activate()
+    assert (later.wait(PATIENCE), daemon.process.wait(PATIENCE)) == (2, 2)
+    assert f"the daemon cannot start: store_error: {corrupt}" in later.stderr.read()
+
+    corrupt.unlink()
+    waiting = daemon.raw().send("ping")
+    activate()
+    assert waiting.read()["result"]
+
+
+def test_no_limit_of_the_units_can_take_the_socket_down(installed):
+    service, listener = (Path(path).read_text().splitlines() for path in installed["files"])
+    assert {"StartLimitIntervalSec=0", "RestartPreventExitStatus=2"} <= set(service)
+    assert "TriggerLimitIntervalSec=0" in listener
+
+
+def test_a_long_purge_keeps_the_watchdog_fed(unstarted, notices):
+    slowly = (
+        "import sys, time; from minerd import cli; from minerd.stores import purging;"
+        "purging.scrub = lambda tx: (open('hanging', 'w'), time.sleep(600));"
+        "sys.argv.pop(1); sys.exit(cli.main())"
+    )
+    watched = {"NOTIFY_SOCKET": notices.getsockname(), "WATCHDOG_USEC": 100_000}
+    daemon = unstarted.start(wrapper=(sys.executable, "-c", slowly), **watched)
+    daemon.raw().send("purge", repoFullName=REPO)
+    until((daemon.root / "hanging").exists)
+    while select.select([notices], [], [], 0)[0]:
+        notices.recv(1000)
+    for _ in range(4):
+        await_notice(notices, "WATCHDOG=1")
 
 
 def test_logs_suit_journald_and_are_quiet(unstarted):
@@ -124,6 +190,7 @@ def test_install_service_writes_real_paths_and_settings_and_no_token(installed, 
         f"Environment=LOOPOVER_MINER_CLAIM_LEDGER_DB={root}/{CLAIMS}",
         "Environment=MINERD_GLOBAL_WIP=8",
         f"LoadCredential=github-token:{root}/home/.config/minerd/github-token",
+        r"SetCredential=github-token:\n",
     ):
         assert line in service.splitlines()
     assert f"ListenStream={root}/50%% state/minerd.sock\nSocketMode=0600" in listener
@@ -136,8 +203,57 @@ def test_systemd_accepts_the_installed_and_the_shipped_units(installed, unstarte
     (root / "home/.local/bin").mkdir(parents=True)
     os.symlink(BIN / "minerd", root / "home/.local/bin/minerd")
     shipped = sorted((Path(__file__).parent.parent / "systemd").iterdir())
-    for units in (installed["files"], shipped):
+    for files in (installed["files"], shipped):
         done = unstarted.run(
-            "systemd-analyze", "--user", "verify", *units, env={"XDG_RUNTIME_DIR": str(root)}
+            "systemd-analyze", "--user", "verify", *files, env={"XDG_RUNTIME_DIR": str(root)}
         )
         assert (done.returncode, "minerd" in done.stderr) == (0, False), done.stderr
+
+
+def test_a_blank_credential_is_no_token_and_no_fault(unstarted, root):
+    (root / "github-token").write_text("\n")
+    assert "warn  token" in unstarted.start(CREDENTIALS_DIRECTORY=root).ctl("doctor").stdout
+
+
+def install(**environment):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in environment.items():
+            patch.setenv(name, str(value))
+        result = units.install(settings.load({}), {}, dry_run=False)
+    return Path(result["files"][0]).read_text(), " ".join(result["notes"])
+
+
+def test_install_service_carries_what_reaches_github_or_says_what_it_cannot(root):
+    network = {"https_proxy": "http://proxy.example:3128", "SSL_CERT_FILE": root / "ca.pem"}
+    service, notes = install(**network, ALL_PROXY="socks5://me:secret@proxy.example")
+    for name, value in network.items():
+        assert f"Environment={name}={value}\n" in service
+    assert f"Environment=PATH={root}/bin:/usr/local/bin:/usr/bin:/bin\n" in service
+    assert "ALL_PROXY holds a login" in notes
+    assert "secret" not in service + notes
+
+    assert "GH_TOKEN is not copied" in install(GH_TOKEN="test-token")[1]
+    (root / "bin/gh").rename(root / "snap")
+    assert "`gh` is not installed" in install(PATH=root / "bin")[1]
+    (root / "bin/gh").symlink_to(root / "snap")
+    assert "`gh` is a snap" in install()[1]
+    (root / "home/.config/minerd").mkdir()
+    (root / "home/.config/minerd/env").write_text("GH_TOKEN=test-token\n")
+    assert "token" not in install()[1]
+
+
+@needs("systemd-analyze")
+def test_the_unit_starts_from_a_folder_of_any_name(unstarted, root, monkeypatch):
+    folder = root / "o'brien's \"$5\" \\ 100%"
+    folder.mkdir()
+    (folder / "minerd").write_text("#!/bin/sh\necho started $#")
+    (folder / "minerd").chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(folder / "python"))
+    service, _ = install()
+    written = sorted((root / "home/.config/systemd/user").iterdir())
+    verify = ("systemd-analyze", "--user", "verify", *written)
+    done = unstarted.run(*verify, env={"XDG_RUNTIME_DIR": str(root)})
+    assert (done.returncode, "minerd" in done.stderr) == (0, False), done.stderr
+    command = service.partition("ExecStart=")[2].partition("\n")[0]
+    words = shlex.split(command.replace("%%", "%").replace("$$", "$"))
+    assert unstarted.run(*words).stdout == "started 0\n"

@@ -43,12 +43,17 @@ async def write(stores: Stores, relay: Relay, folder: Path, dry_run: bool) -> li
                 async with relay.lock:
                     for store in stores:
                         await store.look_around()
-                    snapshots = [stack.enter_context(snapshot(store.path)) for store in stores]
+                    snapshots = await anyio.to_thread.run_sync(_snapshot_all, stores, stack)
                 await anyio.to_thread.run_sync(_copy_all, snapshots, folder)
     except (OSError, sqlite3.Error) as error:
         detail = getattr(explain(error, folder), "detail", "")
         raise MinerdError("backup_failed", f"nothing was kept: {detail}") from None
     return targets
+
+
+def _snapshot_all(stores: Stores, stack: ExitStack) -> list[Tx]:
+    with stores.queue.writer.rules.turn:  # So that no item is taken, or issue claimed, in between.
+        return [stack.enter_context(snapshot(store.path)) for store in stores]
 
 
 def _copy_all(snapshots: list[Tx], folder: Path) -> None:

@@ -8,6 +8,7 @@ import anyio
 from minerctl import MinerdError
 from minerd.admin.inspection import Finding, inspect_store
 from minerd.admin.purge import lack_of_room
+from minerd.github import health
 from minerd.github.client import GitHub
 from minerd.pulls import portfolio
 from minerd.settings import Settings
@@ -16,7 +17,6 @@ from minerd.stores.opening import SCHEMAS, Stores
 
 _MIB = 1024 * 1024
 _LEAST_FREE_BYTES = 16 * _MIB
-_GITHUB_SECONDS = 5
 
 
 async def examine(settings: Settings, github: GitHub, live: bool) -> list[Finding]:
@@ -28,7 +28,7 @@ async def examine(settings: Settings, github: GitHub, live: bool) -> list[Findin
         *findings,
         _disk(settings),
         _sqlite(),
-        *await _github(github),
+        *(Finding(*observation) for observation in await health.examine(github)),
     ]
 
 
@@ -63,9 +63,7 @@ def _folder(folder: Path) -> Finding:
 
 def _disk(settings: Settings) -> Finding:
     paths = [path.resolve() for path in settings.store_paths.values()]
-    folders = {
-        files.nearest_existing(path.parent) for path in (*paths, settings.state_dir / "logs")
-    }
+    folders = map(files.nearest_existing, (settings.state_dir, *(path.parent for path in paths)))
     free, folder = min((files.free_bytes(folder), folder) for folder in folders)
     detail = f"{free // _MIB:,} MiB free at {folder}"
     if free < _LEAST_FREE_BYTES:
@@ -87,31 +85,3 @@ def _sqlite() -> Finding:
         "use SQLite 3.51.3 or later in both"
     )
     return Finding("sqlite", True, detail, warning=True)
-
-
-async def _github(github: GitHub) -> list[Finding]:
-    try:
-        token = await github.token()
-    except MinerdError as error:
-        return [Finding("token", False, error.detail)]
-    if token.value is None:
-        detail = (
-            "none, so only public repositories can be polled, 60 requests an hour; "
-            "set GH_TOKEN or GITHUB_TOKEN_FILE for the daemon, or run `gh auth login`"
-        )
-        return [Finding("token", True, detail, warning=True)]
-    trouble = "GitHub did not say; it may have no limit, or be slow to answer"
-    try:
-        with anyio.move_on_after(_GITHUB_SECONDS):
-            await github.get(f"{github.api_url}/rate_limit", token)
-    except MinerdError as error:
-        if error.kind == "github_401":
-            return [Finding("token", False, error.detail)]
-        trouble = error.detail
-    source = Finding("token", True, f"from {token.source}")
-    left, limit = github.quota.remaining, github.quota.limit
-    if left is None or not limit:
-        return [source, Finding("quota", True, f"unknown: {trouble}", warning=True)]
-    low = left <= limit / 5
-    note = "; background polling waits for the next hour" if low else ""
-    return [source, Finding("quota", True, f"{left} of {limit} requests left this hour{note}", low)]

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from minerd.sqlite import files
 from minerd.sqlite.connection import Tx, explain
-from minerd.sqlite.integrity import damage, open_untouched, shared_version
+from minerd.sqlite.integrity import damage, missing_table, open_untouched, shared_version
 from minerd.sqlite.schema import Schema, SchemaError, own_version, transaction, verify
-from minerd.stores import oddities, prs
+from minerd.stores import events, lanes_check, oddities, prs, queue_schema
 from minerd.stores.records import Record
 
 _EXAMPLES = 5
@@ -67,14 +67,19 @@ def _contents(tx: Tx, path: Path, schema: Schema) -> Iterator[Finding]:
         return
     yield Finding(f"{name} integrity", True, "sound")
     verify(tx, schema)
+    if table := missing_table(tx, schema):
+        raise SchemaError(f"has lost its table {table}; stop minerd, and restore a backup")
     version = shared_version(tx)
     note = "; minerd migrates it when it starts" if version < schema.version else ""
     yield Finding(f"{name} version", True, f"{version}, minerd format {own_version(tx)}{note}")
     yield _unreadable_rows(tx, path, schema)
-    if name != "event-ledger":
+    if schema is not events.SCHEMA:
         yield _twins(tx, schema)
-    elif own_version(tx):
-        yield _projection(tx)
+    if own_version(tx) == len(schema.side_tables):
+        if schema is events.SCHEMA:
+            yield _projection(tx)
+        elif schema is queue_schema.SCHEMA:
+            yield _queue_index(tx)
 
 
 def _unreadable_rows(tx: Tx, path: Path, schema: Schema) -> Finding:
@@ -94,6 +99,13 @@ def _twins(tx: Tx, schema: Schema) -> Finding:
         )
         return Finding(f"{schema.name} spellings", True, detail, warning=True)
     return Finding(f"{schema.name} spellings", True, "one spelling a repository")
+
+
+def _queue_index(tx: Tx) -> Finding:
+    if lanes_check.is_true(tx):
+        return Finding("queue index", True, "what may be served matches the queue")
+    detail = "what may be served differs from the queue; run `minerctl rebuild`"
+    return Finding("queue index", False, detail)
 
 
 def _projection(tx: Tx) -> Finding:

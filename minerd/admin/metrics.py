@@ -1,6 +1,7 @@
 """Metrics, gathered when they are asked for."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
@@ -12,8 +13,12 @@ from prometheus_client.utils import floatToGoString
 from minerctl.errors import printable
 from minerd.admin.service import Admin
 from minerd.admin.tally import BUCKET_SECONDS, Tally
+from minerd.github import health
 from minerd.sqlite import files
-from minerd.stores import events, leases, outbox, queue_items
+from minerd.sqlite.connection import Tx
+from minerd.stores import gauges, lanes, leases, outbox, queue_items
+from minerd.stores.lanes import Kind
+from minerd.stores.names import Filter
 
 
 class _Gathered(Collector):
@@ -45,11 +50,16 @@ async def render(admin: Admin, scope: str | None) -> str:
     if scope != "ledger":
         metrics += await _queue(admin)
     if scope != "queue":
-        counts = await admin.stores.events.read(events.count_by_type)
+        counts = await admin.stores.events.read(gauges.events_by_type)
         name, help = "loopover_miner_events", "Events in the ledger."
         metrics.append(_labelled(CounterMetricFamily, name, help, "type", counts))
     if scope is None:
-        metrics += [*_calls(admin.tally), *await _stores(admin), *_github(admin)]
+        metrics += [
+            *_calls(admin.tally),
+            *await _stores(admin),
+            *await _control(admin),
+            *_github(admin),
+        ]
         ProcessCollector(registry=registry)
     registry.register(_Gathered(metrics))
     return generate_latest(registry).decode()
@@ -94,7 +104,7 @@ def _calls(tally: Tally) -> list[Metric]:
 
 async def _stores(admin: Admin) -> list[Metric]:
     runs, claims, queue, _ = stores = admin.stores
-    gauges = {
+    by_store = {
         "leases": (
             "Live leases.",
             {s.schema.name: await s.read(leases.count) for s in (claims, queue)},
@@ -120,7 +130,7 @@ async def _stores(admin: Admin) -> list[Metric]:
     return [
         *(
             _labelled(GaugeMetricFamily, f"minerd_{name}", help, "store", values)
-            for name, (help, values) in gauges.items()
+            for name, (help, values) in by_store.items()
         ),
         _labelled(
             CounterMetricFamily, "minerd_commits", "Commits with a change.", "store", commits
@@ -128,20 +138,33 @@ async def _stores(admin: Admin) -> list[Metric]:
     ]
 
 
+async def _control(admin: Admin) -> list[Metric]:
+    def gather(tx: Tx) -> list[Metric]:
+        sizes = lanes.sizes(tx, Filter())
+        waiting = {kind.value: sizes[kind] for kind in (Kind.PARKED, Kind.DELAYED, Kind.HELD)}
+        gauge = partial(_labelled, GaugeMetricFamily)
+        return [
+            gauge("minerd_items_set_aside", "Queued items that are not served.", "reason", waiting),
+            gauge("minerd_needs_you", "What waits for a person.", "kind", gauges.needs_by_kind(tx)),
+            gauge("minerd_fleets", "Running `minerd work`s.", "state", gauges.fleets_by_state(tx)),
+            GaugeMetricFamily("minerd_pauses", "Pauses in force.", gauges.pause_count(tx)),
+        ]
+
+    return await admin.stores.queue.read(gather)
+
+
 def _github(admin: Admin) -> list[Metric]:
-    quota, replies = admin.github.quota, admin.github.replies
+    figures, pulls = health.figures(admin.github), admin.pulls
+    counter, gauge = partial(_labelled, CounterMetricFamily), GaugeMetricFamily
+    left, limit = figures.remaining, figures.limit
     return [
-        GaugeMetricFamily(
-            "minerd_watched_prs", "Pull requests being watched.", len(admin.pulls.watcher)
-        ),
+        gauge("minerd_watched_prs", "Pull requests being watched.", len(pulls.watcher)),
+        counter("minerd_polls", "Polls made.", "outcome", pulls.poller.polls),
+        counter("minerd_github_requests", "Requests made.", "status", figures.replies),
+        gauge("minerd_github_quota_remaining", "Requests left this hour.", left.get("core")),
+        gauge("minerd_github_quota_limit", "Requests allowed an hour.", limit.get("core")),
         _labelled(
-            CounterMetricFamily, "minerd_polls", "Polls made.", "outcome", admin.pulls.poller.polls
+            gauge, "minerd_github_resource_remaining", "Each quota's rest.", "resource", left
         ),
-        _labelled(
-            CounterMetricFamily, "minerd_github_requests", "Requests made.", "status", replies
-        ),
-        GaugeMetricFamily(
-            "minerd_github_quota_remaining", "Requests left this hour.", quota.remaining
-        ),
-        GaugeMetricFamily("minerd_github_quota_limit", "Requests allowed an hour.", quota.limit),
+        gauge("minerd_github_busy_seconds", "Response time, last minute.", figures.busy_seconds),
     ]

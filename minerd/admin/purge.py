@@ -1,12 +1,12 @@
 """Removing a repository: its rows, the bytes that they leave behind, and its agents' logs."""
 
-from functools import partial
+import shutil
 from pathlib import Path
-from typing import Any
 
 import anyio
 
 from minerd.host.clock import Clock, timestamp
+from minerd.leasing import attempt_logs
 from minerd.ledger.relay import Relay
 from minerd.pulls.service import Pulls
 from minerd.settings import Settings
@@ -15,6 +15,7 @@ from minerd.sqlite.connection import StoreError
 from minerd.sqlite.database import Database
 from minerd.stores import purging
 from minerd.stores.opening import Stores
+from minerd.stores.purging import Target
 from minerd.stores.records import Record
 
 _MIB = 1024 * 1024
@@ -49,6 +50,27 @@ def lack_of_room(path: Path, scratch_folder: Path) -> str | None:
     return None
 
 
+async def _delete(store: Database, target: Target, dry_run: bool) -> int:
+    table = store.schema.table
+    if dry_run:
+        return await store.read(lambda tx: purging.count_rows(tx, table, target))
+    total, deleted = 0, purging.BATCH
+    while deleted == purging.BATCH:
+        deleted = await store.write(lambda tx: purging.delete_some(tx, table, target))
+        total += deleted
+    return total
+
+
+def _remove_logs(folder: Path) -> None:
+    # A fleet may be deleting old logs there too, so only the outcome counts.
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        raise StoreError(
+            "store_error",
+            f"the rows are gone, but {folder} could not be removed; remove it, and purge again",
+        )
+
+
 class Purge:
     def __init__(
         self, settings: Settings, stores: Stores, clock: Clock, relay: Relay, pulls: Pulls
@@ -66,30 +88,22 @@ class Purge:
         return self._rewriting.locked() and anyio.current_time() < self._rewritten_by
 
     async def run(self, repo: str, url: str | None, dry_run: bool) -> Purged:
-        counts = []
+        target = Target(repo, url, url in (None, self._settings.github_api_url))
+        runs, claims, queue, events = stores = self._stores
         with anyio.CancelScope(shield=True):
             await self._relay.try_drain()
-            async with self._relay.lock, self._pulls.poller.recording:
-                for store in self._stores:
-                    purged = await self._delete(store, repo, url, dry_run)
-                    counts.append(StorePurged(store.schema.name, purged))
-            self._pulls.poller.note_list_changed()
-            for store in () if dry_run else self._stores:
-                await self._rewrite(store)
-        total = sum(count.purged for count in counts)
-        return Purged("purged", repo, total, counts, timestamp(self._clock.now()))
-
-    async def _delete(self, store: Database, repo: str, url: str | None, dry_run: bool) -> int:
-        if store is self._stores.events and url not in (None, self._settings.github_api_url):
-            return 0  # Events carry no host, and count as the daemon's own.
-        which: dict[str, Any] = {"table": store.schema.table, "repo": repo, "url": url}
-        if dry_run:
-            return await store.read(partial(purging.count_rows, **which))
-        total, deleted = 0, purging.BATCH
-        while deleted == purging.BATCH:
-            deleted = await store.write(partial(purging.delete_some, **which))
-            total += deleted
-        return total
+            async with self._relay.lock, self._pulls.recorder.lock:
+                # The queue goes before the claims that mirror it.
+                order = (runs, queue, claims, events)
+                counts = {store: await _delete(store, target, dry_run) for store in order}
+            if not dry_run:
+                if target.includes_own_host:
+                    logs = attempt_logs.folder(self._settings.state_dir, repo)
+                    await anyio.to_thread.run_sync(_remove_logs, logs)
+                for store in stores:
+                    await self._rewrite(store)
+        each = [StorePurged(store.schema.name, counts[store]) for store in stores]
+        return Purged("purged", repo, sum(counts.values()), each, timestamp(self._clock.now()))
 
     async def _rewrite(self, store: Database) -> None:
         path = store.path.resolve()

@@ -13,8 +13,9 @@ from minerd.sqlite.connection import connect_directly, explain
 from minerd.sqlite.copying import copy_database
 from minerd.sqlite.integrity import damage, open_untouched, verify_whole
 from minerd.sqlite.schema import SchemaError, highest_id, migrate, skip_ids, transaction
-from minerd.stores import events, mirrors
+from minerd.stores import events, mirrors, survivors
 from minerd.stores.opening import SCHEMAS
+from minerd.stores.survivors import Survivor
 
 
 def restore(settings: Settings, folder: Path, clock: Clock, dry_run: bool) -> dict[str, list[str]]:
@@ -33,10 +34,11 @@ def restore(settings: Settings, folder: Path, clock: Clock, dry_run: bool) -> di
         for file in (target, *files.companions(target))
         if file.exists()
     }
+    running = [_survivors(path) for path in targets]
     if not dry_run:
         drafts = [Path(f"{target}.restoring") for target in targets]
         try:
-            _prepare_drafts(folder, drafts, targets, clock)
+            _prepare_drafts(folder, drafts, targets, running, clock)
             for file, destination in moves.items():
                 files.make_folder(destination.parent)
                 file.rename(destination)
@@ -49,7 +51,20 @@ def restore(settings: Settings, folder: Path, clock: Clock, dry_run: bool) -> di
         finally:
             for draft in drafts:
                 draft.unlink(missing_ok=True)
-    return {"files": list(map(str, targets)), "movedAside": list(map(str, moves.values()))}
+    in_backup = [_survivors(file_in(folder, schema)) for schema in SCHEMAS]
+    # An item and its claim are one command.
+    commands = {one.processes: str(one) for found in (*in_backup, *running) for one in found}
+    return {
+        "files": list(map(str, targets)),
+        "movedAside": list(map(str, moves.values())),
+        "stillRunning": sorted(commands.values()),
+    }
+
+
+def _survivors(path: Path) -> list[Survivor]:
+    with suppress(sqlite3.Error), closing(open_untouched(path)) as tx:
+        return survivors.find(tx)
+    return []
 
 
 def _highest_given(path: Path, table: str) -> int:
@@ -58,7 +73,9 @@ def _highest_given(path: Path, table: str) -> int:
     return 0
 
 
-def _prepare_drafts(folder: Path, drafts: list[Path], old: list[Path], clock: Clock) -> None:
+def _prepare_drafts(
+    folder: Path, drafts: list[Path], old: list[Path], running: list[list[Survivor]], clock: Clock
+) -> None:
     with ExitStack() as stack:
         opened = []
         for schema, draft in zip(SCHEMAS, drafts, strict=True):
@@ -74,6 +91,9 @@ def _prepare_drafts(folder: Path, drafts: list[Path], old: list[Path], clock: Cl
         beyond_any = clock.now() * 1000
         above = max(beyond_any, *(_highest_given(path, "minerd_leases") for path in old))
         mirrors.reissue(claims, queue, above)
+        for tx, found in zip(opened, running, strict=True):
+            if found:
+                survivors.hold_back(tx, found)
         # New events get ids beyond any follower's cursor.
         table = events.SCHEMA.table
         last = _highest_given(old[-1], table)

@@ -16,7 +16,7 @@ from minerd.ledger.relay import Relay
 from minerd.pulls import portfolio
 from minerd.pulls.service import Pulls
 from minerd.settings import Settings
-from minerd.stores import prs
+from minerd.stores import lanes_check, prs
 from minerd.stores.opening import Stores
 
 
@@ -45,7 +45,8 @@ class Admin:
             written = await backup.write(self.stores, self.relay, folder, dry_run)
         return written
 
-    async def rebuild_portfolio(self, dry_run: bool) -> int:
-        """Gives the number of pull requests in it."""
+    async def rebuild(self, dry_run: bool) -> int:
+        """Derive again all that is derived. Gives the number of pull requests."""
+        await self.stores.queue.write(lanes_check.rebuild, dry_run)
         await self.stores.events.write(prs.forget, dry_run)
-        return len(await portfolio.rows(self.stores))
+        return len(await portfolio.keys(self.stores))

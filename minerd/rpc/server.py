@@ -102,7 +102,9 @@ class Server:
 
     async def _serve_one(self, connection: Connection) -> None:
         try:
-            await connection.serve()
+            # Only `drop` ends it: a cancellation would cut a backup or a purge short.
+            with anyio.CancelScope(shield=True):
+                await connection.serve()
         except Exception:
             log.exception("a connection failed")
         finally:

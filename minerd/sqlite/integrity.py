@@ -6,7 +6,7 @@ from pathlib import Path
 
 from minerd.sqlite import files
 from minerd.sqlite.connection import StoreError, Tx, connect_directly
-from minerd.sqlite.schema import Schema, SchemaError, verify
+from minerd.sqlite.schema import Schema, SchemaError, migrate, own_version, verify
 
 
 def open_untouched(path: Path, live: bool = False) -> Tx:
@@ -29,6 +29,8 @@ def verify_whole(path: Path, schema: Schema) -> None:
             verify(tx, schema)
             if problem := damage(tx):
                 raise SchemaError(f"is damaged ({problem})")
+            if table := missing_table(tx, schema):
+                raise SchemaError(f"has lost its table {table}")
     except SchemaError as error:
         raise StoreError("store_error", f"{path} {error}") from None
     except sqlite3.Error:
@@ -37,3 +39,17 @@ def verify_whole(path: Path, schema: Schema) -> None:
 
 def shared_version(tx: Tx) -> int:
     return int(tx.value("PRAGMA user_version"))
+
+
+def own_tables(tx: Tx) -> list[str]:
+    sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB 'minerd_*'"
+    return [name for (name,) in tx.execute(sql)]
+
+
+def missing_table(tx: Tx, schema: Schema) -> str | None:
+    """One of ours that a file in today's format should have, and has not."""
+    if own_version(tx) < len(schema.side_tables):
+        return None
+    with closing(connect_directly(Path("/"), "mode=memory")) as new:
+        migrate(new, schema)
+        return min(set(own_tables(new)) - set(own_tables(tx)), default=None)

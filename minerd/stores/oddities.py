@@ -6,8 +6,8 @@ from itertools import islice
 from minerctl import refs
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.schema import Schema, columns_of
+from minerd.stores import names
 
-_LONGEST_NAME = 1024
 _NOT_TEXT = "typeof({0}) <> 'text'"
 _NOT_TIME = f"{_NOT_TEXT} OR julianday({{0}}) IS NULL"
 
@@ -44,7 +44,7 @@ def _is_api_url(text: str) -> bool:
 
 
 def _is_identifier(text: str) -> bool:
-    return text == text.strip() and 0 < len(text) <= _LONGEST_NAME and "\0" not in text
+    return text == text.strip() and 0 < len(text) <= names.LONGEST and "\0" not in text
 
 
 # A key that no call could name. Each is judged by the parser that would refuse it.
@@ -91,6 +91,6 @@ def deletion_sql(schema: Schema, rowids: Iterable[int]) -> str:
 def twin_spellings(tx: Tx, schema: Schema, most: int) -> list[str]:
     sql = f"""SELECT substr(group_concat(name, ' and '), 1, 500)
         FROM (SELECT DISTINCT repo_full_name AS name FROM {schema.table})
-        GROUP BY lower(iif(name LIKE '%.git', substr(name, 1, length(name) - 4), name))
+        GROUP BY {names.folded_repo_sql("name")}
         HAVING count(*) > 1 LIMIT {most}"""
-    return [names for (names,) in tx.execute(sql)]
+    return [twins for (twins,) in tx.execute(sql)]

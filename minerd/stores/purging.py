@@ -1,37 +1,53 @@
 """Removing every trace of one repository from a store."""
 
+from typing import NamedTuple
+
 from minerctl import MinerdError
 from minerd.sqlite.connection import Tx
+from minerd.sqlite.integrity import own_tables
 from minerd.sqlite.schema import columns_of
-from minerd.stores import names
+from minerd.stores import names, watches
 
 BATCH = 2000
 """A write keeps each page that it changes in memory, so a large purge takes many."""
+_FILLED_BY_TRIGGERS = ("minerd_ended", "minerd_changes", "minerd_outbox")
+"""In an order in which emptying one writes only to those after it."""
 
 
-def _rows_of(tx: Tx, table: str, repo: str, url: str | None) -> tuple[str, tuple[str, ...]]:
-    if url is not None and "api_base_url" in columns_of(tx, table):
-        return f"FROM {table} WHERE {names.SAME_PLACE}", (repo, url)
-    return f"FROM {table} WHERE {names.SAME_REPO}", (repo,)
+class Target(NamedTuple):
+    repo: str
+    url: str | None
+    """None for every host."""
+    includes_own_host: bool
+    """What is stored without a host, as events are, counts as the daemon's own host's."""
 
 
-def count_rows(tx: Tx, table: str, repo: str, url: str | None) -> int:
-    rows, values = _rows_of(tx, table, repo, url)
+def _rows_of(tx: Tx, table: str, target: Target) -> tuple[str, tuple[str, ...]]:
+    columns = columns_of(tx, table)
+    if "repo_full_name" in columns:
+        if target.url is not None and "api_base_url" in columns:
+            return f"FROM {table} WHERE {names.SAME_PLACE}", (target.repo, target.url)
+        if target.includes_own_host:
+            return f"FROM {table} WHERE {names.SAME_REPO}", (target.repo,)
+    return f"FROM {table} WHERE 0", ()
+
+
+def count_rows(tx: Tx, table: str, target: Target) -> int:
+    rows, values = _rows_of(tx, table, target)
     return int(tx.value(f"SELECT count(*) {rows}", *values))
 
 
-def delete_some(tx: Tx, table: str, repo: str, url: str | None) -> int:
+def delete_some(tx: Tx, table: str, target: Target) -> int:
     """Delete one batch, and with the last of them whatever our own tables hold."""
-    rows, values = _rows_of(tx, table, repo, url)
+    rows, values = _rows_of(tx, table, target)
     batch = f"SELECT rowid {rows} LIMIT {BATCH}"
     deleted = tx.execute(f"DELETE FROM {table} WHERE rowid IN ({batch})", values).rowcount
-    # Our side tables come last, since the triggers write to them.
-    sides = "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB 'minerd_*'"
-    for (side,) in tx.execute(sides).fetchall():
-        is_due = deleted < BATCH or side == "minerd_outbox"
-        if is_due and "repo_full_name" in columns_of(tx, side):
-            rows, values = _rows_of(tx, side, repo, url)
+    sides = [side for side in own_tables(tx) if deleted < BATCH and side not in _FILLED_BY_TRIGGERS]
+    for side in (*sides, *_FILLED_BY_TRIGGERS):
+        if columns_of(tx, side):
+            rows, values = _rows_of(tx, side, target)
             tx.execute(f"DELETE {rows}", values)
+    tx.announce(watches.ListChanged())
     return deleted
 
 

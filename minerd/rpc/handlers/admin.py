@@ -83,8 +83,8 @@ async def purge(admin: Admin, caller: Caller, params: PurgeParams) -> Purged:
 
 @method("portfolio.rebuild")
 async def rebuild(admin: Admin, params: RebuildParams) -> Rebuilt:
-    """Derive the PR portfolio from the ledger again."""
-    return Rebuilt(await admin.rebuild_portfolio(params.dry_run))
+    """Derive the PR portfolio from the ledger again, and the queue's index from the queue."""
+    return Rebuilt(await admin.rebuild(params.dry_run))
 
 
 @method("rpc.discover")
