@@ -1,0 +1,148 @@
+"""The real rest policy and the real queue, in virtual time: python -m tests.bench.outage
+
+Only the processes are stood in for: an agent is a time and a result.
+"""
+
+import asyncio
+import json
+import os
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+from unittest import mock
+
+import anyio
+
+from minerctl.supervision.held import Ending, Held, Result
+from minerd import settings
+from minerd.app import App
+from minerd.fleet.rest import Rest
+from minerd.github.client import GitHub
+from minerd.rpc.dispatch import Dispatcher
+from minerd.stores.opening import open_stores
+from tests.bench.systems import scratch
+from tests.support import virtual_time
+from tests.support.daemon import REPO, isolated_environment, request
+
+URL = "http://127.0.0.1"
+JOBS, WORK_SECONDS, FAILURE_SECONDS, HOUR = 4, 15 * 60, 2, 3600
+
+
+class Scenario(NamedTuple):
+    items: int = 40
+    outage: tuple[float, float] = (0, 0)
+    outage_result: Result = Result.FAILED
+    bad: tuple[int, ...] = ()
+
+
+SCENARIOS = {
+    "an outage from the start": Scenario(outage=(0, 5 * HOUR)),
+    "an outage after an hour's work": Scenario(outage=(HOUR, 6 * HOUR)),
+    "an outage with exit 75": Scenario(outage=(0, 5 * HOUR), outage_result=Result.LATER),
+    "an outage, 400 items": Scenario(items=400, outage=(0, 5 * HOUR)),
+    "no trouble": Scenario(),
+    "4 bad items, spread": Scenario(items=44, bad=(1, 12, 23, 34)),
+    "4 bad items, first": Scenario(items=44, bad=(1, 2, 3, 4)),
+    "4 bad items, last": Scenario(items=44, bad=(41, 42, 43, 44)),
+}
+
+
+class _Caller:
+    pid = os.getpid()
+
+    @contextmanager
+    def waiting(self, seconds=None):
+        with anyio.move_on_after(seconds) as scope:
+            yield scope
+
+    def check_present(self):
+        pass
+
+    def holds(self, size):
+        return True
+
+
+class Night:
+    def __init__(self, scenario, dispatcher, clock):
+        self.scenario, self.dispatcher, self.now = scenario, dispatcher, clock.seconds
+        self.rest = Rest(60)
+        self.running = 0
+        self.launches, self.done, self.parked = [], {}, {}
+
+    async def call(self, method, params):
+        reply = json.loads(await self.dispatcher.answer(request(method, **params), _Caller()))
+        assert "result" in reply, reply
+        return reply["result"]
+
+    async def attempt(self, held):
+        issue = int(held.record["identifier"].removeprefix("issue:"))
+        (begins, ends), start = self.scenario.outage, self.now()
+        result, seconds = Result.DONE, WORK_SECONDS + issue % 7 * 10
+        if issue in self.scenario.bad:
+            result, seconds = Result.FAILED, FAILURE_SECONDS
+        elif begins < ends and start < ends and start + seconds > begins:
+            result, seconds = self.scenario.outage_result, max(begins - start, 0) + FAILURE_SECONDS
+        await asyncio.sleep(seconds)
+        ending = self.rest.judge(held, issue, Ending(result), self.now())
+        entry = (await self.call(*held.closing_call(ending)))["entry"]
+        if entry["status"] == "done" or entry["parked"]:
+            (self.parked if entry["parked"] else self.done)[issue] = self.now()
+        self.running -= 1
+
+    async def work(self, tasks):
+        numbers = range(1, self.scenario.items + 1)
+        items = [{"repoFullName": REPO, "identifier": f"issue:{n}"} for n in numbers]
+        await self.call("queue.add", {"items": items})
+        while len(self.done) + len(self.parked) < len(items) and self.now() < 7 * 24 * HOUR:
+            self.rest.advance(self.now())
+            if self.running == JOBS or not self.rest.may_take(self.now()):
+                await asyncio.sleep(5)
+                continue
+            is_try = self.rest.since is not None
+            wish = {"owner": f"agent-{len(self.launches)}", "ttlSeconds": 2 * HOUR}
+            taken = await self.call("queue.next", {**wish, "leastTried": is_try})
+            if taken["entry"] is None:
+                await asyncio.sleep(30)
+                continue
+            held = Held(taken)
+            if is_try:
+                self.rest.try_began(held, self.now())
+            self.running += 1
+            self.launches.append(self.now())
+            tasks.start_soon(self.attempt, held)
+
+    def figures(self):
+        begins, ends = self.scenario.outage
+        return {
+            "launchesInOutage": sum(begins <= time < ends for time in self.launches),
+            "launches": len(self.launches),
+            "done": len(self.done),
+            "hoursToLastDone": round(max(self.done.values()) / HOUR, 2),
+            "parked": sorted(self.parked),
+            "hoursToLastParked": round(max(self.parked.values(), default=0) / HOUR, 2),
+        }
+
+
+async def _night(scenario, clock):
+    chosen, github = settings.load({}), GitHub(URL, clock)
+    async with open_stores(chosen.store_paths, clock) as stores, anyio.create_task_group() as tasks:
+        app = App(chosen, stores, github, clock)
+        await app.recover()
+        night = Night(scenario, Dispatcher(app), clock)
+        await night.work(tasks)
+    await github.aclose()
+    return night.figures()
+
+
+def simulate(scenario):
+    with (
+        scratch() as root,
+        mock.patch.dict(os.environ, isolated_environment(root, URL), clear=True),
+    ):
+        (root / "state").mkdir()
+        return virtual_time.run(partial(_night, scenario))
+
+
+if __name__ == "__main__":
+    for name, scenario in SCENARIOS.items():
+        print(f"{name}: {json.dumps(simulate(scenario))}", flush=True)
