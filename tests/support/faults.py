@@ -1,8 +1,10 @@
-"""Runs the real daemon with one fault put in: `python faults.py NAME [minerd's flags]`.
+"""Runs the real daemon with faults put in: `python faults.py NAME[,NAME...] [minerd's flags]`.
 
 A fault is switched by files in the current folder, which the test makes.
 """
 
+import importlib
+import json
 import os
 import signal
 import sys
@@ -11,6 +13,8 @@ from pathlib import Path
 
 from minerd import cli
 from minerd.admin import backup
+from minerd.host.clock import Clock
+from minerd.sqlite import connection, writer
 from minerd.stores import claims, events, mirrors, outbox, purging
 
 
@@ -96,6 +100,31 @@ def movable_clock():
     time.time = lambda: real() + float(os.readlink("clock") if os.path.islink("clock") else 0)
 
 
+def stepped_clock():
+    """Time passes only when the test says so, and the daemon takes that for no jump."""
+    Clock.now = Clock.uptime = lambda _: int(os.readlink("clock"))
+    Clock.offset = lambda _: 0
+
+
+def short_busy_timeout():
+    writer.BUSY_TIMEOUT_MS = 10
+    connection._OPTIONS["timeout"] = 0.01
+
+
+def forking():
+    """Import once, then fork a daemon for each environment on stdin: see `ForkedDaemon`."""
+    importlib.import_module("minerd.daemon")
+    for line in sys.stdin:
+        if (pid := os.fork()) == 0:
+            os.environ.clear()
+            os.environ.update(json.loads(line))
+            print(os.getpid(), flush=True)
+            return
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+    raise SystemExit
+
+
 if __name__ == "__main__":
-    globals()[sys.argv.pop(1)]()
+    for fault in sys.argv.pop(1).split(","):
+        globals()[fault]()
     raise SystemExit(cli.main())
