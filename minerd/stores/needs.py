@@ -23,6 +23,17 @@ class Kind(StrEnum):
     GITHUB = "github"
 
 
+OF_ISSUES = (
+    Kind.FOLLOW_UP_FAILED,
+    Kind.NO_PR,
+    Kind.PR_STUCK,
+    Kind.PR_CAN_MERGE,
+    Kind.PR_CLOSED,
+    Kind.ISSUE_CHANGED,
+)
+"""What tracking says of a followed issue."""
+
+
 class Need(Record):
     kind: Kind
     repo_full_name: str | None
@@ -99,6 +110,13 @@ def drop(tx: Tx, subject: Subject, *kinds: Kind) -> None:
     if standing(tx, subject) in kinds:
         tx.execute(f"DELETE FROM minerd_needs WHERE {_THIS}", subject)
         tx.execute(f"{_LIST_PARKED} AND {_THIS}", subject)
+
+
+def drop_all_of(tx: Tx, repo: str, *kinds: Kind) -> None:
+    sql = """SELECT repo_full_name, api_base_url, identifier FROM minerd_needs
+        WHERE repo_full_name = ?"""
+    for subject in tx.execute(sql, (repo,)).fetchall():
+        drop(tx, subject, *kinds)
 
 
 def listed(tx: Tx, repo: str | None, limit: int) -> tuple[list[Need], int]:

@@ -1,4 +1,84 @@
-"""The tables of tracked repositories. They live in the queue's file, to commit with its items."""
+"""The tables of tracked repositories. They live in the queue's file, to commit with its items.
 
-TABLES: tuple[str, ...] = ()
-ATTACHMENTS: tuple[str, ...] = ()
+Triggers list what happens to a tracked repository's items in `minerd_moves`, whoever does it, so
+that nothing is missed while no daemon runs. With nothing tracked they cost one look at a table.
+"""
+
+from minerd.stores.names import folded_repo_sql
+
+TABLES = (
+    """CREATE TABLE minerd_tracks (
+        repo_full_name TEXT PRIMARY KEY COLLATE NOCASE,
+        api_base_url TEXT NOT NULL,
+        labels TEXT NOT NULL,
+        assignee TEXT,
+        priority REAL NOT NULL,
+        follow_ups INTEGER NOT NULL,
+        edition INTEGER NOT NULL,
+        updating INTEGER -- the issue whose pull request has the turn to catch up with its base
+    ) WITHOUT ROWID""",
+    """CREATE TABLE minerd_followed (
+        repo_full_name TEXT NOT NULL COLLATE NOCASE,
+        issue_number INTEGER NOT NULL,
+        api_base_url TEXT NOT NULL,
+        pace TEXT,
+        learnt_at INTEGER NOT NULL,
+        record TEXT NOT NULL,
+        PRIMARY KEY (repo_full_name, issue_number)
+    )""",
+    """CREATE TABLE minerd_moves (
+        id INTEGER PRIMARY KEY,
+        repo_full_name TEXT NOT NULL COLLATE NOCASE,
+        issue_number INTEGER NOT NULL,
+        api_base_url TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        leased_at TEXT
+    )""",
+)
+
+
+def note_move_sql(row: str, kind: str, leased_at: str = "NULL", source: str = "") -> str:
+    """A statement that lists a move of `row`, if that is an issue of a tracked repository."""
+    identifier = f"{row}.identifier"
+    return f"""INSERT INTO minerd_moves
+            (repo_full_name, issue_number, api_base_url, kind, leased_at)
+        SELECT t.repo_full_name, CAST(substr({identifier}, 7) AS INTEGER), t.api_base_url,
+            {kind}, {leased_at}
+        FROM {source} minerd_tracks t
+        WHERE t.repo_full_name = {folded_repo_sql(f"{row}.repo_full_name")}
+            AND t.api_base_url = rtrim({row}.api_base_url, '/') COLLATE NOCASE
+            AND {identifier} GLOB 'issue:[1-9]*' AND {identifier} NOT GLOB 'issue:*[^0-9]*'
+            AND CAST(substr({identifier}, 7) AS INTEGER) < {2**31}"""
+
+
+def _trigger(name: str, event: str, statement: str, condition: str = "1") -> str:
+    return f"""CREATE TRIGGER minerd_move_{name} AFTER {event}
+        WHEN {condition} AND EXISTS (SELECT 1 FROM minerd_tracks) BEGIN {statement}; END"""
+
+
+_ITEMS = "miner_portfolio_queue"
+_KIND = """CASE
+    WHEN NEW.status = 'in_progress' THEN 'taken'
+    WHEN NEW.status = 'done' THEN iif(OLD.status = 'in_progress', 'finished', 'waived')
+    WHEN OLD.status = 'done' THEN 'requeued'
+    ELSE 'other' END"""
+ATTACHMENTS = (
+    "CREATE INDEX minerd_moves_by_issue ON minerd_moves (repo_full_name, issue_number)",
+    "CREATE INDEX minerd_followed_by_pace ON minerd_followed "
+    "(repo_full_name, pace, learnt_at, issue_number) WHERE pace IS NOT NULL",
+    _trigger("added", f"INSERT ON {_ITEMS}", note_move_sql("NEW", "'added'")),
+    _trigger("removed", f"DELETE ON {_ITEMS}", note_move_sql("OLD", "'removed'")),
+    _trigger(
+        "changed",
+        f"UPDATE OF status ON {_ITEMS}",
+        note_move_sql("NEW", _KIND, "NEW.leased_at"),
+        "NEW.status IS NOT OLD.status",
+    ),
+    _trigger(
+        "parked",
+        "UPDATE OF parked ON minerd_line",
+        note_move_sql("NEW", "iif(NEW.parked OR NEW.taken, 'other', 'requeued')"),
+        "NEW.parked <> OLD.parked",
+    ),
+    _trigger("command_gone", "DELETE ON minerd_ended", note_move_sql("OLD", "'other'")),
+)

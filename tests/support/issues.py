@@ -1,0 +1,220 @@
+"""The stand-in's issues, through REST and GraphQL. They are in `github.part(Issues)`."""
+
+from dataclasses import dataclass, field
+
+from tests.support.github import LOGIN, graph, rest
+from tests.support.github.pull_graph import pull_node
+from tests.support.github.pulls import iso, user
+
+
+@dataclass(eq=False)
+class Issue:
+    repo: str
+    number: int
+    title: str = ""
+    body: str = ""
+    author: str = "user-2"
+    association: str = "COLLABORATOR"
+    labels: list = field(default_factory=list)
+    assignees: list = field(default_factory=list)
+    state: str = "open"
+    """Or `closed`, `deleted` or `transferred`."""
+    state_reason: str | None = None
+    blocked_by: list = field(default_factory=list)
+    closed_by: list = field(default_factory=list)
+    """The pull requests that would close it, or have."""
+    hidden: bool = False
+    """The token may not see it."""
+    extra: dict = field(default_factory=dict)
+    _updated = (None, 0)
+
+    @property
+    def node_id(self):
+        return f"I_{self.repo.lower()}_{self.number}"
+
+    @property
+    def url(self):
+        return f"https://github.example/{self.repo}/issues/{self.number}"
+
+    @property
+    def is_there(self):
+        return self.state in ("open", "closed") and not self.hidden
+
+    @property
+    def blockers(self):
+        return sum(other.state == "open" for other in self.blocked_by)
+
+    def updated_at(self, now):
+        """As on GitHub, neither a blocker's end nor a new pull request moves it."""
+        mark = (self.title, self.body, self.state, *self.labels, None, *self.assignees)
+        if mark != self._updated[0]:
+            self._updated = mark, iso(now())
+        return self._updated[1]
+
+    def close(self, reason="completed"):
+        self.state, self.state_reason = "closed", reason
+
+    def reopen(self):
+        self.state, self.state_reason = "open", "reopened"
+
+
+class Issues:
+    def __init__(self, github):
+        self.github = github
+        self.by_repo = {}
+        self.pulls_labelled = {}
+        """The labels of pull requests, by repository and number."""
+
+    def add(self, number, repo="acme/widgets", **parts):
+        issue = Issue(repo, number, **{"title": f"Issue {number}", **parts})
+        self.by_repo.setdefault(repo.lower(), {})[number] = issue
+        return issue
+
+    def get(self, repo, number):
+        return self.by_repo.get(repo.lower(), {}).get(number)
+
+    def open_pull(self, issue, number, **parts):
+        """A pull request that closes the issue."""
+        issue.closed_by.append(self.github.add(number, issue.repo, **parts))
+        return issue.closed_by[-1]
+
+    def merge(self, issue):
+        issue.closed_by[-1].merge()
+        issue.close()
+
+    def body(self, issue):
+        return {
+            "number": issue.number,
+            "node_id": issue.node_id,
+            "title": issue.title,
+            "body": issue.body,
+            "html_url": issue.url,
+            "user": user(issue.author),
+            "author_association": issue.association,
+            "state": issue.state,
+            "state_reason": issue.state_reason,
+            "updated_at": issue.updated_at(self.github.now),
+            "labels": [{"name": name} for name in issue.labels],
+            "assignees": [user(login) for login in issue.assignees],
+            "issue_dependencies_summary": {"blocked_by": issue.blockers},
+        }
+
+    def node(self, issue):
+        """The source of an `Issue`. Its `issue` is the `Issue`."""
+        return {
+            "typename": "Issue",
+            "issue": issue,
+            "id": issue.node_id,
+            "number": issue.number,
+            "title": issue.title,
+            "body": issue.body,
+            "url": issue.url,
+            "author": graph.actor(user(issue.author)),
+            "state": issue.state.upper(),
+            "stateReason": issue.state_reason and issue.state_reason.upper(),
+            "updatedAt": issue.updated_at(self.github.now),
+            "repository": {"nameWithOwner": issue.repo},
+            "issueDependenciesSummary": {"blockedBy": issue.blockers},
+        }
+
+    def _pull_body(self, repo, number):
+        own = self.github.pulls[repo, number].own_fields()
+        labels = [{"name": name} for name in self.pulls_labelled.get((repo, number), ())]
+        kept = {key: own[key] for key in ("number", "title", "state", "user")}
+        return kept | {"labels": labels, "assignees": [], "pull_request": {"url": own["html_url"]}}
+
+    def listed(self, repo, labels, assignee):
+        def has_all(names):
+            return labels <= {name.lower() for name in names}
+
+        found = [
+            self.body(issue)
+            for issue in self.by_repo[repo].values()
+            if issue.state == "open" and not issue.hidden and has_all(issue.labels)
+            if assignee is None or assignee.lower() in map(str.lower, issue.assignees)
+        ]
+        found += [
+            self._pull_body(*key)
+            for key, names in self.pulls_labelled.items()
+            if key[0] == repo and has_all(names) and assignee is None
+        ]
+        return sorted(found, key=lambda body: body["number"])
+
+
+@rest.route("~/issues")
+def _list(request):
+    issues, query = request.github.part(Issues), request.query
+    if request.repo not in issues.by_repo:
+        return None
+    assert query.get("state", "open") == "open"
+    labels = set(filter(None, query.get("labels", "").lower().split(",")))
+    found = issues.listed(request.repo, labels, query.get("assignee"))
+    return request.page(None, found if query.get("direction") == "asc" else found[::-1])
+
+
+@rest.route(r"~/issues/(\d+)")
+def _one(request, number):
+    issues = request.github.part(Issues)
+    if (request.repo, int(number)) in issues.pulls_labelled:
+        return 200, {}, issues._pull_body(request.repo, int(number))
+    issue = issues.get(request.repo, int(number))
+    if issue is None or issue.hidden:
+        return None
+    if issue.state == "deleted":
+        return 410, {}, {"message": "This issue was deleted"}
+    if issue.state == "transferred":
+        return 301, {"location": f"{request.github.url}/repos/acme/elsewhere/issues/1"}, {}
+    return 200, {}, issues.body(issue)
+
+
+graph.extend("""
+enum IssueState { OPEN CLOSED }
+enum IssueStateReason { COMPLETED DUPLICATE NOT_PLANNED REOPENED }
+type Label { name: String! }
+type LabelConnection { nodes: [Label] totalCount: Int! pageInfo: PageInfo! }
+type UserConnection { nodes: [User] totalCount: Int! pageInfo: PageInfo! }
+type PullRequestConnection { nodes: [PullRequest] totalCount: Int! pageInfo: PageInfo! }
+type IssueDependenciesSummary { blockedBy: Int! }
+type Issue implements Node {
+  id: ID! number: Int! title: String! body: String! url: URI! author: Actor
+  state: IssueState! stateReason: IssueStateReason updatedAt: DateTime! repository: Repository!
+  issueDependenciesSummary: IssueDependenciesSummary!
+  labels(first: Int, last: Int, after: String): LabelConnection
+  assignees(first: Int, last: Int, after: String): UserConnection!
+  closedByPullRequestsReferences(
+    first: Int, last: Int, after: String, includeClosedPrs: Boolean = false
+  ): PullRequestConnection
+}
+extend type Repository { issue(number: Int!): Issue }
+extend type Query { viewer: User! }
+""")
+
+
+@graph.resolver("Query.viewer")
+def _viewer(_, github):
+    return {"login": LOGIN}
+
+
+@graph.resolver("Repository.issue")
+def _issue(repository, github, number):
+    issue = github.part(Issues).get(repository["nameWithOwner"], number)
+    if issue is None or not issue.is_there:
+        raise graph.not_found(f"an Issue with the number of {number}")
+    return github.part(Issues).node(issue)
+
+
+@graph.resolver("Issue.labels")
+def _labels(node, _, **paging):
+    return graph.connection([{"name": name} for name in node["issue"].labels], **paging)
+
+
+@graph.resolver("Issue.assignees")
+def _assignees(node, _, **paging):
+    return graph.connection([{"login": login} for login in node["issue"].assignees], **paging)
+
+
+@graph.resolver("Issue.closedByPullRequestsReferences")
+def _closers(node, _, **arguments):
+    closed_too = arguments.pop("includeClosedPrs")
+    pulls = map(pull_node, node["issue"].closed_by)
+    return graph.connection([p for p in pulls if closed_too or p["state"] != "CLOSED"], **arguments)
