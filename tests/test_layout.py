@@ -12,7 +12,7 @@ from minerd.rpc.handlers import METHODS
 from tests.support.daemon import SOURCE
 
 LAYERS = [
-    ("__main__", "cli", "daemon", "app"),
+    ("__main__", "cli", "commands", "daemon", "app"),
     ("fleet", "mcp"),
     ("rpc",),
     ("admin",),

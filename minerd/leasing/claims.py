@@ -62,7 +62,7 @@ class Claims:
             stored, acquired = await self._ledger.write(acquire, dry_run)
         else:
             stored, acquired = await self._wait_for(issue, terms, acquire, caller, patience)
-        link = await links.for_command(self._events, issue, terms) if terms.supervised else NO_LINK
+        link = await links.for_command(self._events, issue) if terms.supervised else NO_LINK
         return stored.record(), acquired, link
 
     async def _wait_for(
@@ -138,7 +138,6 @@ class Claims:
     async def page(
         self, where: Filter, owner: str | None, status: claims.Status | None, after: int, limit: int
     ) -> tuple[list[Claim], bool]:
-        await self._mirror.written()
         return await self._ledger.read(
             lambda tx: claims.page(tx, where, owner, status, after, limit)
         )

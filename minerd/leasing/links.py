@@ -6,15 +6,14 @@ from minerd.sqlite.connection import StoreError
 from minerd.sqlite.database import Database
 from minerd.stores import watches
 from minerd.stores.claims import Issue
-from minerd.stores.leases import Terms
 
 Link = tuple[int | None, str | None]
 """A number and a branch."""
 NO_LINK = (None, None)
 
 
-async def for_command(ledger: Database, issue: Issue | None, terms: Terms) -> Link:
-    if issue is not None and terms.supervised:
+async def for_command(ledger: Database, issue: Issue | None) -> Link:
+    if issue is not None:
         with suppress(StoreError):  # The lease has been granted, and its holder must hear of it.
             link = await ledger.read(lambda tx: watches.open_link(tx, issue.repo, issue.number))
             return link or NO_LINK

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 
 from minerd.sqlite.connection import StoreError, Tx
 from minerd.stores import claims, mirrors
@@ -20,20 +19,19 @@ def reconcile(tx: Tx, item_leases: dict[int, ItemLease], highest: int | None) ->
     be written from one whose owner has released the claim. Gives the new one.
     """
     known = highest or 0
-    _end(tx, [each for token, each in item_leases.items() if each.ending and token <= known])
-    for token, each in sorted(item_leases.items()):
-        if token > known:
-            mirrors.begin(tx, each.issue, each.lease, only_if_unknown=highest is None)
-            _end(tx, [each] if each.ending else [])
-        elif each.ending is None:
-            mirrors.copy_terms(tx, each.lease)
-    return max(known, *item_leases, 0)
-
-
-def _end(tx: Tx, ended: list[ItemLease]) -> None:
-    for ending in {each.ending for each in ended if each.ending}:
-        tokens = [each.lease.token for each in ended if each.ending == ending]
+    old = [each for token, each in item_leases.items() if token <= known]
+    for ending in {each.ending for each in old if each.ending}:
+        tokens = [each.lease.token for each in old if each.ending == ending]
         claims.end_leased(tx, "follows", tokens, ending)
+    for each in old:
+        if each.ending is None:
+            mirrors.copy_terms(tx, each.lease)
+    new = [item_leases[token] for token in sorted(item_leases) if token > known]
+    # Those that are over come first, so that the events never show more claims than there were.
+    for over in (True, False):
+        batch = [each for each in new if bool(each.ending) == over]
+        mirrors.begin(tx, batch, only_if_unknown=highest is None)
+    return max(known, *item_leases, 0)
 
 
 class Mirror:
@@ -44,16 +42,15 @@ class Mirror:
         """How far the queue's changes have been mirrored. None if that is not known."""
         self.wanted = 0
         """How far they go."""
-        self.on_failure: Callable[[], None] = lambda: None
-        self._written: asyncio.Event | None = None
-
-    @property
-    def is_behind(self) -> bool:
-        return self.cursor != self.wanted
+        self.write_later: Callable[[], None] = lambda: None
+        self._durable: int | None = None
+        self._writing: asyncio.Event | None = None
+        self._locked_out = False
+        stores.claims.before_reads = self._flush
 
     def catch_up(self, tx: Tx) -> list[Issue] | None:
         """In the claim ledger's transaction. Gives the issues concerned, or None for any."""
-        if not self.is_behind:
+        if self.cursor == self.wanted:
             return []
         try:
             item_leases, end, whole = self._queue.peek(
@@ -76,29 +73,51 @@ class Mirror:
         self.cursor = self.wanted = end
         return [each.issue for each in item_leases.values()] if whole else None
 
-    def write_soon(self) -> None:
-        """Called after each of the queue's commits."""
-        if self.is_behind:
-            written = self._written = asyncio.Event()
-            self._claims.touch().add_done_callback(partial(self._finish, written))
-            self._give_up_if_locked(written, 0)
+    def settled(self, error: Exception | None) -> None:
+        """After each of the claim ledger's transactions."""
+        self._locked_out = False
+        if error is None:
+            self._durable = self.cursor
+        elif self.cursor != self.wanted:
+            self.write_later()
 
-    def _finish(self, written: asyncio.Event, write: asyncio.Future[None]) -> None:
-        if write.cancelled() or write.exception():
-            self.on_failure()
-        written.set()
-
-    def _give_up_if_locked(self, written: asyncio.Event, looks: int) -> None:
-        if looks and self._claims.writer.awaits_lock:
-            written.set()
-        elif not written.is_set():
-            loop = asyncio.get_running_loop()
-            loop.call_later(_LOCK_PATIENCE_SECONDS, self._give_up_if_locked, written, looks + 1)
+    def follow(self, at_once: bool) -> None:
+        """After each of the queue's transactions."""
+        self._writing = None
+        if self._durable != self.wanted:
+            if at_once and not self._locked_out:
+                self._writing = self._write()
+            else:
+                self.write_later()
 
     async def written(self) -> None:
-        """Wait for the mirror of what has committed, unless the claim ledger is locked or failing.
+        """Wait for the mirrors that are being written, unless the claim ledger is locked.
 
         The item's lease holds the issue either way, so its holder need not wait any longer.
         """
-        if self._written is not None:
-            await self._written.wait()
+        if self._writing is not None:
+            await self._writing.wait()
+
+    async def _flush(self) -> None:
+        if self._durable != self.wanted and not self._locked_out:
+            await self._write().wait()
+
+    def _write(self) -> asyncio.Event:
+        over = asyncio.Event()
+
+        def finish(write: asyncio.Future[None]) -> None:
+            over.set()
+            if not write.cancelled():
+                write.exception()  # A chore tries again, and reports it.
+
+        def give_up_if_locked() -> None:
+            if not over.is_set() and self._claims.writer.awaits_lock:
+                self._locked_out = True
+                over.set()
+            elif not over.is_set():
+                loop.call_later(_LOCK_PATIENCE_SECONDS, give_up_if_locked)
+
+        loop = asyncio.get_running_loop()
+        loop.call_later(_LOCK_PATIENCE_SECONDS, give_up_if_locked)
+        self._claims.touch().add_done_callback(finish)
+        return over

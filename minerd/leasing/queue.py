@@ -12,7 +12,7 @@ from minerd.leasing.turns import QueueTurn, Topic
 from minerd.leasing.waiters import OWN, Blocked, Obstacle, Waiter
 from minerd.settings import Settings
 from minerd.sqlite.connection import Tx
-from minerd.stores import names, queue, queue_items, queue_timers
+from minerd.stores import names, queue, queue_items
 from minerd.stores.lanes import UNOWNED
 from minerd.stores.leases import Proof, Terms
 from minerd.stores.names import Filter
@@ -38,12 +38,13 @@ class Queue:
         self._ledger = stores.events
         self._settings = settings
         self._clock = clock
+        self._turn = turn
         self._claimants = turn.claimants
         self._mirror = turn.other.mirror
         self.waiters = turn.line
 
     async def _change(self, function: Callable[[Tx], T], dry_run: bool) -> T:
-        """A write that may begin, extend or end a lease. Its caller finds the claim in line."""
+        """A write that may extend or end a lease."""
         result = await self._store.write(function, dry_run)
         await self._mirror.written()
         return result
@@ -82,7 +83,7 @@ class Queue:
         alike = (wish, terms.owner is None, terms.supervised)
 
         def attempt(tx: Tx) -> Taken | Blocked:
-            queue_timers.take_back_abandoned(tx, self._settings.max_failures)
+            self._turn.take_back_abandoned(tx)
             found = Picker(tx, self._claimants, wish, terms).take()
             if found is Reason.GLOBAL_CAP:
                 return Blocked(Obstacle(Topic.A_FREE_SLOT, wish.global_cap), found)
@@ -103,7 +104,9 @@ class Queue:
         if isinstance(outcome, Blocked):
             return Reason(outcome.answer)
         await self._mirror.written()
-        link = await links.for_command(self._ledger, outcome.items[0].issue, terms)
+        if not terms.supervised:
+            return outcome
+        link = await links.for_command(self._ledger, outcome.items[0].issue)
         return outcome._replace(link=link)
 
     async def renew(self, key: Key, proof: Proof, ttl: int | None, dry_run: bool) -> Item:

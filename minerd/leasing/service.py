@@ -55,7 +55,6 @@ class Leasing:
     def __init__(self, stores: Stores, settings: Settings, clock: Clock) -> None:
         self._stores = stores
         claim_turn, queue_turn = take_turns(stores, settings)
-        self.mirror = claim_turn.mirror
         self.claims = Claims(stores, settings, claim_turn)
         self.queue = Queue(stores, settings, clock, queue_turn)
         self.services: tuple[object, ...] = (self, self.claims, self.queue, Pausing(stores.queue))
@@ -73,7 +72,7 @@ class Leasing:
         stores.claims.on_change.append(self._nudge_queue)
         stores.queue.on_foreign_write.append(self._nudge_queue)
         stores.claims.on_foreign_write.append(self._nudge_claims)
-        self.mirror.on_failure = self._nudge_claims
+        claim_turn.mirror.write_later = self._nudge_claims
 
     async def recover(self) -> None:
         """Catch up on what happened while no daemon ran."""

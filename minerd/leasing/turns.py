@@ -15,6 +15,8 @@ from minerd.stores.claims import Issue
 from minerd.stores.opening import Stores
 
 _CHANGES_KEPT = 1000
+_A_CROWD = 4
+"""With this many writes in one commit, their mirrors wait to share a commit with many more."""
 
 
 class Topic(Enum):
@@ -87,6 +89,10 @@ class ClaimTurn(_Turn):
     def aborted(self) -> None:
         self.mirror.cursor = self._seen = None
 
+    def settled(self, error: Exception | None) -> None:
+        self.mirror.settled(error)
+        super().settled(error)
+
 
 class QueueTurn(_Turn):
     other: ClaimTurn
@@ -97,15 +103,26 @@ class QueueTurn(_Turn):
             stores.claims, settings.max_claims_per_repo, self.line.single_out
         )
         self._max_failures = settings.max_failures
-        self._running = 0
+        self._running = self._writes = 0
+        self._none_abandoned = False
 
     def begin(self, tx: Tx) -> None:
+        self._writes, self._none_abandoned = -1, False
         if self.claimants.cursor is None:
             self.line.lift()
         queue_timers.run_out(tx, self._max_failures)
         self.claimants.catch_up(tx)
         self.forget_changes(tx, self.other.mirror.cursor)
         self.after_write(tx)
+
+    def take_back_abandoned(self, tx: Tx) -> None:
+        """Each take begins with this. Having found none holds for the whole transaction."""
+        if not self._none_abandoned:
+            self._none_abandoned = not queue_timers.take_back_abandoned(tx, self._max_failures)
+
+    def after_write(self, tx: Tx) -> None:
+        self._writes += 1
+        super().after_write(tx)
 
     def lift_obstacles(self, tx: Tx) -> None:
         repos, running = lanes.take_fresh(tx)
@@ -122,7 +139,7 @@ class QueueTurn(_Turn):
         self.claimants.cursor = None
 
     def settled(self, error: Exception | None) -> None:
-        self.other.mirror.write_soon()
+        self.other.mirror.follow(at_once=self._writes < _A_CROWD)
         super().settled(error)
 
 

@@ -101,7 +101,6 @@ class Overview:
         self, stores: Stores, settings: Settings, leasing: Leasing, pulls: Pulls, fleets: Fleets
     ) -> None:
         self._stores = stores
-        self._mirror = leasing.mirror
         self._pulls = pulls
         self._fleets = fleets
         self._caps = Caps(settings.global_wip, settings.per_repo_wip, settings.max_claims_per_repo)
@@ -127,7 +126,6 @@ class Overview:
             page = await portfolio.page(self._stores, where.repo, after, limit, room)
         rows, cursor, more = page
         states = await self._stores.runs.read(lambda tx: runs.listed(tx, where))
-        await self._mirror.written()
         first_claims, claim_count = await self._stores.claims.read(of_claims)
         return Status(
             rows,

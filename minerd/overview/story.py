@@ -76,7 +76,6 @@ class Stories:
     def __init__(self, stores: Stores, settings: Settings, leasing: Leasing, relay: Relay) -> None:
         self._stores = stores
         self._state_dir = settings.state_dir
-        self._mirror = leasing.mirror
         self._relay = relay
 
     async def attempts(self, key: Key) -> list[Attempt]:
@@ -88,7 +87,6 @@ class Stories:
         return attempts_in(history, self._state_dir)
 
     async def tell(self, key: Key) -> Story:
-        await self._mirror.written()
         item = await self._stores.queue.read(lambda tx: queue_items.find(tx, key))
         claim, prs = None, []
         if issue := queue_items.issue_of(*key):

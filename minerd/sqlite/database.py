@@ -7,7 +7,7 @@ caller hears of its result only after that commit.
 import asyncio
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -28,7 +28,7 @@ from minerd.tasks.wakeup import Wakeup
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 _ENOUGH_FOR_A_COMMIT = 64
-_TURNS_TO_ARRIVE = 3
+_TURNS_TO_ARRIVE = 6
 """Turns of the event loop for a reply to go out, and the next request to come in and be queued."""
 
 
@@ -45,6 +45,8 @@ class Database:
         self.writer = Writer(schema, path.resolve(), clock)
         self.on_foreign_write: list[Callable[[], None]] = []
         """Called when another process is seen to have written, or the file has been put back."""
+        self.before_reads: Callable[[], Awaitable[None]] | None = None
+        """Finishes the writes that have been put off."""
         self._clock = clock
         self._subscribers: dict[type, list[Callable[[Any], None]]] = {}
         self._connections = AsyncExitStack()
@@ -174,6 +176,8 @@ class Database:
             with transaction(tx, "DEFERRED"):
                 return function(tx)
 
+        if self.before_reads is not None:
+            await self.before_reads()
         try:
             return await self._run(in_snapshot, writing=False)
         except MinerdError:

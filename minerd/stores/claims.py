@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
+import msgspec
+
 from minerctl import MinerdError
 from minerd.host.clock import DAY_MS, milliseconds_sql, timestamp
 from minerd.sqlite.connection import Tx
 from minerd.stores import leases, names
 from minerd.stores.leases import Lease, Proof, Terms
+from minerd.stores.names import field
 from minerd.stores.paging import take_page
 from minerd.stores.records import Record
 
@@ -77,10 +80,15 @@ _SELECT = _select_from("miner_claims")
 _ACTIVE = "miner_claims INDEXED BY minerd_claims_active"
 _ACTIVE_BY_REPO = "miner_claims INDEXED BY minerd_claims_active_by_repo"
 _FIND = f"{_SELECT} WHERE {names.SAME_PLACE} AND issue_number = ?3"
-_ANY_ROW = "SELECT 1 FROM miner_claims WHERE issue_number = ?2 AND repo_full_name COLLATE NOCASE"
-# Most claims are of a new issue, and this says so in a fraction of the time that _FIND takes.
-_GLANCE = f"""SELECT {names.stored_spelling_sql("miner_claims")},
-    EXISTS ({_ANY_ROW} = ?1) OR EXISTS ({_ANY_ROW} = ?1 || '.git')"""
+
+
+def has_row_sql(repo: str, number: str) -> str:
+    """Most claims are of a new issue, and this says so in a fraction of the time of `_FIND`."""
+    row = f"SELECT 1 FROM miner_claims WHERE issue_number = {number} AND repo_full_name COLLATE NOCASE"
+    return f"(EXISTS ({row} = {repo}) OR EXISTS ({row} = {repo} || '.git'))"
+
+
+_GLANCE = f"SELECT {names.stored_spelling_sql('miner_claims')}, {has_row_sql('?1', '?2')}"
 
 
 def _stored(row: tuple[Any, ...]) -> Stored:
@@ -200,6 +208,55 @@ def activate(
             (now, note, claim_id),
         )
     return Stored(claim_id, url, repo, issue.number, now, "active", note, lease)
+
+
+class New(NamedTuple):
+    issue: Issue
+    offered: Lease
+    ending: Status | None = None
+    """For a mirror of a lease that is over already."""
+
+
+_SURVEY = f"""SELECT json_group_array(iif({has_row_sql(field(0), field(2))}, NULL,
+        {names.stored_spelling_sql("miner_claims", field(0))})),
+    (SELECT seq FROM sqlite_sequence WHERE name = 'minerd_leases') FROM json_each(?)"""
+_ADD_LEASES = f"""INSERT INTO minerd_leases (api_base_url, repo_full_name, issue_number,
+    {leases.COLUMNS}) SELECT {", ".join(map(field, range(12)))} FROM json_each(?)"""
+_ADD_CLAIMS = f"""INSERT INTO miner_claims (api_base_url, repo_full_name, issue_number, status,
+    claimed_at) SELECT {", ".join(map(field, range(4)))}, ? FROM json_each(?)"""
+
+
+def add_new(tx: Tx, wanted: list[New]) -> list[Stored | None]:
+    """Claim those of these issues that have never had a row, all in three statements.
+
+    The others give None.
+    """
+    if not wanted:
+        return []
+    found, token = tx.execute(_SURVEY, (names.as_json([each[0] for each in wanted]),)).fetchone()
+    now, seen, spellings = timestamp(tx.now), set(), dict[str, str]()
+    rows: dict[int, tuple[str, str, int, str, Lease]] = {}
+    for place, spelling in enumerate(msgspec.json.decode(found)):
+        (repo, url, number), offered, ending = wanted[place]
+        if spelling is not None and (repo.lower(), number) not in seen:
+            seen.add((repo.lower(), number))
+            token += 2
+            repo = spellings.setdefault(repo.lower(), spelling)
+            rows[place] = (
+                url,
+                repo,
+                number,
+                ending or "active",
+                Lease._make((token, *offered[1:])),
+            )
+    made: list[Stored | None] = [None] * len(wanted)
+    if rows:
+        tx.execute(_ADD_LEASES, (names.as_json([row[:3] + row[4] for row in rows.values()]),))
+        cursor = tx.execute(_ADD_CLAIMS, (now, names.as_json([row[:4] for row in rows.values()])))
+        for claim_id, place in enumerate(rows, (cursor.lastrowid or 0) - len(rows) + 1):
+            url, repo, number, status, lease = rows[place]
+            made[place] = Stored(claim_id, url, repo, number, now, status, None, lease)
+    return made
 
 
 def end(tx: Tx, claim: Stored, status: Status) -> Claim:

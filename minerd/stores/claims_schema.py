@@ -27,6 +27,8 @@ def _change(row: str, claimant: str = "NULL") -> str:
 # Whom a queued item is now kept for: NULL for nobody, since a mirror keeps nothing itself.
 _CLAIMANT = f"""CASE WHEN NEW.status = 'active' THEN nullif(coalesce(
     (SELECT CASE WHEN follows IS NULL THEN owner ELSE 0 END FROM {_lease_of("NEW")}), ''), 0) END"""
+# A mirror whose lease was over before it could be written.
+_FLEETING = f"(NEW.status <> 'active' AND EXISTS (SELECT 1 FROM {_lease_of('NEW')}))"
 _EVENT_TYPE = "CASE NEW.status WHEN 'active' THEN 'claim_acquired' ELSE 'claim_' || NEW.status END"
 
 SCHEMA = Schema(
@@ -61,8 +63,13 @@ SCHEMA = Schema(
         "CREATE INDEX minerd_claims_active ON miner_claims (id) WHERE status = 'active'",
         "CREATE INDEX minerd_claims_active_by_repo ON miner_claims "
         "(repo_full_name COLLATE NOCASE) WHERE status = 'active'",
-        f"""CREATE TRIGGER minerd_claim_added AFTER INSERT ON miner_claims
+        f"""CREATE TRIGGER minerd_claim_added AFTER INSERT ON miner_claims WHEN NOT {_FLEETING}
             BEGIN {_note(_EVENT_TYPE, "NEW")} {_change("NEW", _CLAIMANT)} END""",
+        f"""CREATE TRIGGER minerd_claim_passed AFTER INSERT ON miner_claims WHEN {_FLEETING} BEGIN
+                {_note("'claim_acquired'", "NEW")}
+                {_note(_EVENT_TYPE, "NEW")}
+                {_change("NEW")}
+            END""",
         f"""CREATE TRIGGER minerd_claim_changed AFTER UPDATE OF status ON miner_claims
             WHEN NEW.status IS NOT OLD.status BEGIN
                 {_note(_EVENT_TYPE, "NEW")}

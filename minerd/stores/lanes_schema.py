@@ -49,7 +49,7 @@ TABLES = (
         lane TEXT NOT NULL,
         host TEXT NOT NULL,
         size INTEGER NOT NULL,
-        first INTEGER,
+        first INTEGER, -- not kept up for running items
         rank REAL,
         queued_at TEXT,
         position INTEGER,
@@ -102,14 +102,14 @@ def _belongs(row: str) -> str:
     return f"{row}.status IN ('queued', 'in_progress') AND NOT {is_pr}"
 
 
-def _joins_line(row: str, source: str = "") -> str:
-    return f"""INSERT INTO minerd_line (api_base_url, repo_full_name, identifier, {_COPIED})
-        SELECT {row}.api_base_url, {row}.repo_full_name, {row}.identifier, {_copied_from(row)}
-        {source} WHERE {_belongs(row)} AND NOT EXISTS (SELECT 1 FROM {_line_of(row)})"""
+_INTO_LINE = f"INSERT INTO minerd_line (api_base_url, repo_full_name, identifier, {_COPIED})"
+_JOIN_LINE = f"""{_INTO_LINE}
+    VALUES (NEW.api_base_url, NEW.repo_full_name, NEW.identifier, {_copied_from("NEW")});"""
 
 
 def _paused(repo: str) -> str:
-    return f"EXISTS (SELECT 1 FROM minerd_pauses WHERE repo_full_name IN ('', {repo}))"
+    pause = "EXISTS (SELECT 1 FROM minerd_pauses WHERE repo_full_name = {})".format
+    return f"({pause(repr(''))} OR {pause(repo)})"
 
 
 def _running(repo: str) -> str:
@@ -126,33 +126,43 @@ def _first(row: str) -> str:
         (SELECT line_id, {ORDER} FROM minerd_line WHERE {_lane_of(row)} ORDER BY {ORDER} LIMIT 1)"""
 
 
+# These run at every take, so they keep to forms for which SQLite needs no temporary table.
 _LEAVE = f"""DELETE FROM minerd_lanes WHERE {_lane_of("OLD")} AND size = 1;
-    UPDATE minerd_lanes SET size = size - 1, {_first("OLD")} WHERE {_lane_of("OLD")};"""
+    UPDATE minerd_lanes SET size = size - 1 WHERE {_lane_of("OLD")};
+    UPDATE minerd_lanes SET {_first("OLD")}
+        WHERE NOT OLD.taken AND {_lane_of("OLD")} AND first = OLD.line_id;"""
+_CAN_SERVE = "(NEW.lane = 'issue' OR NEW.lane = 'other' OR NEW.lane = 'claimed')"
 # One more item in a lane helps no waiter whom the lane did not, unless it is kept for that waiter.
-_ENTER = f"""UPDATE minerd_lanes SET size = size + 1 WHERE {_lane_of("NEW")};
+_ENTER = f"""INSERT INTO minerd_lanes (repo, lane, host, size, first, {ORDER}, running, paused, fresh)
+        VALUES (NEW.repo, NEW.lane, NEW.host, 1, NEW.line_id, NEW.rank, NEW.queued_at, NEW.position,
+            CASE WHEN {_CAN_SERVE} THEN {_running("NEW.repo")} ELSE 0 END,
+            {_CAN_SERVE} AND {_paused("NEW.repo")}, {_CAN_SERVE})
+        ON CONFLICT (repo, lane, host) DO UPDATE SET size = size + 1;
     UPDATE minerd_lanes SET {_first("NEW")}, fresh = fresh OR lane = 'claimed'
-        WHERE {_lane_of("NEW")} AND (lane = 'claimed' OR lane <> 'running'
-            AND ({ORDER}) > (NEW.rank, NEW.queued_at, NEW.position));
-    INSERT INTO minerd_lanes (repo, lane, host, size, first, {ORDER}, running, paused, fresh)
-        SELECT NEW.repo, NEW.lane, NEW.host, 1, NEW.line_id, NEW.rank, NEW.queued_at, NEW.position,
-            {_running("NEW.repo")}, {_paused("NEW.repo")}, NEW.lane IN {WORK}
-        WHERE NOT EXISTS (SELECT 1 FROM minerd_lanes WHERE {_lane_of("NEW")});"""
+        WHERE NOT NEW.taken AND {_lane_of("NEW")}
+        AND (lane = 'claimed' OR ({ORDER}) > (NEW.rank, NEW.queued_at, NEW.position));"""
 
 
-def _recount(row: str, change: str) -> str:
-    return f"""UPDATE minerd_running SET total = total + {change} WHERE {change} <> 0;
-        UPDATE minerd_lanes SET running = {_running(f"{row}.repo")},
-            fresh = fresh OR {change} < 0, full = full AND {change} > 0
-        WHERE {change} <> 0 AND repo = {row}.repo AND lane IN {WORK};"""
+def _recount(name: str, event: str, row: str, change: str) -> str:
+    """A repository's count of running items follows the size of its lanes of them."""
+    return f"""CREATE TRIGGER minerd_running_{name} AFTER {event} ON minerd_lanes
+        WHEN {row}.lane = 'running' BEGIN
+            UPDATE minerd_running SET total = total + {change} WHERE rowid = 1;
+            UPDATE minerd_lanes SET running = running + {change},
+                fresh = fresh OR {change} < 0, full = full AND {change} > 0
+            WHERE repo = {row}.repo AND tier >= 0;
+        END"""
 
 
 def _repause(row: str) -> str:
     paused = _paused("minerd_lanes.repo")
-    return f"""UPDATE minerd_lanes SET paused = {paused}, fresh = fresh OR paused AND lane IN {WORK}
-        WHERE paused <> {paused} AND lower({row}.repo_full_name) IN ('', repo);"""
+    return f"""UPDATE minerd_lanes SET paused = {paused}, fresh = fresh OR paused
+        WHERE tier >= 0 AND paused <> {paused} AND lower({row}.repo_full_name) IN ('', repo);"""
 
 
 _TABLE = "miner_portfolio_queue"
+_UPDATED = f"""AFTER UPDATE OF status, priority, enqueued_at, repo_full_name, identifier, api_base_url
+    ON {_TABLE}"""
 _KEY_CHANGED = " OR ".join(
     f"NEW.{column} IS NOT OLD.{column}"
     for column in ("repo_full_name", "identifier", "api_base_url")
@@ -165,33 +175,38 @@ ATTACHMENTS = (
     "CREATE INDEX minerd_line_by_time ON minerd_line (not_before) WHERE not_before IS NOT NULL",
     f"CREATE INDEX minerd_lanes_by_tier ON minerd_lanes (tier, {ORDER}) WHERE tier IS NOT NULL",
     "CREATE INDEX minerd_lanes_fresh ON minerd_lanes (repo) WHERE fresh",
-    f"""CREATE TRIGGER minerd_line_added AFTER INSERT ON {_TABLE} BEGIN
-            DELETE FROM {_line_of("NEW")};
-            {_joins_line("NEW")};
-        END""",
-    f"""CREATE TRIGGER minerd_line_changed AFTER UPDATE OF status, priority, enqueued_at,
-            repo_full_name, identifier, api_base_url ON {_TABLE} BEGIN
-            DELETE FROM {_line_of("OLD")} AND (NOT ({_belongs("NEW")}) OR {_KEY_CHANGED});
+    f"""CREATE TRIGGER minerd_line_added AFTER INSERT ON {_TABLE} WHEN {_belongs("NEW")}
+        BEGIN DELETE FROM {_line_of("NEW")}; {_JOIN_LINE} END""",
+    f"""CREATE TRIGGER minerd_line_replaced AFTER INSERT ON {_TABLE} WHEN NOT ({_belongs("NEW")})
+        BEGIN DELETE FROM {_line_of("NEW")}; END""",
+    f"""CREATE TRIGGER minerd_line_left {_UPDATED} WHEN NOT ({_belongs("NEW")}) OR {_KEY_CHANGED}
+        BEGIN DELETE FROM {_line_of("OLD")}; END""",
+    f"""CREATE TRIGGER minerd_line_rejoined {_UPDATED}
+        WHEN {_belongs("NEW")} AND (NOT ({_belongs("OLD")}) OR {_KEY_CHANGED})
+        BEGIN DELETE FROM {_line_of("NEW")}; {_JOIN_LINE} END""",
+    f"""CREATE TRIGGER minerd_line_changed {_UPDATED} WHEN NEW.status <> 'done' BEGIN
             UPDATE minerd_line SET rank = -NEW.priority, queued_at = NEW.enqueued_at,
                 taken = NEW.status = 'in_progress',
                 claimant = CASE NEW.status WHEN 'queued' THEN claimant END,
                 not_before = CASE NEW.status WHEN 'queued' THEN not_before END,
                 parked = parked AND NEW.status = 'queued'
             WHERE {leases.of_row("NEW", "identifier")};
-            {_joins_line("NEW")};
         END""",
     f"""CREATE TRIGGER minerd_line_deleted AFTER DELETE ON {_TABLE} BEGIN
             DELETE FROM {_line_of("OLD")};
             DELETE FROM minerd_issue_states WHERE {leases.of_row("OLD", "identifier")};
         END""",
     f"""CREATE TRIGGER minerd_lane_entered AFTER INSERT ON minerd_line
-        BEGIN {_ENTER} {_recount("NEW", "NEW.taken")} END""",
+        BEGIN {_ENTER} END""",
     f"""CREATE TRIGGER minerd_lane_changed AFTER UPDATE ON minerd_line
         WHEN (NEW.lane, NEW.rank, NEW.queued_at, NEW.claimant)
             IS NOT (OLD.lane, OLD.rank, OLD.queued_at, OLD.claimant)
-        BEGIN {_LEAVE} {_ENTER} {_recount("NEW", "(NEW.taken - OLD.taken)")} END""",
+        BEGIN {_LEAVE} {_ENTER} END""",
     f"""CREATE TRIGGER minerd_lane_left AFTER DELETE ON minerd_line
-        BEGIN {_LEAVE} {_recount("OLD", "(-OLD.taken)")} END""",
+        BEGIN {_LEAVE} END""",
+    _recount("begun", "INSERT", "NEW", "1"),
+    _recount("changed", "UPDATE OF size", "NEW", "(NEW.size - OLD.size)"),
+    _recount("ended", "DELETE", "OLD", "(-OLD.size)"),
     f"CREATE TRIGGER minerd_paused AFTER INSERT ON minerd_pauses BEGIN {_repause('NEW')} END",
     f"CREATE TRIGGER minerd_resumed AFTER DELETE ON minerd_pauses BEGIN {_repause('OLD')} END",
     """CREATE TRIGGER minerd_command_gone AFTER DELETE ON minerd_ended WHEN NOT OLD.given_up BEGIN
@@ -205,11 +220,13 @@ REBUILD = (
     f"DELETE FROM minerd_line WHERE NOT EXISTS (SELECT 1 {_ITS_ROW} AND {_belongs('q')})",
     f"UPDATE minerd_line SET ({_COPIED}) = (SELECT {_copied_from('q')} {_ITS_ROW})",
     "UPDATE minerd_line SET parked = 0, not_before = NULL WHERE taken",
-    _joins_line("q", f"FROM {_TABLE} q"),
+    f"""{_INTO_LINE} SELECT api_base_url, repo_full_name, identifier, {_copied_from("q")}
+        FROM {_TABLE} q WHERE {_belongs("q")} AND NOT EXISTS (SELECT 1 FROM {_line_of("q")})""",
     "DELETE FROM minerd_lanes",
-    f"""INSERT INTO minerd_lanes (repo, lane, host, size, paused, fresh)
-        SELECT repo, lane, host, count(*), {_paused("repo")}, lane IN {WORK}
-        FROM minerd_line GROUP BY 1, 2, 3""",
-    f"UPDATE minerd_lanes SET {_first('minerd_lanes')}, running = {_running('minerd_lanes.repo')}",
+    """INSERT INTO minerd_lanes (repo, lane, host, size, paused, fresh)
+        SELECT repo, lane, host, count(*), 0, 0 FROM minerd_line GROUP BY 1, 2, 3""",
+    f"UPDATE minerd_lanes SET {_first('minerd_lanes')}",
+    f"""UPDATE minerd_lanes SET running = {_running("minerd_lanes.repo")}, fresh = 1,
+        paused = {_paused("minerd_lanes.repo")} WHERE tier >= 0""",
     "UPDATE minerd_running SET total = (SELECT count(*) FROM minerd_line WHERE taken)",
 )

@@ -64,17 +64,30 @@ def followed(tx: Tx) -> list[tuple[int, int]]:
     return tx.execute(sql).fetchall()
 
 
-def begin(tx: Tx, issue: Issue, item: Lease, only_if_unknown: bool) -> None:
-    """Give an item's lease its claim. One that the owner has already becomes the mirror."""
-    mirror = item._replace(follows=item.token)
-    old, spelling = claims.look_up(tx, issue)
-    if old is not None and only_if_unknown:
-        return
+def begin(tx: Tx, batch: list[ItemLease], only_if_unknown: bool) -> None:
+    """Give each lease its claim, and end it again if the lease has ended."""
+    wanted = [
+        claims.New(each.issue, Lease._make((*each.lease[:-1], each.lease.token)), each.ending)
+        for each in batch
+    ]
+    added = claims.add_new(tx, wanted)
+    if over := [c.lease.token for c in added if c and c.lease and c.status != "active"]:
+        leases.drop(tx, over)
+    for (issue, mirror, ending), made in zip(wanted, added, strict=True):
+        if made is None and not only_if_unknown:
+            _begin_again(tx, issue, mirror)
+            if ending and mirror.follows:
+                claims.end_leased(tx, "follows", [mirror.follows], ending)
+
+
+def _begin_again(tx: Tx, issue: Issue, mirror: Lease) -> None:
+    """The issue has a row. A claim that the owner has already becomes the mirror."""
+    old = claims.find(tx, issue)
     if old is None or old.status != "active":
-        claims.activate(tx, Issue(spelling, issue.url, issue.number), old, mirror, None)
+        claims.activate(tx, issue, old, mirror, None)
     elif old.lease is None:  # loopover-miner has claimed it since, as it may any held issue.
         leases.grant(tx, old.url, old.repo, old.number, mirror)
-    elif old.lease.owner == item.owner:
+    elif old.lease.owner == mirror.owner:
         leases.rewrite(tx, mirror._replace(token=old.lease.token))
 
 
@@ -115,7 +128,12 @@ _CLAIMANTS = f"""SELECT json_group_array(json_array(key, owner, bound, supervise
     WHERE NOT given_up)"""
 
 
+_ANY_TRACE = f"""SELECT {claims.has_row_sql("?1", "?2")} OR EXISTS (SELECT 1 FROM minerd_ended)"""
+
+
 def claimants(tx: Tx, issues: list[Issue]) -> dict[Issue, Claimant]:
+    if len(issues) == 1 and not tx.value(_ANY_TRACE, issues[0].repo, issues[0].number):
+        return {}
     found = _decode_claimants(tx.value(_CLAIMANTS, as_json(issues)))
     return {issues[row[0]]: Claimant._make(row[1:]) for row in found}
 

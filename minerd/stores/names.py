@@ -20,6 +20,7 @@ def same_place(repo: str, url: str, row: str = "") -> str:
 
 
 SAME_REPO = "repo_full_name COLLATE NOCASE IN (?1, ?1 || '.git')"
+SAME_URL = "rtrim(api_base_url, '/') = ?2 COLLATE NOCASE"
 SAME_PLACE = same_place("?1", "?2")
 
 
@@ -33,11 +34,11 @@ def folded(name: str) -> str:
     return name.lower().removesuffix(".git").rstrip("/")
 
 
-def stored_spelling_sql(table: str) -> str:
-    """An expression for repository `?1` as `table` already spells it."""
+def stored_spelling_sql(table: str, repo: str = "?1") -> str:
+    """An expression for a repository as `table` already spells it."""
     return (
         f"coalesce((SELECT repo_full_name FROM {table} "
-        "WHERE repo_full_name = ?1 COLLATE NOCASE LIMIT 1), ?1)"
+        f"WHERE repo_full_name = {repo} COLLATE NOCASE LIMIT 1), {repo})"
     )
 
 

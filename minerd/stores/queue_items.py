@@ -156,9 +156,21 @@ def in_line(tx: Tx, condition: str, *values: object) -> Iterator[Item]:
     return map(_item, tx.execute(sql, values))
 
 
+def _in_either_spelling(query: str) -> str:
+    """For a query that ends in WHERE. It is quicker than an IN, which needs a temporary table."""
+    same = f"{query} repo_full_name COLLATE NOCASE = {{}} AND {names.SAME_URL} AND identifier = ?3"
+    return f"""{same.format("?1")} UNION ALL {same.format("?1 || '.git'")}"""
+
+
+_BY_ITEM = "miner_portfolio_queue q INDEXED BY minerd_queue_by_item"
+_FIND = _in_either_spelling(
+    f"SELECT {_COLUMNS} FROM {_BY_ITEM} LEFT JOIN minerd_line USING {KEY} {_SIDES} WHERE"
+)
+
+
 def find(tx: Tx, key: Key) -> Item | None:
     """Of twin spellings, the one that is most alive."""
-    found = list(select(tx, f"{names.SAME_PLACE} AND identifier = ?3", *key, index="by_item"))
+    found = [_item(row) for row in tx.execute(_FIND, key)]
     if len(found) > 1:
         order = {"in_progress": 0, "queued": 1}
         found.sort(key=lambda item: (order.get(item.status, 2), item.rowid))
@@ -170,27 +182,22 @@ def by_token(tx: Tx, token: int) -> Item | None:
     return next(select(tx, f"{KEY} = ({row}) AND status = 'in_progress'", token), None)
 
 
-_SAME_ITEM = f"{names.SAME_PLACE} AND identifier = ?3"
+_OWNED = _in_either_spelling(
+    f"SELECT 1 FROM {_BY_ITEM} CROSS JOIN minerd_leases USING {KEY} WHERE owner IS NOT NULL AND"
+)
+_LOST = _in_either_spelling("SELECT 1 FROM minerd_ended WHERE NOT given_up AND")
+_ENDED = _in_either_spelling("SELECT 1 FROM minerd_ended WHERE")
+_WORKED_ON = f"SELECT EXISTS ({_LOST}) OR ?3 GLOB 'issue:*' AND EXISTS ({_OWNED})"
 
 
 def is_worked_on(tx: Tx, key: Key) -> bool:
     """Whether an owner holds a twin of it, or a command that lost it has not yet gone."""
-    return bool(
-        tx.value(
-            f"""SELECT EXISTS (SELECT 1 FROM minerd_ended WHERE {_SAME_ITEM} AND NOT given_up)
-            OR ?3 GLOB 'issue:*' AND EXISTS (SELECT 1 FROM miner_portfolio_queue
-                INDEXED BY minerd_queue_by_item CROSS JOIN minerd_leases USING {KEY}
-                WHERE {_SAME_ITEM} AND owner IS NOT NULL)""",
-            names.folded(key.repo),
-            key.url.rstrip("/"),
-            key.identifier,
-        )
-    )
+    return bool(tx.value(_WORKED_ON, names.folded(key.repo), key.url.rstrip("/"), key.identifier))
 
 
 def has_command(tx: Tx, key: Key) -> bool:
     """Whether a supervised command whose lease has ended, in any way, may still be running."""
-    return tx.value(f"SELECT 1 FROM minerd_ended WHERE {_SAME_ITEM}", *key) is not None
+    return tx.value(_ENDED, *key) is not None
 
 
 def running(tx: Tx, where: names.Filter | None = None) -> Iterator[Item]:

@@ -61,11 +61,14 @@ def abandoned(tx: Tx, now: int) -> list[Item]:
     return _leased_before(tx, now - queue.DEFAULT_TTL, "token IS NULL")
 
 
-def take_back_abandoned(tx: Tx, max_failures: int) -> None:
-    for item in abandoned(tx, tx.now):
+def take_back_abandoned(tx: Tx, max_failures: int) -> bool:
+    """Whether there were any."""
+    found = abandoned(tx, tx.now)
+    for item in found:
         offered = leases.offer(tx.now, Terms(), 0)
         lease = leases.grant(tx, item.url, item.repo, item.identifier, offered)
         expire(tx, [lease.token], max_failures)
+    return bool(found)
 
 
 def refresh_leased_at(tx: Tx, older_than: int) -> None:
