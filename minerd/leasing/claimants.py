@@ -75,9 +75,14 @@ class Claimants:
                 lanes.clear_full(tx, list({issue.repo for issue in kept}) if whole else None)
             self.cursor = end
 
-    def is_full(self, tx: Tx, lane: Lane) -> bool:
+    def close_if_full(self, tx: Tx, lane: Lane) -> bool:
         """Whether the repository is at its cap, counting each mirror as it is going to be."""
         if self._cap is None:
+            return False
+        short_of = self._cap - lane.running
+        if not self._ledger.peek(
+            lambda tx: claims.has_at_least(tx, lane.repo, lane.host, short_of)
+        ):
             return False
         active, highest = self._ledger.peek(
             lambda ledger: (
@@ -91,4 +96,10 @@ class Claimants:
             issue = queue_items.issue_of(lane.repo, lane.host, identifier)
             if issue is not None and token > highest:
                 held.add(issue.number)
-        return len(held) >= self._cap
+        if len(held) < self._cap:
+            return False
+        # Whoever has one of those claims needs no other, and must find its item outside this lane.
+        found = self.of([Issue(lane.repo, lane.host, n) for n in active if isinstance(n, int)])
+        self._note_issues(tx, {issue: name_of(found[issue]) for issue in found})
+        lanes.set_full(tx, lane)
+        return True

@@ -1,7 +1,6 @@
 """Claiming an issue, and renewing and releasing the claim."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -11,9 +10,10 @@ from minerd.leasing.turns import ClaimTurn, topic_of
 from minerd.leasing.waiters import Blocked, Obstacle, Waiter
 from minerd.settings import Settings
 from minerd.sqlite.connection import StoreError, Tx
-from minerd.stores import claims, queue, queue_items
+from minerd.sqlite.writer import Joint, run_alone
+from minerd.stores import claims, leases, queue, queue_items
 from minerd.stores.claims import Claim, Issue, Stored
-from minerd.stores.leases import Lease, Proof, Terms
+from minerd.stores.leases import Proof, Terms
 from minerd.stores.names import Filter
 from minerd.stores.opening import Stores
 from minerd.tasks.caller import Caller
@@ -42,6 +42,7 @@ class Claims:
         self._cap = settings.max_claims_per_repo
         self._max_failures = settings.max_failures
         self._mirror = turn.mirror
+        self._item_lease = turn.item_lease
         self.waiters = turn.line
 
     async def claim(
@@ -58,12 +59,26 @@ class Claims:
         def acquire(tx: Tx) -> tuple[Stored, bool]:
             return claims.acquire(tx, issue, terms, note, self._cap, self._item_lease)
 
-        if dry_run or patience <= 0:
+        plain = note is None and self._cap is None and terms.owner is not None
+        if plain and not (dry_run or patience):
+            stored, acquired = await self._ledger.write(
+                Joint(acquire, self._claim_all, (issue, terms))
+            )
+        elif dry_run or patience <= 0:
             stored, acquired = await self._ledger.write(acquire, dry_run)
         else:
             stored, acquired = await self._wait_for(issue, terms, acquire, caller, patience)
         link = await links.for_command(self._events, issue) if terms.supervised else NO_LINK
         return stored.record(), acquired, link
+
+    def _claim_all(self, tx: Tx, wanted: list[tuple[Issue, Terms]]) -> list[object]:
+        """Most claims are of new issues, and many of those cost little more than one."""
+        offers = [claims.New(i, leases.offer(tx.now, t, claims.DEFAULT_TTL)) for i, t in wanted]
+        acquire = partial(claims.acquire, item_lease=self._item_lease)
+        return [
+            (new, True) if new else run_alone(tx, partial(acquire, issue=issue, terms=terms))
+            for (issue, terms), new in zip(wanted, claims.add_new(tx, offers), strict=True)
+        ]
 
     async def _wait_for(
         self,
@@ -88,12 +103,6 @@ class Claims:
         if isinstance(outcome, Blocked):
             raise outcome.answer
         return outcome
-
-    def _item_lease(self, issue: Issue) -> Lease | None:
-        with suppress(StoreError):  # A failing queue stops no claim.
-            item = self._queue.peek(partial(queue_items.find, key=queue_items.key_of(issue)))
-            return item.lease if item else None
-        return None
 
     async def renew(self, issue: Issue, proof: Proof, ttl: int | None, dry_run: bool) -> Claim:
         def renew_claim(tx: Tx) -> Stored | _Mirrored:

@@ -4,13 +4,14 @@ Every write transaction begins by expiring what is overdue, so for those an empt
 """
 
 from collections.abc import Callable, Sized
+from contextlib import suppress
 from functools import partial
 
 import anyio
 
 from minerd.host import processes
 from minerd.host.clock import Clock
-from minerd.sqlite.connection import Tx
+from minerd.sqlite.connection import StoreError, Tx
 from minerd.sqlite.database import Database
 from minerd.stores import claims, leases, queue_timers
 from minerd.tasks.wakeup import wait_at_most
@@ -59,6 +60,13 @@ class Expiry:
         while more:
             more = await self._store.write(partial(self._free, gone))
         return deadline, bound
+
+    async def sweep_now(self) -> bool:
+        """Whether it may have ended something. For a caller who would otherwise be turned away."""
+        commits = self._store.writer.commits
+        with suppress(StoreError), anyio.move_on_after(_PROCESS_CHECK_SECONDS):
+            await self.sweep()
+        return self._store.writer.commits != commits
 
     def _free(self, gone: list[str], tx: Tx) -> bool:
         tokens = leases.tokens_of(tx, gone, _AT_ONCE)

@@ -139,20 +139,17 @@ class Picker:
         """Whether the index is right about this item. If not, it is corrected."""
         if item is None:
             lanes.drop_stray(self._tx, lane)
-        elif (
-            lane.kind == Kind.ISSUE
-            and self._terms.owner
-            and self._claimants.is_full(self._tx, lane)
-        ):
-            lanes.set_full(self._tx, lane)
-        elif self._is_kept_from_all(item):
-            pass
-        elif (issue := item.issue) and self._claimants.of([issue]):
+            return False
+        needs_claim = lane.kind == Kind.ISSUE and self._terms.owner is not None
+        if needs_claim and self._claimants.close_if_full(self._tx, lane):
+            return False
+        if self._is_kept_from_all(item):
+            return False
+        if (issue := item.issue) and self._claimants.of([issue]):
             # Where one claim went unnoted there may be many, as after another program's import.
             self._claimants.check(self._tx, [item, *lanes.items_of(self._tx, lane, BATCH)])
-        else:
-            return True
-        return False
+            return False
+        return True
 
     def _is_kept_from_all(self, item: Item) -> bool:
         if not self._can_be_named(item):
@@ -178,7 +175,13 @@ class Picker:
         """The best item whose issue the caller has claimed already."""
         passed = 0
         while item := lanes.kept_for(
-            self._tx, self._me, repo, self._wish.url, self._wish.repo_cap, passed
+            self._tx,
+            self._me,
+            repo,
+            self._wish.url,
+            self._wish.repo_cap,
+            passed,
+            self._wish.least_tried,
         ):
             claimant = self._claimants.of([item.issue]).get(item.issue) if item.issue else None
             if claimant is not None and name_of(claimant) != self._me:

@@ -6,10 +6,11 @@ from typing import NamedTuple, TypeVar
 
 from minerd.host.clock import Clock
 from minerd.leasing import attempt_logs, links
+from minerd.leasing.expiry import Expiry
 from minerd.leasing.links import NO_LINK, Link
 from minerd.leasing.picking import Picker, Reason, Wish
 from minerd.leasing.turns import QueueTurn, Topic
-from minerd.leasing.waiters import OWN, Blocked, Obstacle, Waiter
+from minerd.leasing.waiters import Blocked, Obstacle, Waiter
 from minerd.settings import Settings
 from minerd.sqlite.connection import Tx
 from minerd.stores import names, queue, queue_items
@@ -22,6 +23,7 @@ from minerd.stores.queue_items import Dashboard, Entry, Item, Key, Position, Sta
 from minerd.tasks.caller import Caller
 
 T = TypeVar("T")
+_BY_CLAIMS = (Reason.CLAIMED, Reason.CLAIM_CAP)
 _REQUEUED_AT_ONCE = 1000
 
 
@@ -33,12 +35,20 @@ class Taken(NamedTuple):
 
 
 class Queue:
-    def __init__(self, stores: Stores, settings: Settings, clock: Clock, turn: QueueTurn) -> None:
+    def __init__(
+        self,
+        stores: Stores,
+        settings: Settings,
+        clock: Clock,
+        turn: QueueTurn,
+        claim_expiry: Expiry,
+    ) -> None:
         self._store = stores.queue
         self._ledger = stores.events
         self._settings = settings
         self._clock = clock
         self._turn = turn
+        self._claim_expiry = claim_expiry
         self._claimants = turn.claimants
         self._mirror = turn.other.mirror
         self.waiters = turn.line
@@ -88,7 +98,7 @@ class Queue:
             if found is Reason.GLOBAL_CAP:
                 return Blocked(Obstacle(Topic.A_FREE_SLOT, wish.global_cap), found)
             if isinstance(found, Reason):
-                return Blocked(Obstacle(wish.repo or Topic.ANY_REPO, OWN), found)
+                return Blocked(Obstacle(wish.repo or Topic.ANY_REPO, alike), found)
             if not logged:
                 return Taken(found)
             name = attempt_logs.new_name(found[0])
@@ -98,6 +108,9 @@ class Queue:
         outcome: Taken | Blocked
         if dry_run or patience <= 0:
             outcome = await self._store.write(attempt, dry_run)
+            by_claims = isinstance(outcome, Blocked) and outcome.answer in _BY_CLAIMS
+            if by_claims and await self._claim_expiry.sweep_now():
+                outcome = await self._store.write(attempt, dry_run)
         else:
             waiter = Waiter(attempt, alike, terms.owner or UNOWNED, caller)
             outcome = await self.waiters.enter(waiter, patience)

@@ -55,11 +55,11 @@ class Leasing:
     def __init__(self, stores: Stores, settings: Settings, clock: Clock) -> None:
         self._stores = stores
         claim_turn, queue_turn = take_turns(stores, settings)
+        self._claim_expiry = Expiry.of_claims(stores.claims, clock)
         self.claims = Claims(stores, settings, claim_turn)
-        self.queue = Queue(stores, settings, clock, queue_turn)
+        self.queue = Queue(stores, settings, clock, queue_turn, self._claim_expiry)
         self.services: tuple[object, ...] = (self, self.claims, self.queue, Pausing(stores.queue))
         """What handlers may ask for."""
-        self._claim_expiry = Expiry.of_claims(stores.claims, clock)
         self._queue_expiry = Expiry.of_queue(stores.queue, clock, settings.max_failures)
         self._take_back = partial(
             expiry.take_back_abandoned,

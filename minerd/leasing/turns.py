@@ -2,16 +2,19 @@
 
 import threading
 from collections.abc import Hashable
+from contextlib import suppress
 from enum import Enum
+from functools import partial
 
 from minerd.leasing.claimants import Claimants
 from minerd.leasing.mirror import Mirror
 from minerd.leasing.waiters import Line
 from minerd.settings import Settings
-from minerd.sqlite.connection import Tx
+from minerd.sqlite.connection import StoreError, Tx
 from minerd.sqlite.writer import Rules
-from minerd.stores import changes, claims, lanes, leases, mirrors, names, queue_timers
+from minerd.stores import changes, claims, lanes, leases, mirrors, names, queue_items, queue_timers
 from minerd.stores.claims import Issue
+from minerd.stores.leases import Lease
 from minerd.stores.opening import Stores
 
 _CHANGES_KEPT = 1000
@@ -57,8 +60,19 @@ class ClaimTurn(_Turn):
 
     def __init__(self, stores: Stores) -> None:
         self.mirror = Mirror(stores)
-        self.line = Line(stores.claims, is_special=lambda tx, person: False)
+        self.line = Line(stores.claims, is_special=self._holds_item)
+        self._queue = stores.queue
         self._seen: int | None = None
+
+    def item_lease(self, issue: Issue) -> Lease | None:
+        with suppress(StoreError):  # A failing queue stops no claim.
+            item = self._queue.peek(partial(queue_items.find, key=queue_items.key_of(issue)))
+            return item.lease if item else None
+        return None
+
+    def _holds_item(self, tx: Tx, person: tuple[Issue, str | None]) -> bool:
+        lease = self.item_lease(person[0])
+        return lease is not None and lease.owner == person[1]
 
     def begin(self, tx: Tx) -> None:
         if tx.clock_jump:
@@ -110,6 +124,7 @@ class QueueTurn(_Turn):
         self._writes, self._none_abandoned = -1, False
         if self.claimants.cursor is None:
             self.line.lift()
+            self.line.single_out_again()
         queue_timers.run_out(tx, self._max_failures)
         self.claimants.catch_up(tx)
         self.forget_changes(tx, self.other.mirror.cursor)
@@ -125,8 +140,12 @@ class QueueTurn(_Turn):
         super().after_write(tx)
 
     def lift_obstacles(self, tx: Tx) -> None:
-        repos, running = lanes.take_fresh(tx)
-        topics: list[Hashable] = [*repos, Topic.ANY_REPO] if repos else []
+        opened, running = lanes.take_fresh(tx)
+        topics: list[Hashable] = [repo for repo, kind in opened if kind != lanes.Kind.CLAIMED]
+        if len(topics) < len(opened):
+            self.line.single_out_again()
+        if topics:
+            topics.append(Topic.ANY_REPO)
         if running < self._running:
             topics.append(Topic.A_FREE_SLOT)
         self._running = running

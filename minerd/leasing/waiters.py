@@ -25,18 +25,12 @@ from minerd.sqlite.database import Database
 from minerd.sqlite.writer import run_alone
 from minerd.tasks.caller import Caller
 
-OWN = object()
-"""The detail of an obstacle that says nothing about callers with another wish."""
-
 
 class Obstacle(NamedTuple):
     """If one caller meets it, so would every other that has met it before."""
 
     topic: Hashable
     detail: Hashable = None
-
-    def for_group(self, wish: Hashable) -> "Obstacle":
-        return self._replace(detail=wish) if self.detail is OWN else self
 
 
 class Blocked(NamedTuple):
@@ -84,6 +78,7 @@ class Line:
         self._arrivals = count()
         self._groups: dict[Hashable, _Group] = {}
         self._people: dict[Hashable, set[Waiter]] = {}
+        self._special: set[Hashable] = set()
         self._behind: dict[Hashable, dict[Obstacle, list[_Group]]] = {}
         self._lifted: set[Obstacle] = set()
         self._left: deque[Waiter] = deque()
@@ -148,7 +143,8 @@ class Line:
             waiter.outcome = outcome
             self._served.append(waiter)
             return
-        special = self._is_special(tx, waiter.person)
+        if special := self._is_special(tx, waiter.person):
+            self._special.add(waiter.person)
         waiter.arrival = next(self._arrivals)
         self._joined.append(waiter)
         self._add(waiter, (waiter.wish, special and (waiter.person,)), outcome.obstacle)
@@ -157,7 +153,7 @@ class Line:
         if group := self._groups.get(wish):
             self._unfile(group)
         else:
-            group = self._groups[wish] = _Group(wish, obstacle.for_group(wish))
+            group = self._groups[wish] = _Group(wish, obstacle)
         insort(group.waiters, waiter, key=_arrival)
         waiter.group = group
         self._people.setdefault(waiter.person, set()).add(waiter)
@@ -172,6 +168,7 @@ class Line:
         self._people[waiter.person].remove(waiter)
         if not self._people[waiter.person]:
             del self._people[waiter.person]
+            self._special.discard(waiter.person)
         if group.waiters:
             self._file(group)
         else:
@@ -200,11 +197,19 @@ class Line:
 
     def single_out(self, person: Hashable) -> None:
         """This person now has a claim, so may be served where others with that wish are not."""
-        for waiter in list(self._people.get(person, ())):
+        waiters = list(self._people.get(person, ()))
+        for waiter in waiters:
             self._remove(waiter)
-            self._add(waiter, (waiter.wish, (person,)), Obstacle(None, OWN))
-            assert waiter.group is not None
-            self._lifted.add(waiter.group.obstacle)
+        for waiter in waiters:
+            own_wish = (waiter.wish, (person,))
+            self._add(waiter, own_wish, Obstacle(None, own_wish))
+            self._lifted.add(Obstacle(None, own_wish))
+            self._special.add(person)
+
+    def single_out_again(self) -> None:
+        """Something has changed for those who have a claim."""
+        for person in list(self._special):
+            self.single_out(person)
 
     def serve(self, tx: Tx) -> bool:
         """Let those behind the lifted obstacles look, earliest first. True if any did."""
@@ -238,7 +243,7 @@ class Line:
             return None
         assert waiter.group is not None
         self._unfile(waiter.group)
-        waiter.group.obstacle = outcome.obstacle.for_group(waiter.group.wish)
+        waiter.group.obstacle = outcome.obstacle
         self._file(waiter.group)
         return waiter.group.obstacle
 

@@ -60,7 +60,9 @@ def attempts_in(history: list[Event], state_dir: Path) -> list[Attempt]:
     for event in history:
         payload = msgspec.json.decode(event.payload)
         if event.type == "queue_taken":
-            number = _typed(payload, "attempt", int) or (found[-1].number if found else 0) + 1
+            # An item that was removed and added again counts its attempts from 1.
+            least = found[-1].number + 1 if found else 1
+            number = max(_typed(payload, "attempt", int) or 0, least)
             log = attempt_logs.path(state_dir, payload.get("log"))
             found.append(Attempt(number, _typed(payload, "owner", str), event.created_at, log))
         elif found and found[-1].result is None:

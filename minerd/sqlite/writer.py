@@ -4,21 +4,43 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from minerd.host.clock import Clock
 from minerd.sqlite.connection import BUSY_TIMEOUT_MS, Tx, result_code
 from minerd.sqlite.guard import FileMoved, Guard
 from minerd.sqlite.schema import Schema, SchemaError, attach, migrate, verify
 
+T = TypeVar("T")
 WAL_LIMIT_BYTES = 16 * 1024 * 1024
 _COMMITS_PER_CHECKPOINT = 200
 _CHANGES_PER_CHECKPOINT = 50_000
 _CLOCK_JUMP_MS = 1000
+_WORTH_JOINING = 3
 
 Write = tuple[Callable[[Tx], Any], bool]
 """A function, and whether it is a dry run."""
+
+
+@dataclass(slots=True)
+class Joint(Generic[T]):
+    """A write that is cheaper when several that come in a row are made at once."""
+
+    alone: Callable[[Tx], T]
+    together: Callable[[Tx, list[Any]], list[Any]]
+    """Given their requests as `wanted`, it gives each one's result or exception."""
+    request: object
+
+    def __call__(self, tx: Tx) -> T:
+        return self.alone(tx)
+
+
+def _joint_function(write: Write) -> Any:
+    return write[0].together if isinstance(write[0], Joint) else None
 
 
 class Rules:
@@ -104,15 +126,26 @@ class Writer:
 
     def _run_all(self, tx: Tx, writes: Sequence[Write]) -> tuple[list[Any], bool]:
         start, undone = tx.total_changes, 0
-        self.rules.begin(tx)
-        outcomes = []
-        for function, dry_run in writes:
+
+        def run(function: Callable[[Tx], Any], dry_run: bool = False) -> Any:
+            nonlocal undone
             before = tx.total_changes
-            outcomes.append(outcome := run_alone(tx, function, dry_run))
+            outcome = run_alone(tx, function, dry_run)
             if dry_run or isinstance(outcome, Exception):
                 undone += tx.total_changes - before
             else:
                 self.rules.after_write(tx)
+            return outcome
+
+        self.rules.begin(tx)
+        outcomes = []
+        for together, grouped in groupby(writes, _joint_function):
+            row: list[Any] = list(grouped)
+            if together is not None and len(row) >= _WORTH_JOINING:
+                joined = run(partial(together, wanted=[joint.request for joint, _ in row]))
+                outcomes += [joined] * len(row) if isinstance(joined, Exception) else joined
+            else:
+                outcomes += [run(*write) for write in row]
         self.rules.end(tx)
         return outcomes, tx.total_changes - start > undone
 

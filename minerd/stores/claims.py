@@ -84,7 +84,8 @@ _FIND = f"{_SELECT} WHERE {names.SAME_PLACE} AND issue_number = ?3"
 
 def has_row_sql(repo: str, number: str) -> str:
     """Most claims are of a new issue, and this says so in a fraction of the time of `_FIND`."""
-    row = f"SELECT 1 FROM miner_claims WHERE issue_number = {number} AND repo_full_name COLLATE NOCASE"
+    row = f"""SELECT 1 FROM miner_claims
+        WHERE issue_number = {number} AND repo_full_name COLLATE NOCASE"""
     return f"(EXISTS ({row} = {repo}) OR EXISTS ({row} = {repo} || '.git'))"
 
 
@@ -126,10 +127,10 @@ def active_in(tx: Tx, repo: str, url: str) -> dict[int, int | None]:
     return dict(tx.execute(sql, (repo, url)))
 
 
-def _is_full(tx: Tx, issue: Issue, cap: int) -> bool:
+def has_at_least(tx: Tx, repo: str, url: str, count: int) -> bool:
     sql = f"""SELECT count(*) FROM
         (SELECT 1 FROM {_ACTIVE_BY_REPO} WHERE status = 'active' AND {names.SAME_PLACE} LIMIT ?3)"""
-    return bool(tx.value(sql, issue.repo, issue.url, cap) >= cap)
+    return bool(tx.value(sql, repo, url, max(count, 0)) >= count)
 
 
 def _held(issue: Issue, lease: Lease | None, remedy: str) -> Held:
@@ -177,7 +178,7 @@ def acquire(
         owned = holder.owner is not None and not holder.has_ended(tx.now)
         if owned and not _can_share(holder, terms):
             raise _held(issue, holder, "its queue item is in progress; use --wait")
-    if cap is not None and _is_full(tx, issue, cap):
+    if cap is not None and has_at_least(tx, issue.repo, issue.url, cap):
         raise CapReached(
             "claim_cap_reached",
             f"{issue.repo} is at its cap of {cap} active claims; release one, use --wait, "

@@ -174,10 +174,6 @@ def about(
     return events[::-1], more
 
 
-def count_by_type(tx: Tx) -> dict[str, int]:
-    return dict(tx.execute("SELECT event_type, count(*) FROM miner_event_ledger GROUP BY 1"))
-
-
 def last_surplus_id(tx: Tx, keep: int) -> int:
     sql = "SELECT id FROM miner_event_ledger ORDER BY id DESC LIMIT 1 OFFSET ?"
     return int(tx.value(sql, keep) or 0)

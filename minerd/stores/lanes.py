@@ -62,7 +62,9 @@ def _scope(repo: str | None, url: str | None) -> tuple[str | None, str | None]:
 
 def leading(tx: Tx, repo: str | None, url: str | None) -> list[Lane]:
     """The best lane of each tier, best first. Whatever is true of a lane is true of one here."""
-    return _decode_lanes(tx.value(_OF_REPO if repo else _BEST_OF_EACH_TIER, *_scope(repo, url)))
+    return _decode_lanes(
+        tx.value(_BEST_OF_EACH_TIER if repo is None else _OF_REPO, *_scope(repo, url))
+    )
 
 
 def with_work(tx: Tx, repo: str | None, url: str | None, limit: int = -1) -> list[Lane]:
@@ -92,14 +94,23 @@ def upcoming(tx: Tx, where: Filter, limit: int) -> list[Item]:
 
 
 def kept_for(
-    tx: Tx, claimant: str, repo: str | None, url: str | None, cap: int | None, skip: int
+    tx: Tx,
+    claimant: str,
+    repo: str | None,
+    url: str | None,
+    cap: int | None,
+    skip: int,
+    least_tried: bool,
 ) -> Item | None:
     """The best item whose issue this claimant has claimed, where no cap or pause is in the way."""
+    tries = f"""SELECT attempts_count FROM miner_portfolio_queue
+        WHERE {leases.of_row("c", "identifier")}"""
+    order = f"({tries}), {ORDER}" if least_tried else ORDER
     best = f"""SELECT line_id FROM minerd_line c INDEXED BY minerd_line_by_claimant
         WHERE claimant = ?3 AND lane = 'claimed' AND {_IN_SCOPE} AND EXISTS (
             SELECT 1 FROM minerd_lanes n WHERE (n.repo, n.lane, n.host) = (c.repo, c.lane, c.host)
             AND NOT paused AND (?4 IS NULL OR running < ?4))
-        ORDER BY {ORDER} LIMIT 1 OFFSET ?5"""
+        ORDER BY {order} LIMIT 1 OFFSET ?5"""
     return next(in_line(tx, f"line_id = ({best})", *_scope(repo, url), claimant, cap, skip), None)
 
 
@@ -120,15 +131,15 @@ def owned_running(tx: Tx, repo: str, host: str) -> list[tuple[int, str]]:
     return tx.execute(sql, (repo, host)).fetchall()
 
 
-def take_fresh(tx: Tx) -> tuple[list[str], int]:
-    """The repositories in which something has opened up since the last call, and how many run."""
+def take_fresh(tx: Tx) -> tuple[list[tuple[str, Kind]], int]:
+    """The lanes that have opened up since the last call, and how many items are running."""
     fresh = "minerd_lanes INDEXED BY minerd_lanes_fresh"
-    sql = f"""SELECT (SELECT json_group_array(repo) FROM {fresh} WHERE fresh), total
-        FROM minerd_running"""
+    sql = f"""SELECT (SELECT json_group_array(json_array(repo, lane)) FROM {fresh} WHERE fresh),
+        total FROM minerd_running"""
     text, running = tx.execute(sql).fetchone()
-    if repos := msgspec.json.decode(text):
+    if opened := msgspec.json.decode(text, type=list[tuple[str, Kind]]):
         tx.execute(f"UPDATE {fresh} SET fresh = 0 WHERE fresh")
-    return repos, running
+    return opened, running
 
 
 def set_full(tx: Tx, lane: Lane) -> None:

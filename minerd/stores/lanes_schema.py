@@ -12,6 +12,8 @@ from minerd.stores.names import folded_repo_sql
 # A query must repeat this word for word to use the partial indexes that name it.
 IS_PR = "(identifier GLOB 'pr:[0-9]*' AND identifier NOT GLOB 'pr:*[^0-9]*')"
 ORDER = "rank, queued_at, position"
+AHEAD = "-9e999"
+"""The rank of an item that goes before all others."""
 WORK = "('issue', 'other', 'claimed')"
 """The lanes from which somebody may be served."""
 
@@ -33,6 +35,7 @@ TABLES = (
         parked INTEGER NOT NULL DEFAULT 0,
         note TEXT,
         stops INTEGER NOT NULL DEFAULT 0,
+        ahead INTEGER NOT NULL DEFAULT 0,
         lane TEXT AS (CASE
             WHEN taken THEN 'running'
             WHEN parked THEN 'parked'
@@ -132,15 +135,16 @@ _LEAVE = f"""DELETE FROM minerd_lanes WHERE {_lane_of("OLD")} AND size = 1;
     UPDATE minerd_lanes SET {_first("OLD")}
         WHERE NOT OLD.taken AND {_lane_of("OLD")} AND first = OLD.line_id;"""
 _CAN_SERVE = "(NEW.lane = 'issue' OR NEW.lane = 'other' OR NEW.lane = 'claimed')"
-# One more item in a lane helps no waiter whom the lane did not, unless it is kept for that waiter.
-_ENTER = f"""INSERT INTO minerd_lanes (repo, lane, host, size, first, {ORDER}, running, paused, fresh)
+# One more item in a lane helps no waiter whom the lane did not, unless that waiter has claimed it.
+_ENTER = f"""INSERT INTO minerd_lanes
+        (repo, lane, host, size, first, {ORDER}, running, paused, fresh)
         VALUES (NEW.repo, NEW.lane, NEW.host, 1, NEW.line_id, NEW.rank, NEW.queued_at, NEW.position,
             CASE WHEN {_CAN_SERVE} THEN {_running("NEW.repo")} ELSE 0 END,
             {_CAN_SERVE} AND {_paused("NEW.repo")}, {_CAN_SERVE})
         ON CONFLICT (repo, lane, host) DO UPDATE SET size = size + 1;
-    UPDATE minerd_lanes SET {_first("NEW")}, fresh = fresh OR lane = 'claimed'
+    UPDATE minerd_lanes SET {_first("NEW")}, fresh = fresh OR full OR lane = 'claimed', full = 0
         WHERE NOT NEW.taken AND {_lane_of("NEW")}
-        AND (lane = 'claimed' OR ({ORDER}) > (NEW.rank, NEW.queued_at, NEW.position));"""
+        AND (full OR lane = 'claimed' OR ({ORDER}) > (NEW.rank, NEW.queued_at, NEW.position));"""
 
 
 def _recount(name: str, event: str, row: str, change: str) -> str:
@@ -160,9 +164,17 @@ def _repause(row: str) -> str:
         WHERE tier >= 0 AND paused <> {paused} AND lower({row}.repo_full_name) IN ('', repo);"""
 
 
+def _look_again(name: str, table: str) -> str:
+    """An item that was kept from everybody may be free once a row of this table has gone."""
+    kept = "claimant = ' ' AND identifier = OLD.identifier"
+    return f"""CREATE TRIGGER {name} AFTER DELETE ON {table}
+        WHEN EXISTS (SELECT 1 FROM minerd_line WHERE {kept})
+        BEGIN UPDATE minerd_line SET claimant = NULL WHERE {kept}; END"""
+
+
 _TABLE = "miner_portfolio_queue"
-_UPDATED = f"""AFTER UPDATE OF status, priority, enqueued_at, repo_full_name, identifier, api_base_url
-    ON {_TABLE}"""
+_UPDATED = f"""AFTER UPDATE OF status, priority, enqueued_at, repo_full_name, identifier,
+    api_base_url ON {_TABLE}"""
 _KEY_CHANGED = " OR ".join(
     f"NEW.{column} IS NOT OLD.{column}"
     for column in ("repo_full_name", "identifier", "api_base_url")
@@ -185,7 +197,8 @@ ATTACHMENTS = (
         WHEN {_belongs("NEW")} AND (NOT ({_belongs("OLD")}) OR {_KEY_CHANGED})
         BEGIN DELETE FROM {_line_of("NEW")}; {_JOIN_LINE} END""",
     f"""CREATE TRIGGER minerd_line_changed {_UPDATED} WHEN NEW.status <> 'done' BEGIN
-            UPDATE minerd_line SET rank = -NEW.priority, queued_at = NEW.enqueued_at,
+            UPDATE minerd_line SET queued_at = NEW.enqueued_at,
+                rank = CASE WHEN ahead THEN {AHEAD} ELSE -NEW.priority END,
                 taken = NEW.status = 'in_progress',
                 claimant = CASE NEW.status WHEN 'queued' THEN claimant END,
                 not_before = CASE NEW.status WHEN 'queued' THEN not_before END,
@@ -209,16 +222,15 @@ ATTACHMENTS = (
     _recount("ended", "DELETE", "OLD", "(-OLD.size)"),
     f"CREATE TRIGGER minerd_paused AFTER INSERT ON minerd_pauses BEGIN {_repause('NEW')} END",
     f"CREATE TRIGGER minerd_resumed AFTER DELETE ON minerd_pauses BEGIN {_repause('OLD')} END",
-    """CREATE TRIGGER minerd_command_gone AFTER DELETE ON minerd_ended WHEN NOT OLD.given_up BEGIN
-            UPDATE minerd_line SET claimant = NULL WHERE claimant = ' '
-                AND identifier = OLD.identifier;
-        END""",
+    _look_again("minerd_command_gone", "minerd_ended"),
+    _look_again("minerd_twin_free", "minerd_leases"),
 )
 
 _ITS_ROW = f"FROM {_TABLE} q WHERE {leases.of_row('minerd_line', 'identifier')}"
 REBUILD = (
     f"DELETE FROM minerd_line WHERE NOT EXISTS (SELECT 1 {_ITS_ROW} AND {_belongs('q')})",
     f"UPDATE minerd_line SET ({_COPIED}) = (SELECT {_copied_from('q')} {_ITS_ROW})",
+    f"UPDATE minerd_line SET rank = {AHEAD} WHERE ahead",
     "UPDATE minerd_line SET parked = 0, not_before = NULL WHERE taken",
     f"""{_INTO_LINE} SELECT api_base_url, repo_full_name, identifier, {_copied_from("q")}
         FROM {_TABLE} q WHERE {_belongs("q")} AND NOT EXISTS (SELECT 1 FROM {_line_of("q")})""",

@@ -6,6 +6,7 @@ from minerctl import MinerdError
 from minerd.host.clock import timestamp
 from minerd.sqlite.connection import Tx
 from minerd.stores import leases, names, needs, outbox
+from minerd.stores.lanes_schema import AHEAD
 from minerd.stores.leases import Proof, Terms
 from minerd.stores.queue_items import HeldBecause, Item, Key, find, in_line
 
@@ -100,6 +101,15 @@ def requeue(tx: Tx, key: Key) -> Item:
 
 def requeue_item(tx: Tx, item: Item) -> Item:
     return make_queued(tx, item, item.priority)
+
+
+def put_ahead(tx: Tx, key: Key) -> None:
+    """Serve it before all new work, whatever the priorities, until it is done."""
+    tx.execute(
+        f"UPDATE minerd_line SET ahead = 1, rank = {AHEAD} "
+        "WHERE (repo_full_name, api_base_url, identifier) = (?, ?, ?)",
+        key,
+    )
 
 
 def parked(tx: Tx, where: names.Filter, after: int, limit: int) -> list[Item]:

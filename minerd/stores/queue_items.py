@@ -1,5 +1,6 @@
 """Reading the portfolio queue: one item, a page, or the totals."""
 
+import math
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -91,6 +92,7 @@ class Item(NamedTuple):
     claimant: str | None = None
     title: str | None = None
     held_because: HeldBecause | None = None
+    ahead: int | None = None
     lease: Lease | None = None
 
     @property
@@ -118,7 +120,7 @@ class Item(NamedTuple):
     @property
     def rank(self) -> tuple[float, str, int]:
         priority = self.priority if isinstance(self.priority, int | float) else 0
-        return -priority, str(self.enqueued_at), self.rowid
+        return -math.inf if self.ahead else -priority, str(self.enqueued_at), self.rowid
 
     @property
     def issue(self) -> Issue | None:
@@ -129,7 +131,7 @@ ORDER = "ORDER BY priority DESC, enqueued_at, q.rowid"
 KEY = "(repo_full_name, identifier, api_base_url)"
 _COLUMNS = f"""q.rowid, api_base_url, repo_full_name, identifier, priority, status, enqueued_at,
     CAST(attempts_count AS INTEGER), CAST(consecutive_failures AS INTEGER), line_id, not_before,
-    parked, note, stops, claimant, title, held_because, {leases.COLUMNS}"""
+    parked, note, stops, claimant, title, held_because, ahead, {leases.COLUMNS}"""
 _SIDES = f"LEFT JOIN minerd_issue_states USING {KEY} LEFT JOIN minerd_leases USING {KEY}"
 
 
@@ -142,7 +144,7 @@ def _rows(tx: Tx, condition: str, values: tuple[object, ...], index: str = "") -
 
 
 def _item(row: tuple[Any, ...]) -> Item:
-    return Item._make((*row[:17], leases.from_columns(row[17:])))
+    return Item._make((*row[:18], leases.from_columns(row[18:])))
 
 
 def select(tx: Tx, condition: str, *values: object, index: str = "") -> Iterator[Item]:

@@ -24,8 +24,13 @@ def expire(tx: Tx, tokens: list[int], max_failures: int) -> None:
     last_chance = f"q.rowid IN ({_LEASED}) AND consecutive_failures + 1 >= ?"
     failing = list(select(tx, last_chance, among, max_failures))
     tx.execute(f"UPDATE minerd_leases SET overdue = 1 WHERE token {leases.AMONG}", (among,))
+    its_line = f"""line_id IN (SELECT line_id FROM minerd_leases CROSS JOIN minerd_line USING {KEY}
+        WHERE token {leases.AMONG})"""
+    tx.execute(f"UPDATE minerd_line SET stops = 0 WHERE stops AND {its_line}", (among,))
     sql = f"UPDATE miner_portfolio_queue SET {queue.GIVE_BACK} WHERE rowid IN ({_LEASED})"
     tx.execute(sql, (1, among))
+    # A lease that is left has lost its row with no trigger, to another program's REPLACE.
+    tx.execute(f"DELETE FROM minerd_line WHERE taken AND {its_line}", (among,))
     leases.drop(tx, tokens)
     for item in failing:
         owner = item.lease.owner if item.lease else None

@@ -5,7 +5,7 @@ import os
 import platform
 import sqlite3
 
-from tests.bench import crowds, peers, sizes
+from tests.bench import crowds, fleet, peers, sizes
 
 PARTS = {
     "peers": peers.measure,
@@ -13,6 +13,7 @@ PARTS = {
     "crowd": crowds.measure_crowd,
     "bulk": crowds.measure_bulk,
     "history": sizes.measure_history,
+    "fleet": fleet.measure,
     "idle": sizes.measure_idle,
 }
 
