@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.daemon import Daemon, isolated_environment
+from tests.support.forked import ForkedDaemon
 from tests.support.github import Server
 
 settings.register_profile(
@@ -75,3 +76,12 @@ def test_data():
     if not _TEST_DATA:
         pytest.skip("MINERD_TEST_DATA is not set")
     return Path(_TEST_DATA)
+
+
+@pytest.fixture
+def forked(root, github):
+    """Not started. It restarts cheaply, its clock stands still, and it soon gives up on a lock."""
+    daemon = ForkedDaemon(root, github.url, "stepped_clock", "short_busy_timeout")
+    yield daemon
+    daemon.clean_up()
+    assert "Traceback" not in daemon.log

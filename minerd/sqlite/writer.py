@@ -138,7 +138,7 @@ class Writer:
             return outcome
 
         self.rules.begin(tx)
-        outcomes = []
+        outcomes: list[Any] = []
         for together, grouped in groupby(writes, _joint_function):
             row: list[Any] = list(grouped)
             if together is not None and len(row) >= _WORTH_JOINING:

@@ -199,6 +199,19 @@ class Daemon:
     def await_waiters(self, store, count):
         until(lambda: self.metric(f'minerd_waiters{{store="{store}"}}') == count)
 
+    def take(self, **params):
+        """The identifier of the item that `queue.next` gives, or else its reason."""
+        result = self.call("queue.next", **params)
+        return result["entry"]["identifier"] if result["entry"] else result["reason"]
+
+    def line_up(self, store, method, owners, **params):
+        """A waiting call for each owner, in this order."""
+        waiters = {}
+        for owner in owners:
+            waiters[owner] = self.raw().send(method, owner=owner, waitSeconds=600, **params)
+            self.await_waiters(store, len(waiters))
+        return waiters
+
     def connect(self, store):
         """The file as another program opens it."""
         self._connections.append(
