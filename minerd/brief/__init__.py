@@ -1,0 +1,1 @@
+"""What an agent needs to know of an item: gathered by `service`, and written by `render`."""

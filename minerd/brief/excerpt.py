@@ -1,0 +1,237 @@
+"""The part of a job's log that shows why it failed. Pure functions only.
+
+`digest` gives each line that may matter a cost: low for a sign of failure in a step that failed,
+and rising with the distance from it. `Digest.excerpt` then takes the cheapest lines that fit.
+"""
+
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from itertools import islice
+from typing import NamedTuple
+
+from minerd.brief.quoting import clipped, counted, size, visible
+
+_LINE_BYTES = 400
+_READ_BYTES = 4000
+"""Of one line. The rest is neither searched nor shown."""
+_MOST_STEPS, _MOST_SIGNS = 6, 150
+_REPEATS = 3
+"""Lines that differ only in their numbers are a sign this many times in a step."""
+_BEFORE, _AFTER, _TAIL, _SCRIPT = 20, 30, 60, 8
+_FAR = 25
+"""Added to the cost of a line that tells of success, or lies beyond one."""
+
+_STAMP = re.compile(r"\ufeff?(?:\d{4}-\d\d-\d\dT[\d:.]+Z ?)?")
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\([A-Z])")
+_MARKER = re.compile(rb"(?:\xef\xbb\xbf)?(?:\S+Z )?(##\[group\]Run |##\[error\]|Post job cleanup)")
+_HINT = re.compile(
+    "err|fail|panic|fatal|exception|assert|traceback|not ok|expected|fault|undefined|denied|"
+    "killed|timed out|not found|no such|would |\\*\\*\\*|●|✕|✗|✖|✘|\u00d7|e   |\\d:\\d".encode()
+)
+"""On a lowered line. It is quick, and lets through all that the two below match."""
+_STRONG = re.compile(
+    r"^\W{0,12}(?:FAIL(?:ED|URES?)?\b|Failed\b|Failures?:|not ok\b|panic:"
+    r"|(?i:fatal|error)(?:\[\w+\]| \w+)?:)"
+    r"|^E   |^\s*[●✕✗✖✘\u00d7] (?!Console)|\bFAILED\b|\[FAIL\]|<<< (?:FAILURE|ERROR)|\*\*\*Failed"
+    r"|^\s*(?:Caused by: )?[\w.$]*(?:Error|Exception)(?: \[\w+\])?(?::|$)|^Traceback \(most"
+    r"|[\d)]:? +(?:- )?(?:fatal )?error\b[: ]|panicked at|Failure/Error|[Aa]ssertion.{0,80}failed"
+    r"|^\S+\.\w+:\d+:\d+: (?!warning|note)|undefined reference|Segmentation fault|^\s*\d+ failing"
+    r"|ERROR: \w+Sanitizer|^\[ERROR\] "
+)
+_WEAK = re.compile(
+    r"(?i)\b(?:err(?:or)?|fail(?:ed|ure|ing)?|fatal|exception|expected|denied|killed|timed out"
+    r"|not found|no such|would reformat)\b|\*\*\* "
+)
+_FINE = re.compile(
+    r"^\s*(?:[✓✔√] |ok\b|PASS\b|--- (?:PASS|SKIP)|=== (?:RUN|PAUSE|CONT)|(?:Download|Compil|Collect"
+    r"|Check)(?:ing|ed) |Requirement already|npm (?i:warn)|##\[(?:warning|debug)\])"
+    r"|\b(?:PASSED|SKIPPED|XFAIL)\b|\.\.\. ok$|^\S+ [.sx]+ +\[ *\d+%\]$"
+)
+_NONE_FAILED = re.compile(r"(?i)\b0 (?:errors?|fail\w+)|\b(?:errors?|fail\w+)[:=] ?0\b")
+_EXIT = b"##[error]Process completed with exit code"
+
+
+class _Sign(IntEnum):
+    """How plainly a line tells of a failure, as the cost of the first such line."""
+
+    MARKED = 1
+    STRONG = 2
+    WEAK = 14
+
+
+class Line(NamedTuple):
+    cost: float
+    number: int
+    text: str
+
+
+class Digest(NamedTuple):
+    lines: list[Line]
+    """Cheapest first."""
+    line_count: int
+
+    def _written(self, count: int) -> str:
+        written, last = [], 0
+        for line in sorted(self.lines[:count], key=lambda line: line.number):
+            written += [*_gap(line.number - last - 1), line.text]
+            last = line.number
+        return "\n".join([*written, *_gap(self.line_count - last)])
+
+    def excerpt(self, room: int) -> str:
+        """At most `room` bytes, in the log's order, with each gap marked."""
+        fits, too_many = 0, len(self.lines) + 1
+        while too_many - fits > 1:
+            count = (fits + too_many) // 2
+            if size(self._written(count)) <= room:
+                fits = count
+            else:
+                too_many = count
+        return self._written(fits) if fits else ""
+
+
+def _gap(count: int) -> list[str]:
+    return [f"[… {counted(count, 'line')}]"] if count else []
+
+
+class _Place(NamedTuple):
+    number: int
+    offset: int
+
+
+@dataclass
+class _Step:
+    first: _Place
+    last: _Place
+    """Its last error, once it has one."""
+    has_error: bool = False
+    exited: bool = False
+    is_cleanup: bool = False
+    signs: dict[_Sign, list[_Place]] = field(default_factory=dict)
+
+
+def _text(raw: bytes) -> str:
+    line = raw[:_READ_BYTES].decode(errors="replace")
+    line = _ESCAPES.sub("", _STAMP.sub("", line, count=1)).rstrip()
+    return line.rpartition("\r")[2]  # A progress bar draws over itself.
+
+
+def _sign(text: str) -> _Sign | None:
+    if _FINE.search(text):
+        return None
+    text = _NONE_FAILED.sub("", text[:_LINE_BYTES])
+    return _Sign.STRONG if _STRONG.search(text) else _Sign.WEAK if _WEAK.search(text) else None
+
+
+def _steps(log: bytes) -> tuple[list[_Step], int]:
+    """Also the number of lines."""
+    step = _Step(_Place(1, 0), _Place(1, 0))
+    steps, seen = [step], Counter[int]()
+    number = offset = 0
+    in_script = False
+    for number, whole in enumerate(io.BytesIO(log), 1):
+        raw, place = whole[:_READ_BYTES], _Place(number, offset)
+        offset += len(whole)
+        marker = _MARKER.match(raw)
+        is_error = marker is not None and marker[1] == b"##[error]"
+        if marker and not is_error:
+            in_script = marker[1].startswith(b"##")
+            steps.append(step := _Step(place, place, is_cleanup=not in_script))
+            seen.clear()
+        elif in_script and not is_error:  # A step begins by echoing its script and variables.
+            in_script = b"##[endgroup]" not in raw
+        elif is_error and _EXIT in raw:
+            step.exited = True
+        elif _HINT.search(raw[28 * (raw[10:11] == b"T") :].lower()):
+            seen[shape := hash(raw.translate(None, b"0123456789"))] += 1
+            if seen[shape] <= _REPEATS and (
+                sign := _Sign.MARKED if is_error else _sign(_text(raw))
+            ):
+                step.signs.setdefault(sign, []).append(place)
+        if is_error or not step.has_error:
+            step.last, step.has_error = place, is_error
+    return steps, number
+
+
+def _outside_in(places: list[_Place]) -> Iterator[_Place]:
+    """The first failure is often the cause of the rest, and the last lines sum them up."""
+    for n in range(min(len(places), _MOST_SIGNS)):
+        yield places[-(n + 1) // 2 if n % 2 else n // 2]
+
+
+class _Costs:
+    def __init__(self, log: bytes) -> None:
+        self._log = log
+        self._read: dict[int, tuple[str, bool]] = {}
+        self.lines: dict[int, Line] = {}
+
+    def _walk(self, place: _Place, direction: int, step: _Step) -> Iterator[_Place]:
+        number, offset = place
+        while step.first.number <= number <= max(step.last.number, place.number):
+            yield _Place(number, offset)
+            number += direction
+            if direction > 0:
+                offset = self._log.find(b"\n", offset) + 1
+            else:
+                offset = self._log.rfind(b"\n", 0, max(offset - 1, 0)) + 1
+
+    def _line(self, place: _Place) -> tuple[str, bool]:
+        """Its text, and whether it tells of success."""
+        if place.number not in self._read:
+            text = _text(self._log[place.offset : place.offset + _READ_BYTES].partition(b"\n")[0])
+            shown = text.removeprefix("##[group]").removeprefix("##[endgroup]")
+            shown = clipped(visible(shown[: _LINE_BYTES + 1]), _LINE_BYTES)
+            self._read[place.number] = shown, bool(_FINE.search(text))
+        return self._read[place.number]
+
+    def spread(self, step: _Step, place: _Place, cost: float, reach: int, slope: float) -> None:
+        """Offer a line and its neighbours: those after it, or with a negative `reach` before."""
+        fine_lines = 0
+        for near in islice(self._walk(place, 1 if reach > 0 else -1, step), abs(reach) + 1):
+            text, is_fine = self._line(near)
+            if (fine_lines := fine_lines + is_fine) > 2:
+                return
+            line = Line(cost + _FAR * fine_lines, near.number, text)
+            self.lines[near.number] = min(line, self.lines.get(near.number, line))
+            cost += slope
+            if reach == _SCRIPT and text.startswith("shell: "):
+                return
+
+    def add_signs(self, step: _Step, base: float) -> None:
+        for sign, places in step.signs.items():
+            for rank, place in enumerate(_outside_in(places)):
+                cost = base + sign + rank
+                self.spread(step, place, cost, _AFTER, 1)
+                self.spread(step, place, cost, -_BEFORE, 2)
+
+    def add_step(self, step: _Step, base: float) -> None:
+        self.spread(step, step.first, base + 3, 0, 0)
+        if self._log.find(b"\n", step.first.offset) >= 0 and not step.is_cleanup:
+            self.spread(step, step.first, base + 20, _SCRIPT, 2)
+        # Where nothing looks like a failure, the last words are all that there is to go by.
+        plain = step.signs.keys() - {_Sign.WEAK}
+        self.spread(step, step.last, base + 2.5, -_TAIL, 1.5 if plain else 0.5)
+        self.add_signs(step, base)
+
+
+def digest(log: bytes) -> Digest:
+    steps, line_count = _steps(log)
+    if not line_count:
+        return Digest([], 0)
+    work = [step for step in steps if not step.is_cleanup]
+    # A step can report errors and pass, so those that are known to have exited come first.
+    failed = sorted((step for step in steps if step.has_error), key=lambda step: not step.exited)
+    failed = failed[:_MOST_STEPS] or work[-1:]
+    costs = _Costs(log)
+    for rank, step in enumerate(failed):
+        costs.add_step(step, rank * 2)
+    if not any(
+        _Sign.STRONG in step.signs or len(step.signs.get(_Sign.MARKED, ())) > 1 for step in failed
+    ):
+        # One step may run the tests, and a later one fail for them.
+        for step in [step for step in work if _Sign.STRONG in step.signs][-_MOST_STEPS:]:
+            costs.add_signs(step, 8)
+    return Digest(sorted(costs.lines.values()), line_count)

@@ -1,0 +1,53 @@
+"""All that a brief is written from."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from minerd.brief.excerpt import Digest
+from minerd.github.errand import Gap
+from minerd.github.failures import Report
+from minerd.github.remarks import Remarks
+from minerd.overview.story import Attempt
+from minerd.stores.facts import Facts
+from minerd.stores.queue_items import Entry, Key
+
+DETAILED_CHECKS = 10
+"""Further failed checks are only named."""
+
+
+class Round(NamedTuple):
+    number: int
+    allowed: int | None
+    causes: list[str]
+
+
+@dataclass
+class FailedCheck:
+    report: Report
+    log: Digest | None = None
+    log_is_whole: bool = True
+
+
+@dataclass
+class PullRequest:
+    number: int
+    state: str | None = None
+    branch: str | None = None
+    base: str | None = None
+    url: str | None = None
+    facts: Facts | None = None
+    as_of: str | None = None
+    """When the facts were found, if GitHub could not be asked now."""
+    checks: list[FailedCheck] = field(default_factory=list)
+
+
+@dataclass
+class Material:
+    key: Key
+    entry: Entry | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+    round: Round | None = None
+    pull: PullRequest | None = None
+    other_pulls: list[PullRequest] = field(default_factory=list)
+    remarks: Remarks = field(default_factory=Remarks)
+    gaps: list[Gap] = field(default_factory=list)

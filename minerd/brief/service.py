@@ -1,0 +1,109 @@
+"""Gathering a brief's material from the stores and from GitHub. Nothing is written."""
+
+from functools import partial
+
+import anyio
+from anyio import to_thread
+
+from minerctl import refs
+from minerd.brief.excerpt import digest
+from minerd.brief.material import DETAILED_CHECKS, FailedCheck, Material, PullRequest
+from minerd.brief.render import render
+from minerd.github import failures
+from minerd.github.client import GitHub
+from minerd.github.errand import Errand, Gap
+from minerd.overview.story import Stories
+from minerd.pulls import portfolio
+from minerd.pulls.poller import Poller
+from minerd.stores import queue_items, watches
+from minerd.stores.opening import Stores
+from minerd.stores.prs import FINISHED
+from minerd.stores.queue_items import Key
+from minerd.stores.watches import Pr
+
+GITHUB_SECONDS = 15.0
+"""For all that is asked of it. A client gives up after 30."""
+_LOGS_AT_ONCE = 4
+"""In the whole daemon, since each is held in memory."""
+
+
+class Briefs:
+    def __init__(self, stores: Stores, github: GitHub, poller: Poller, stories: Stories) -> None:
+        self._stores = stores
+        self._github = github
+        self._poller = poller
+        self._stories = stories
+        self._logs = anyio.Semaphore(_LOGS_AT_ONCE)
+
+    async def write(self, key: Key, max_bytes: int) -> str:
+        material = await self._recall(key)
+        await self._fetch(material)
+        return await to_thread.run_sync(render, material, max_bytes, abandon_on_cancel=True)
+
+    async def _recall(self, key: Key) -> Material:
+        stores = self._stores
+        item = await stores.queue.read(lambda tx: queue_items.find(tx, key))
+        material = Material(key, item.record() if item else None, await self._stories.attempts(key))
+        rows = []
+        if issue := queue_items.issue_of(*key):
+            rows = await portfolio.linked(stores, issue)
+        elif number := refs.number_in(key.identifier, "pr:"):
+            rows = await portfolio.rows_of(stores, [Pr(key.repo, number)])
+        for row in sorted(rows, key=lambda row: row.state not in FINISHED):
+            pr = Pr(row.repo_full_name, row.pr_number)
+            facts = await stores.events.read(partial(watches.facts, pr=pr))
+            material.other_pulls.append(
+                PullRequest(
+                    pr.number, row.state, row.branch, None, row.url, facts, row.last_polled_at
+                )
+            )
+        material.pull = material.other_pulls.pop() if rows else None
+        return material
+
+    async def _fetch(self, material: Material) -> None:
+        key, pull = material.key, material.pull
+        issue = queue_items.issue_of(*key)
+        if issue is None and pull is None:
+            return
+        if key.url.rstrip("/").lower() != self._github.api_url.lower():
+            why = "the item belongs to another host than the daemon's MINERD_GITHUB_API_URL"
+            material.gaps.append(Gap("anything from GitHub", why))
+            return
+        errand = Errand(self._github, issue.repo if issue else key.repo, GITHUB_SECONDS)
+        open_pull = pull if pull and pull.state != "merged" else None
+        async with anyio.create_task_group() as tasks:
+            if open_pull:
+                tasks.start_soon(self._read_pull, errand, open_pull)
+            await material.remarks.read(
+                errand, issue.number if issue else None, open_pull.number if open_pull else None
+            )
+        material.gaps += errand.gaps
+
+    async def _read_pull(self, errand: Errand, pull: PullRequest) -> None:
+        with errand.trying("the pull request's present state", share=0.4):
+            polled = await self._poller.look_now(Pr(errand.repo, pull.number))
+            pull.facts, pull.as_of = polled.facts(pull.facts, False), None
+            pull.state = pull.facts.outcome if pull.facts.outcome in FINISHED else "open"
+            pull.branch, pull.url = polled.pull.head.ref, polled.pull.html_url
+            pull.base = polled.pull.base.ref if polled.pull.base else None
+        if pull.facts is None or pull.state in FINISHED:
+            return
+        # One that was only cancelled, as the rest of a matrix is, has the least to say.
+        failed = sorted(
+            pull.facts.failures, key=lambda f: (f.optional, f.conclusion == "cancelled")
+        )
+        reports = await failures.reports(errand, pull.facts.head, failed)
+        pull.checks = [FailedCheck(report) for report in reports]
+        async with anyio.create_task_group() as tasks:
+            for number, check in enumerate(pull.checks[:DETAILED_CHECKS], 1):
+                if job := check.report.job:
+                    tasks.start_soon(self._read_log, errand, number, job, check)
+            for number, report in enumerate(reports[:DETAILED_CHECKS], 1):
+                with errand.trying(f"the annotations of check {number}"):
+                    await failures.read_annotations(errand, report)
+
+    async def _read_log(self, errand: Errand, number: int, job: int, check: FailedCheck) -> None:
+        with errand.trying(f"the log of check {number}"):
+            async with self._logs:
+                log, check.log_is_whole = await failures.read_log(errand, job)
+                check.log = await to_thread.run_sync(digest, log, abandon_on_cancel=True)
