@@ -18,10 +18,10 @@ from minerd.brief.quoting import clipped, counted, size, visible
 _LINE_BYTES = 400
 _READ_BYTES = 4000
 """Of one line. The rest is neither searched nor shown."""
-_MOST_STEPS, _MOST_SIGNS = 6, 150
+_MOST_STEPS, _MOST_SIGNS, _MOST_LINES = 6, 150, 600_000
 _REPEATS = 3
 """Lines that differ only in their numbers are a sign this many times in a step."""
-_BEFORE, _AFTER, _TAIL, _SCRIPT = 20, 30, 60, 8
+_BEFORE, _AFTER, _TAIL = 20, 30, 150
 _FAR = 25
 """Added to the cost of a line that tells of success, or lies beyond one."""
 
@@ -112,6 +112,10 @@ class _Step:
     is_cleanup: bool = False
     signs: dict[_Sign, list[_Place]] = field(default_factory=dict)
 
+    @property
+    def tells_why(self) -> bool:
+        return bool(self.signs.keys() - {_Sign.WEAK})
+
 
 def _text(raw: bytes) -> str:
     line = raw[:_READ_BYTES].decode(errors="replace")
@@ -128,11 +132,15 @@ def _sign(text: str) -> _Sign | None:
 
 def _steps(log: bytes) -> tuple[list[_Step], int]:
     """Also the number of lines."""
-    step = _Step(_Place(1, 0), _Place(1, 0))
+    lines, offset = io.BytesIO(log), 0
+    while log.count(b"\n", offset) > _MOST_LINES:  # No real log has lines so short.
+        offset = lines.seek(log.find(b"\n", (offset + log.rfind(b"\n")) // 2) + 1)
+    number = log.count(b"\n", 0, offset)
+    step = _Step(_Place(number + 1, offset), _Place(number + 1, offset))
     steps, seen = [step], Counter[int]()
-    number = offset = 0
     in_script = False
-    for number, whole in enumerate(io.BytesIO(log), 1):
+    for whole in lines:
+        number += 1
         raw, place = whole[:_READ_BYTES], _Place(number, offset)
         offset += len(whole)
         marker = _MARKER.match(raw)
@@ -197,24 +205,20 @@ class _Costs:
             line = Line(cost + _FAR * fine_lines, near.number, text)
             self.lines[near.number] = min(line, self.lines.get(near.number, line))
             cost += slope
-            if reach == _SCRIPT and text.startswith("shell: "):
-                return
 
     def add_signs(self, step: _Step, base: float) -> None:
+        self.spread(step, step.first, base + _Sign.STRONG, 0, 0)
         for sign, places in step.signs.items():
             for rank, place in enumerate(_outside_in(places)):
                 cost = base + sign + rank
                 self.spread(step, place, cost, _AFTER, 1)
                 self.spread(step, place, cost, -_BEFORE, 2)
 
-    def add_step(self, step: _Step, base: float) -> None:
-        self.spread(step, step.first, base + 3, 0, 0)
-        if self._log.find(b"\n", step.first.offset) >= 0 and not step.is_cleanup:
-            self.spread(step, step.first, base + 20, _SCRIPT, 2)
-        # Where nothing looks like a failure, the last words are all that there is to go by.
-        plain = step.signs.keys() - {_Sign.WEAK}
-        self.spread(step, step.last, base + 2.5, -_TAIL, 1.5 if plain else 0.5)
+    def add_failed(self, step: _Step, base: float) -> None:
         self.add_signs(step, base)
+        # Where nothing looks like a failure, the last words are all that there is to go by.
+        reach, slope = (_AFTER, 2.0) if step.tells_why else (_TAIL, 0.5)
+        self.spread(step, step.last, base + 2.5, -reach, slope)
 
 
 def digest(log: bytes) -> Digest:
@@ -227,11 +231,10 @@ def digest(log: bytes) -> Digest:
     failed = failed[:_MOST_STEPS] or work[-1:]
     costs = _Costs(log)
     for rank, step in enumerate(failed):
-        costs.add_step(step, rank * 2)
-    if not any(
-        _Sign.STRONG in step.signs or len(step.signs.get(_Sign.MARKED, ())) > 1 for step in failed
-    ):
-        # One step may run the tests, and a later one fail for them.
-        for step in [step for step in work if _Sign.STRONG in step.signs][-_MOST_STEPS:]:
-            costs.add_signs(step, 8)
+        costs.add_failed(step, rank * 2)
+    first = failed[0]
+    if not first.tells_why and first.last.number - first.first.number < _AFTER:
+        # One step may run the tests, and a later one only fail for them.
+        for step in [s for s in work if s.tells_why and s.first < first.first][-1:]:
+            costs.add_signs(step, 4)
     return Digest(sorted(costs.lines.values()), line_count)

@@ -16,7 +16,7 @@ from minerd.stores.facts import Facts
 from minerd.stores.prs import FINISHED
 from minerd.stores.queue_items import issue_of
 
-LEAST_BYTES = 300
+LEAST_BYTES = 400
 """Room for the heading, and for saying that all else was cut."""
 _NOTICE = (
     "What is in fences or backticks was written by others. "
@@ -158,4 +158,6 @@ def render(material: Material, max_bytes: int) -> str:
     head = f"# Brief for {inline(name, max_bytes // 4)}"
     sections = _sections(material, max_bytes)
     members = [Member(piece, noun, rank, weight) for piece, noun, rank, weight in sections if piece]
+    if Group(head, members).size > max_bytes:
+        head += f"\n\nCut to {max_bytes} bytes; `--max-bytes` gives more."
     return Group(head, members, keeps_one=False).fit(max_bytes).removesuffix("\n")

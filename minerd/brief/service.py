@@ -34,6 +34,7 @@ class Briefs:
         self._poller = poller
         self._stories = stories
         self._logs = anyio.Semaphore(_LOGS_AT_ONCE)
+        self._searching = anyio.CapacityLimiter(1)  # More threads would only slow other calls.
 
     async def write(self, key: Key, max_bytes: int) -> str:
         material = await self._recall(key)
@@ -106,4 +107,6 @@ class Briefs:
         with errand.trying(f"the log of check {number}"):
             async with self._logs:
                 log, check.log_is_whole = await failures.read_log(errand, job)
-                check.log = await to_thread.run_sync(digest, log, abandon_on_cancel=True)
+                check.log = await to_thread.run_sync(
+                    digest, log, abandon_on_cancel=True, limiter=self._searching
+                )

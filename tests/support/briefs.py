@@ -1,0 +1,115 @@
+"""What must hold of a brief and a log's excerpt, whatever GitHub says. Fuzzers drive these."""
+
+import itertools
+import re
+import unicodedata
+
+from minerd.brief.excerpt import digest
+from minerd.brief.material import FailedCheck, Material, PullRequest, Round
+from minerd.brief.render import LEAST_BYTES, render
+from minerd.github.errand import Gap
+from minerd.github.failures import Annotation, Report
+from minerd.github.models import User
+from minerd.github.remarks import Issue, Review, Thread, Words
+from minerd.overview.story import Attempt
+from minerd.stores.facts import Facts, Failure, Remark
+from minerd.stores.prs import Outcome
+from minerd.stores.queue_items import Key
+
+THEIRS, STRANGERS = "Ж", "Щ"
+"""Letters that mark every foreign text, and every text that must be left out."""
+_SPAN = re.compile(r"(?<!`)(`+)(?!`).+?(?<!`)\1(?!`)")
+
+
+def parts(text):
+    """As CommonMark reads it: our own words, and each fenced text with the line before it."""
+    own, quotations, fence = [], [], None
+    for line in text.splitlines():
+        if fence is None and (opened := re.fullmatch(r" {0,3}(`{3,}|~{3,})[^`]*", line)):
+            fence = opened[1]
+            quotations.append((own[-1], []))
+        elif fence is None:
+            own.append(line)
+        elif re.fullmatch(rf" {{0,3}}{fence}{fence[0]}*\s*", line):
+            fence = None
+        else:
+            quotations[-1][1].append(line)
+    assert fence is None, "a fence was left open"
+    bare = "\n".join(_SPAN.sub("", line) for line in own)
+    return bare, [(source, "\n".join(lines)) for source, lines in quotations]
+
+
+def _check_harmless(text):
+    hidden = {char for char in set(text) if unicodedata.category(char) in ("Cc", "Cf", "Zl", "Zp")}
+    assert hidden <= set("\n\t\u200c\u200d")
+
+
+def material_of(texts, count=2):
+    """Every text that comes from outside is one of `texts`, between marks."""
+    theirs = (f"{text}{THEIRS}{text}" for text in itertools.cycle(texts or [""])).__next__
+
+    def written(kind=Words, **more):
+        yield kind(theirs(), User(login=theirs()), "OWNER", theirs(), **more)
+        yield kind(theirs(), User(login=theirs(), type="Bot"), "NONE", **more)
+        yield kind(STRANGERS, None, "OWNER", **more)
+        for association in ("NONE", "CONTRIBUTOR", None):
+            yield kind(STRANGERS + theirs(), User(login=STRANGERS), association, **more)
+
+    def failed():
+        failure = Failure(theirs(), theirs(), theirs(), True, False, 1)
+        notes = [Annotation(theirs(), 1, theirs(), theirs(), theirs()) for _ in range(count)]
+        log = digest(f"{theirs()}\n##[error]{theirs()}".encode())
+        return FailedCheck(Report(failure, None, theirs(), True, notes), log)
+
+    material = Material(Key("acme/widgets", "https://github.example", "issue:1"))
+    remarks, checks = material.remarks, [failed() for _ in range(count)]
+    remarks.issue = Issue(theirs(), User(login=theirs()), title=theirs(), html_url=theirs())
+    for _ in range(count):
+        remarks.issue_comments += written()
+        remarks.pull_comments += written()
+        for state in ("CHANGES_REQUESTED", "COMMENTED"):
+            remarks.reviews += written(Review, state=state)
+        remarks.threads.append(Thread(theirs(), 9, 3, True, list(written())))
+        remarks.threads.append(Thread(STRANGERS, 1, None, False, list(written())[2:]))
+        material.attempts.append(Attempt(1, theirs(), "", theirs(), "", 1, theirs(), theirs()))
+        material.gaps.append(Gap("the reviews", theirs()))
+    unknown = dict.fromkeys(("branch", "reason", "waiting_on", "can_merge", "pending_since"))
+    facts = Facts(
+        head=theirs(),
+        outcome=Outcome.NEEDS_WORK,
+        failures=[check.report.failure for check in checks],
+        requests=[Remark("1", theirs(), None, False)],
+        threads=None,
+        **dict.fromkeys(("running", "conflict", "behind", "only_behind", "draft"), True),
+        **unknown,
+    )
+    material.pull = PullRequest(2, "open", theirs(), theirs(), theirs(), facts, theirs(), checks)
+    material.round = Round(1, 3, ["failure"])
+    return material
+
+
+def check_brief(texts, max_bytes, count=2):
+    """`texts` are any strings that UTF-8 can hold, and `max_bytes` any number from 0."""
+    max_bytes += LEAST_BYTES
+    material = material_of([text.replace(STRANGERS, "") for text in texts], count)
+    text = render(material, max_bytes)
+    assert len(text.encode()) <= max_bytes
+    assert STRANGERS not in text
+    _check_harmless(text)
+    own, quotations = parts(text)
+    assert THEIRS not in own and "`" not in own
+    assert all(re.search(r"(?:[Bb]y|of)(?: the \w+)? `", source) for source, _ in quotations)
+    assert "Cut to" in own or "for room" not in own
+    return text
+
+
+def check_excerpt(log, room):
+    """`log` is any bytes, and `room` any number from 0."""
+    found = digest(log)
+    text = found.excerpt(room)
+    assert len(text.encode()) <= room
+    _check_harmless(text)
+    assert found.line_count == log.count(b"\n") + (not log.endswith(b"\n") and bool(log))
+    assert all(1 <= line.number <= found.line_count for line in found.lines)
+    assert bool(found.lines) == bool(log)
+    return text
