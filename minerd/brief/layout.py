@@ -94,16 +94,20 @@ def _left_out(members: Iterable[Member]) -> str:
 
 
 class Group:
-    """A head, and members that share what it leaves, by weight. None gets more than it needs."""
+    """A head, and members that share what it leaves, by weight. None gets more than it needs.
 
-    def __init__(self, head: str, members: Iterable[Member], keeps_one: bool = True) -> None:
+    It is worth showing only with its `keeps` first members by rank, and those ranked below zero.
+    """
+
+    def __init__(self, head: str, members: Iterable[Member], keeps: int = 1) -> None:
         self._head, self._members = f"{head}\n\n", list(members)
         self._by_rank = sorted(range(len(self._members)), key=lambda n: self._members[n].rank)
         self._note_size = size(_left_out(self._members))
         pieces = [self._members[n].piece for n in self._by_rank]
         self.size = size(self._head) + sum(piece.size for piece in pieces)
         self._all_least = sum(piece.least for piece in pieces)
-        some = self._note_size + (pieces[0].least if pieces and keeps_one else 0)
+        keeps += sum(member.rank < 0 for member in self._members)
+        some = self._note_size + sum(piece.least for piece in pieces[:keeps])
         self.least = size(self._head) + min(self._all_least, some)
 
     def fit(self, room: int) -> str:

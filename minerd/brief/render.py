@@ -117,7 +117,7 @@ def _attempt(attempt: Attempt) -> Piece:
 
 def _attempts(attempts: list[Attempt]) -> Group | None:
     ended = [attempt for attempt in attempts if attempt.result is not None]
-    members = [Member(_attempt(one), "attempt", -place) for place, one in enumerate(ended)]
+    members = [Member(_attempt(one), "attempt", len(ended) - n) for n, one in enumerate(ended)]
     return Group("## Earlier attempts", members) if members else None
 
 
@@ -160,4 +160,4 @@ def render(material: Material, max_bytes: int) -> str:
     members = [Member(piece, noun, rank, weight) for piece, noun, rank, weight in sections if piece]
     if Group(head, members).size > max_bytes:
         head += f"\n\nCut to {max_bytes} bytes; `--max-bytes` gives more."
-    return Group(head, members, keeps_one=False).fit(max_bytes).removesuffix("\n")
+    return Group(head, members, keeps=0).fit(max_bytes).removesuffix("\n")

@@ -109,7 +109,7 @@ def _threads(remarks: Remarks) -> Iterator[Member]:
         members = _conversation(remarks, thread.comments, opening_first=True)
         by_people = any(map(remarks.pushers.wrote, (c for c in thread.comments if not c.by_bot)))
         rank = 1 + thread.outdated / 2 + (not by_people)
-        yield Member(Group(head, members), "thread", rank)
+        yield Member(Group(head, members, keeps=2), "thread", rank)
     yield from _withheld(
         sum(bool(one.comments) for one in remarks.threads) - len(carried), "thread"
     )
