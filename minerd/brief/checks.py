@@ -62,7 +62,11 @@ def section(checks: list[FailedCheck], max_bytes: int) -> Group:
         head = f"### {_named(number, check)}" + (f"\n\nDetails: {inline(url)}" if url else "")
         details = list(_details(check, like if like != number else None, max_bytes // 2))
         weight = 1 if check.report.failure.optional else 4 if number == 1 else 2
-        members.append(Member(Group(head, details, keeps=1 if number == 1 else 0), "failed check", weight=weight))
+        members.append(
+            Member(
+                Group(head, details, keeps=1 if number == 1 else 0), "failed check", weight=weight
+            )
+        )
     if rest := list(enumerate(checks, 1))[DETAILED_CHECKS:]:
         names = [Member(Paragraph(f"- {_named(*one)}"), "failed check") for one in rest]
         head = f"### {len(rest)} more failed, whose output was not fetched"

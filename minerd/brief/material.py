@@ -9,16 +9,17 @@ from minerd.github.failures import Report
 from minerd.github.remarks import Remarks
 from minerd.overview.story import Attempt
 from minerd.stores.facts import Facts
+from minerd.stores.followed import Round
 from minerd.stores.queue_items import Entry, Key
 
 DETAILED_CHECKS = 10
 """Further failed checks are only named."""
 
 
-class Round(NamedTuple):
+class FollowUp(NamedTuple):
+    round: Round
     number: int
-    allowed: int | None
-    causes: list[str]
+    allowed: int
 
 
 @dataclass
@@ -46,7 +47,7 @@ class Material:
     key: Key
     entry: Entry | None = None
     attempts: list[Attempt] = field(default_factory=list)
-    round: Round | None = None
+    follow_up: FollowUp | None = None
     pull: PullRequest | None = None
     other_pulls: list[PullRequest] = field(default_factory=list)
     remarks: Remarks = field(default_factory=Remarks)

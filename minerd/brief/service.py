@@ -7,7 +7,7 @@ from anyio import to_thread
 
 from minerctl import refs
 from minerd.brief.excerpt import digest
-from minerd.brief.material import DETAILED_CHECKS, FailedCheck, Material, PullRequest
+from minerd.brief.material import DETAILED_CHECKS, FailedCheck, FollowUp, Material, PullRequest
 from minerd.brief.render import render
 from minerd.github import failures
 from minerd.github.client import GitHub
@@ -15,7 +15,9 @@ from minerd.github.errand import Errand, Gap
 from minerd.overview.story import Stories
 from minerd.pulls import portfolio
 from minerd.pulls.poller import Poller
-from minerd.stores import queue_items, watches
+from minerd.sqlite.connection import Tx
+from minerd.stores import followed, queue_items, tracks, watches
+from minerd.stores.claims import Issue
 from minerd.stores.opening import Stores
 from minerd.stores.prs import FINISHED
 from minerd.stores.queue_items import Key
@@ -25,6 +27,13 @@ GITHUB_SECONDS = 15.0
 """For all that is asked of it. A client gives up after 30."""
 _LOGS_AT_ONCE = 4
 """In the whole daemon, since each is held in memory."""
+
+
+def _follow_up(tx: Tx, issue: Issue) -> FollowUp | None:
+    track, one = tracks.get(tx, issue.repo), followed.get(tx, issue.repo, issue.number)
+    return (
+        FollowUp(one.round, one.used + 1, track.follow_ups) if track and one and one.round else None
+    )
 
 
 class Briefs:
@@ -48,9 +57,13 @@ class Briefs:
         rows = []
         if issue := queue_items.issue_of(*key):
             rows = await portfolio.linked(stores, issue)
+            material.follow_up = await stores.queue.read(partial(_follow_up, issue=issue))
         elif number := refs.number_in(key.identifier, "pr:"):
             rows = await portfolio.rows_of(stores, [Pr(key.repo, number)])
-        for row in sorted(rows, key=lambda row: row.state not in FINISHED):
+        # The last is the one to describe.
+        wanted = material.follow_up and material.follow_up.round.pr_number
+        rows.sort(key=lambda row: (row.state not in FINISHED, row.pr_number == wanted))
+        for row in rows:
             pr = Pr(row.repo_full_name, row.pr_number)
             facts = await stores.events.read(partial(watches.facts, pr=pr))
             material.other_pulls.append(

@@ -5,7 +5,7 @@ import re
 import unicodedata
 
 from minerd.brief.excerpt import digest
-from minerd.brief.material import FailedCheck, Material, PullRequest, Round
+from minerd.brief.material import FailedCheck, FollowUp, Material, PullRequest
 from minerd.brief.render import LEAST_BYTES, render
 from minerd.github.errand import Gap
 from minerd.github.failures import Annotation, Report
@@ -13,6 +13,7 @@ from minerd.github.models import User
 from minerd.github.remarks import Issue, Review, Thread, Words
 from minerd.overview.story import Attempt
 from minerd.stores.facts import Facts, Failure, Remark
+from minerd.stores.followed import Cause, CauseKind, Round
 from minerd.stores.prs import Outcome
 from minerd.stores.queue_items import Key
 
@@ -84,7 +85,8 @@ def material_of(texts, count=2):
         **unknown,
     )
     material.pull = PullRequest(2, "open", theirs(), theirs(), theirs(), facts, theirs(), checks)
-    material.round = Round(1, 3, ["failure"])
+    causes = [Cause(kind, "1", theirs()) for kind in CauseKind for _ in range(count)]
+    material.follow_up = FollowUp(Round(2, "head", causes), 1, 3)
     return material
 
 
