@@ -87,9 +87,6 @@ class GitHub:
         """For one piece of work, such as a poll. Its replies may come to 32 MiB."""
         return Session(self, priority)
 
-    async def get(self, url: str, token: Token) -> Reply:  # SHIM
-        return await self.session(Priority.PERSON).get(url)
-
     @property
     def account(self) -> Account:
         """That of the token which was last found."""

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from minerd.github.client import GitHub, Session, quoted
 from minerd.github.decoding import decode
-from minerd.github.errors import BadToken, GitHubError, Refused, TimedOut, Unreachable
+from minerd.github.errors import BadToken, Refused, TimedOut, Unreachable
 from minerd.github.line import Priority
 from minerd.github.quota import Resource
 
@@ -17,6 +17,7 @@ T = TypeVar("T")
 MOST_NODES = 100
 _FEWEST_NODES = 5
 _SUCCESSES_TO_GROW = 10
+_REFUSED_FOR_MS = 15 * 60_000
 _TOO_HEAVY = ("RESOURCE_LIMITS_EXCEEDED", "MAX_NODE_LIMIT_EXCEEDED")
 
 QUERIES: list[str] = []
@@ -47,7 +48,9 @@ def is_available(github: GitHub, priority: Priority) -> bool:
     """Whether a query could go now, for work that would rather do without than wait."""
     allowance = github.account.of[Resource.GRAPHQL]
     wait = allowance.delay(Priority.URGENT if priority is Priority.PERSON else priority)
-    return github.last_token.value is not None and wait <= 0
+    refused_at = github.account.graphql_refused_at
+    refused = refused_at is not None and github.clock.uptime() - refused_at < _REFUSED_FOR_MS
+    return github.last_token.value is not None and wait <= 0 and not refused
 
 
 def _endpoint(api_url: str) -> str:
@@ -64,12 +67,18 @@ async def _ask(
     headers = {"Content-Type": "application/json"}
     try:
         response, body = await session.request(_endpoint(github.api_url), headers, query, points)
-    except GitHubError as error:
-        if isinstance(error, TimedOut) or (
-            isinstance(error, Refused) and error.status in (502, 504)
-        ):
+    except TimedOut as error:
+        raise TooHeavy(error.detail) from None
+    except Refused as error:
+        if error.status in (502, 504):
             raise TooHeavy(error.detail) from None
+        if error.status in (403, 404):
+            github.account.graphql_refused_at = github.clock.uptime()
+            raise Refused(
+                error.status, f"{github.api_url} has no GraphQL for this token ({error.status})"
+            ) from None
         raise
+    github.account.graphql_refused_at = None
     envelope = decode(body, shape)
     problems = envelope.errors
     allowance = github.account.of[Resource.GRAPHQL]

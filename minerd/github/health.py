@@ -53,7 +53,7 @@ def notices(github: GitHub, watching: bool) -> list[str]:
 
 
 async def examine(github: GitHub) -> list[Observation]:
-    """Try the token and the connection. It costs no quota."""
+    """Try the token and the connection. It costs no quota, and without a token nothing is sent."""
     try:
         token = await github.token()
     except MinerdError as error:
@@ -64,21 +64,21 @@ async def examine(github: GitHub) -> list[Observation]:
             "none, so only public repositories can be polled, 60 requests an hour; "
             "set GH_TOKEN or GITHUB_TOKEN_FILE for the daemon, or run `gh auth login`"
         )
-        source = Observation("token", True, detail, warning=True)
-    else:
-        source = Observation("token", True, warning or f"from {token.source}", bool(warning))
+        found = [Observation("token", True, detail, warning=True)]
+        if github.trouble and isinstance(github.trouble.error, Misconfigured | VersionRetired):
+            found.append(Observation("connection", False, github.trouble.error.detail))
+        return found
+    source = Observation("token", True, warning or f"from {token.source}", bool(warning))
     trouble = "GitHub did not say; it may have no limit, or be slow to answer"
     try:
         with anyio.move_on_after(_DOCTOR_SECONDS):
             await github.session(Priority.PERSON).get(f"{github.api_url}/rate_limit")
     except BadToken as error:
-        return [Observation("token", False, error.detail) if token.value else source]
+        return [Observation("token", False, error.detail)]
     except (Misconfigured, VersionRetired) as error:
         return [source, Observation("connection", False, error.detail)]
     except MinerdError as error:
         trouble = error.detail
-    if token.value is None:
-        return [source]
     core = github.account.of[Resource.CORE]
     if core.remaining is None or not core.limit:
         return [source, Observation("quota", True, f"unknown: {trouble}", warning=True)]

@@ -160,6 +160,8 @@ class Account:
         self._clock = clock
         self.of = {resource: Allowance(resource, clock) for resource in Resource}
         self.login: str | None = None
+        self.graphql_refused_at: int | None = None
+        """When GraphQL last turned out to be missing or forbidden, as uptime in milliseconds."""
         self.doubts = 0
         """The 401s in a row. A good token gets a stray one, and many lock its user out."""
         self._retry_at = 0.0
@@ -198,16 +200,6 @@ class Quota:
         if len(self._accounts) > _IDENTITIES_KEPT:
             del self._accounts[next(iter(self._accounts))]
         return account
-
-    @property
-    def remaining(self) -> int | None:  # SHIM
-        return next(
-            (a.of[Resource.CORE].remaining for a in reversed(self._accounts.values())), None
-        )
-
-    @property
-    def limit(self) -> int | None:  # SHIM
-        return next((a.of[Resource.CORE].limit for a in reversed(self._accounts.values())), None)
 
     def note_request(self) -> None:
         self._requests.take(self._now())

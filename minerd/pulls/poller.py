@@ -133,10 +133,6 @@ class Poller:
         self._flights: dict[Pr, _Flight] = {}
         self._people = anyio.Semaphore(_PEOPLE_AT_ONCE)
         self.polls: Counter[str] = Counter()
-        self.recording = anyio.Lock()  # SHIM
-
-    def note_list_changed(self) -> None:  # SHIM
-        self._ledger.write(lambda tx: tx.announce(watches.ListChanged()))
 
     async def look_now(self, pr: Pr, unsaved: Memory | None = None) -> Polled:
         """A person's poll. Those of one PR that overlap share a fetch.

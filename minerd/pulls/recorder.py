@@ -113,18 +113,20 @@ class Recorder:
         async with self.lock:
             return await self._record(pr, url, polled, verdict, await self._recall(pr), always, {})
 
-    async def record_in_background(self, pr: Pr, polled: Polled, fingerprint: str | None) -> None:
+    async def record_in_background(self, pr: Pr, polled: Polled, fingerprint: str | None) -> bool:
+        """False if it is no longer watched, and so was not stored."""
         async with self.lock:
             before = await self._recall(pr)
             if before.watch is None or not before.watch.wanted:
-                return
+                return False
             if before.facts and polled.began_at < before.facts.began_at <= self._github.clock.now():
-                return  # A person's poll has overtaken this one.
+                return True  # A person's poll has overtaken this one.
             verdict = polled.verdict(pr.number)
             if before.verdict is not None and before.verdict.head_sha == verdict.head_sha:
                 verdict.branch = before.verdict.branch  # It may be a person's --branch.
             also = {"fingerprint": fingerprint}
             await self._record(pr, before.watch.url, polled, verdict, before, False, also)
+            return True
 
     async def _recall(self, pr: Pr) -> _Stored:
         return await read_current(

@@ -24,7 +24,7 @@ _SETTLED_SECONDS = 110
 _SECONDS_PER_PR = 0.53
 _LONGEST_SECONDS = 25 * 60
 _STUCK_SECONDS = 2 * 3600
-_CLOSED_SECONDS = 50 * 60
+_CLOSED_SECONDS = _NEWCOMER_SECONDS = 50 * 60
 # These are in poll intervals.
 _CLOSED = 100
 _RUNNING_NET = 40
@@ -65,6 +65,7 @@ class Turn:
     # The rest is the sweep's.
     sighting: Sighting | None = None
     sighted: float = -math.inf
+    is_stirring: bool = False
     misses: int = 0
     """How often in a row GraphQL has not given it."""
     covered: Fingerprint | None = None
@@ -94,11 +95,11 @@ class Turn:
 
     @property
     def rank(self) -> int:
-        """Among first looks: trouble, then running CI, then the rest."""
+        """Among first looks: trouble, then running CI or a recent change, then the rest."""
         conflict = self.mergeability is not None and self.mergeability[0] == "dirty"
         if self.is_linked or conflict or (self.sighting and self.sighting.is_troubled()):
             return 0
-        return 1 if self.sighting and self.sighting.counts()[1] else 2
+        return 1 if self.is_stirring or (self.sighting and self.sighting.counts()[1]) else 2
 
 
 class Schedule:
@@ -114,6 +115,8 @@ class Schedule:
         self._sweeping = self._surveying = False
         self._troubled_repos: set[str] = set()
         self._routine_in_a_row = 0
+        self._newcomers: set[Turn] = set()
+        """Those that have had their first look, while others still wait for theirs."""
 
     @property
     def is_crowded(self) -> bool:
@@ -192,6 +195,8 @@ class Schedule:
             return net * self.interval * (1 - turn.luck / 2)
         if turn.closed_until is not None:
             return self.closed_interval
+        if turn in self._newcomers:
+            return max(_NEWCOMER_SECONDS, self.interval)
         # As long again as it has been quiet, so that the waits double.
         wait = min(max(turn.polled - turn.changed, self.interval), self._longest())
         return wait * (1 - turn.luck / 10)
@@ -229,8 +234,12 @@ class Schedule:
 
     def wait(self, priority: Priority) -> float:
         """Seconds until a poll of this priority is due."""
-        own = self._wait(Lane[priority.name])
-        return min(own, self._wait(Lane.FIRST)) if priority is Priority.ROUTINE else own
+        if priority is not Priority.ROUTINE:
+            return self._wait(Lane[priority.name])
+        first = self._wait(Lane.FIRST)
+        if self._newcomers and not self._heaps[Lane.FIRST]:
+            self._admit_newcomers()
+        return min(first, self._wait(Lane.ROUTINE))
 
     def take(self, priority: Priority) -> Turn | None:
         """The next that is due. It is not given again until it is no longer `busy`."""
@@ -245,5 +254,12 @@ class Schedule:
                 self._push(turn, Lane.RETRY, anyio.current_time())
                 continue
             turn.busy, turn.ticket = True, 0
+            if lane is Lane.FIRST:
+                self._newcomers.add(turn)
             return turn
         return None
+
+    def _admit_newcomers(self) -> None:
+        newcomers, self._newcomers = self._newcomers, set()
+        for turn in sorted(newcomers, key=lambda turn: turn.pr):
+            self.place(turn)

@@ -36,7 +36,6 @@ class Pulls:
         schedule = Schedule(settings.poll_interval)
         self.poller = Poller(ledger, github, settings, clock)
         self.recorder = Recorder(stores, github, settle_issue)
-        self.poller.recording = self.recorder.lock  # SHIM
         self.watcher = Watcher(ledger, github, self.poller, self.recorder, schedule)
         self._sweep = Sweep(ledger, github, schedule)
         self._discovery = Discovery(ledger, github, settings.poll_interval)
@@ -58,6 +57,5 @@ class Pulls:
     def notices(self) -> list[str]:
         """Why verdicts may be older, or fewer, than they look."""
         found = health.notices(self._github, watching=len(self.watcher) > 0)
-        if self._sweep.trouble and not found:
-            found.append(f"changes show later, since GraphQL fails: {self._sweep.trouble}")
-        return found + ([search] if (search := self._discovery.notice()) else [])
+        sweep = None if self._github.trouble else self._sweep.notice()
+        return found + [notice for notice in (sweep, self._discovery.notice()) if notice]

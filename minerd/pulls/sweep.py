@@ -9,6 +9,7 @@ import anyio
 
 from minerctl import MinerdError
 from minerd.github.client import GitHub, minutes
+from minerd.github.errors import GitHubError
 from minerd.github.graphql import BatchSize, TooHeavy
 from minerd.github.line import Priority
 from minerd.github.quota import Resource
@@ -22,13 +23,14 @@ from minerd.tasks.chores import Complaints
 from minerd.tasks.wakeup import wait_at_most
 
 # These are in poll intervals.
-_SETTLED = 2
+_SETTLED, _UNJUDGED = 2, 10
 _LONGEST_RETRY = 20
 _EXAMINE_EVERY, _EXAMINE_THREADS_EVERY = 60, 10
 
 _MOST_EXAMINED = 50
 _UNKNOWN_TRIES = 2
-_FAILURES_FORGIVEN = 2
+_FORGIVEN = 2
+"""Failures in a row before REST takes over, which costs far more than another try."""
 _REST = 0.5
 """After a batch, the line is left to others for this share of the time that it took."""
 
@@ -50,10 +52,18 @@ class Sweep:
         self._interval = schedule.interval
         self._sighting_size, self._examining_size = BatchSize(), BatchSize(_MOST_EXAMINED)
         self._sight_at = self._examine_at = -math.inf
-        self._failures = 0
+        self._failures = self._examining_failures = 0
+        self._examining_error: GitHubError | None = None
         self._complaints = Complaints("the GraphQL sweep")
-        self.trouble: str | None = None
+        self._trouble: str | None = None
         """Why REST is serving alone, if a token and a long list call for the sweep."""
+
+    def notice(self) -> str | None:
+        if self._trouble:
+            return f"changes show later, since the GraphQL sweep has stopped: {self._trouble}"
+        if self._examining_error and self._examining_failures > _FORGIVEN:
+            return f"new conflicts show later, since a query fails: {self._examining_error.detail}"
+        return None
 
     async def step(self) -> None:
         schedule = self._schedule
@@ -65,8 +75,9 @@ class Sweep:
             wait = await self._sweep()
         except Exception as error:
             self._failures += 1
-            if isinstance(error, TooHeavy) and self._failures <= _FAILURES_FORGIVEN:
-                return
+            self._sight_at = -math.inf
+            if isinstance(error, GitHubError) and error.may_pass and self._failures <= _FORGIVEN:
+                return await anyio.sleep(self._interval / 10)
             self._complaints.failed(error)
             self._stop(error.detail if isinstance(error, MinerdError) else "see the daemon's log")
             doubled = min(2 ** min(self._failures - 1, 10), _LONGEST_RETRY)
@@ -75,7 +86,7 @@ class Sweep:
             await wait_at_most(grown, wait)
 
     def _stop(self, trouble: str | None, works: bool = False) -> None:
-        self.trouble = trouble
+        self._trouble, self._examining_failures = trouble, 0
         for turn in self._schedule.turns.values():
             turn.sighting = None
         self._schedule.note_sweep(works)
@@ -91,7 +102,7 @@ class Sweep:
             return min(held[0], self._interval)
         now = anyio.current_time()
         if unseen := [turn for turn in schedule.turns.values() if turn.is_unseen]:
-            schedule.note_survey(under_way=self.trouble is None)
+            schedule.note_survey(under_way=self._trouble is None)
             await self._sight(unseen[: self._sighting_size.now])
             self._sight_at = max(self._sight_at, now + self._interval / 10)
         elif self._examine_at <= min(now, self._sight_at) and (due := self._to_examine(now)):
@@ -121,6 +132,8 @@ class Sweep:
                 period = self._schedule.closed_interval
             elif turn.misses:
                 period = interval * min(2 ** min(turn.misses - 1, 10), _LONGEST_RETRY)
+            elif turn.is_new:
+                period = interval * _UNJUDGED
             else:
                 period = interval if turn.is_running else interval * _SETTLED
             per_second += 1 / period
@@ -142,11 +155,10 @@ class Sweep:
                 found = await SIGHTINGS.by_number(session, [(t.name, t.pr.number) for t in turns])
         except TooHeavy:
             self._sighting_size.shrink(len(turns))
-            self._sight_at = -math.inf
             raise
         self._complaints.succeeded()
         self._sighting_size.note_success()
-        self._failures, self.trouble = 0, None
+        self._failures, self._trouble = 0, None
         fresh = [(t.pr, one) for t, one in zip(turns, found, strict=True) if one and t.is_unseen]
         if fresh:
             await self._ledger.write(partial(_preview, seen=fresh))
@@ -162,6 +174,7 @@ class Sweep:
             return
         if sighting and last and sighting.base != last.base:
             turn.examine_at = min(turn.examine_at, now)
+        turn.is_stirring |= bool(sighting and last and sighting.updated_at != last.updated_at)
         self._schedule.place(turn)
 
     def _to_examine(self, now: float) -> list[Turn]:
@@ -180,9 +193,13 @@ class Sweep:
         ids = [turn.sighting.id for turn in turns if turn.sighting]
         try:
             found = await MERGEABILITY.by_id(self._github.session(Priority.URGENT), ids)
-        except TooHeavy:
-            self._examining_size.shrink(len(turns))
+        except GitHubError as error:  # The cheap query may work all the same.
+            if isinstance(error, TooHeavy):
+                self._examining_size.shrink(len(turns))
+            self._examining_failures += 1
+            self._examining_error = error
             return
+        self._examining_failures = 0
         self._examining_size.note_success()
         now = anyio.current_time()
         for turn, one in zip(turns, found, strict=True):

@@ -89,6 +89,11 @@ class Watcher:
         if turn := self._schedule.turns.get(news.pr.key):
             if turn.facts and news.facts.began_at < turn.facts.began_at:
                 turn.urgent_at = anyio.current_time()  # A slow poll has replaced a later one.
+            if turn.facts and not (news.facts.steady or news.facts.running):
+                # Whether it can merge is worked out a little after the last check or review.
+                turn.examine_at = min(
+                    turn.examine_at, anyio.current_time() + self._schedule.interval
+                )
             turn.is_new, turn.failures = False, 0
             self._note_facts(turn, _slim(news.facts), self._github.clock.now())
             self._schedule.place(turn)
@@ -195,7 +200,10 @@ class Watcher:
         polled = await self._poller.look(
             turn.pr, priority, Depth.SKIM if skim else Depth.SAME_HEAD, hint
         )
-        await self._recorder.record_in_background(turn.pr, polled, covering and str(covering))
+        if not await self._recorder.record_in_background(
+            turn.pr, polled, covering and str(covering)
+        ):
+            self._hear_of_list(ListChanged(turn.pr))  # Another program may have removed it.
         turn.covered, turn.is_new = covering, turn.is_new and turn.facts is None
         if stale and hint and (not polled.fetched.changed or polled.pull.head.sha != hint.head):
             self.poll_soon(turn.pr, schedule.interval)  # REST may lag behind GraphQL.

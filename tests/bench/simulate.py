@@ -217,7 +217,7 @@ def simulate(prs, running, hours, churn=False, no_graphql=False, slowness=1):
         world = World(simulated, prs)
         async with anyio.create_task_group() as world.happenings:
             for half in range(2):
-                async with simulated.daemon() as app:
+                async with simulated.watcher() as app:
                     app.stores.events.subscribe(Recorded, world.hear)
                     if not half:
                         await simulated.watch(range(1, prs + 1))

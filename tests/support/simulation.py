@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import random
+import re
 import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ from minerd import settings
 from minerd.app import App
 from minerd.github.client import GitHub
 from minerd.pulls import portfolio
+from minerd.pulls.asking import Asking
 from minerd.stores import watches
 from minerd.stores.opening import open_stores
 from minerd.stores.watches import Pr, Source
@@ -33,6 +35,13 @@ class Exchange(NamedTuple):
     seen: object
 
 
+class _Patient:
+    """A caller who never hangs up."""
+
+    def waiting(self, seconds=None):
+        return anyio.move_on_after(seconds)
+
+
 class Simulation:
     def __init__(self, clock, stand_in=StandIn):
         self.clock = clock
@@ -40,6 +49,7 @@ class Simulation:
         self.exchanges = []
         self.most_at_once = self._at_once = 0
         self.app = None
+        self.caller = _Patient()
 
     async def _answer(self, request):
         target = request.url.raw_path.decode()
@@ -54,8 +64,11 @@ class Simulation:
         return httpx2.Response(code, headers=headers, content=body)
 
     @asynccontextmanager
-    async def daemon(self, **flags):
-        """Its chores run for as long as this lasts. Entering again is a restart."""
+    async def daemon(self, all_chores=True, **flags):
+        """Its chores run for as long as this lasts. Entering again is a restart.
+
+        Some chores tick every second, so days pass far sooner with only those for pull requests.
+        """
         chosen = settings.load(flags)
         github = GitHub(URL, self.clock)
         github.connection.transport = httpx2.MockTransport(self._answer)
@@ -63,10 +76,13 @@ class Simulation:
             self.app = App(chosen, stores, github, self.clock)
             await self.app.recover()
             async with anyio.create_task_group() as tasks:
-                self.app.start_chores(tasks)
+                (self.app.start_chores if all_chores else self.app.pulls.start)(tasks)
                 yield self.app
                 tasks.cancel_scope.cancel()
         await github.aclose()
+
+    def watcher(self, **flags):
+        return self.daemon(all_chores=False, **flags)
 
     async def watch(self, numbers, repo=REPO):
         def add(tx):
@@ -74,6 +90,17 @@ class Simulation:
                 watches.watch(tx, Pr(repo, number), URL, Source.USER)
 
         await self.app.stores.events.write(add)
+
+    async def poll(self, number, repo=REPO):
+        """A person's poll. Gives the verdict."""
+        asking = self.app.service(Asking)
+        return (await asking.poll(self.caller, Pr(repo, number), None, None, 0, False)).payload
+
+    async def facts(self, number):
+        return await self.app.stores.events.read(lambda tx: watches.facts(tx, Pr(REPO, number)))
+
+    def times(self, pattern=""):
+        return [at for at, seen in self.exchanges if re.search(pattern, seen.path)]
 
     async def row(self, number, repo=REPO):
         (row,) = await portfolio.rows_of(self.app.stores, [Pr(repo, number)])
@@ -89,6 +116,16 @@ class Simulation:
                 return waited
             assert waited < at_most, json.dumps(expected) + f" never held of {row}"
             await asyncio.sleep(max(waited / 50, 1))
+
+
+def simulated(test):
+    """Make `async def test(sim)` a test."""
+
+    def wrapper():
+        run(test)
+
+    wrapper.__name__ = test.__name__
+    return wrapper
 
 
 def run(main, stand_in=StandIn):
