@@ -130,6 +130,13 @@ def _sign(text: str) -> _Sign | None:
     return _Sign.STRONG if _STRONG.search(text) else _Sign.WEAK if _WEAK.search(text) else None
 
 
+def _begins_step(line: bytes, following: bytes) -> bool:
+    """A step's own output can open a group called "Run" too, but echoes no script in it."""
+    _, is_group, command = _text(line).partition("##[group]Run ")
+    openings = (command, "with:", "env:", "shell: ", "##[endgroup]")
+    return not is_group or _text(following.partition(b"\n")[0]).lstrip().startswith(openings)
+
+
 def _steps(log: bytes) -> tuple[list[_Step], int]:
     """Also the number of lines."""
     lines, offset = io.BytesIO(log), 0
@@ -145,7 +152,7 @@ def _steps(log: bytes) -> tuple[list[_Step], int]:
         offset += len(whole)
         marker = _MARKER.match(raw)
         is_error = marker is not None and marker[1] == b"##[error]"
-        if marker and not is_error:
+        if marker and not is_error and _begins_step(raw, log[offset : offset + _READ_BYTES]):
             in_script = marker[1].startswith(b"##")
             steps.append(step := _Step(place, place, is_cleanup=not in_script))
             seen.clear()

@@ -52,7 +52,8 @@ def issue(remarks: Remarks, found: Issue) -> Group:
         if (found.body or "").strip()
         else Paragraph(f"It has no text. It is by {_author(found)}, who {verb}.")
     )
-    return Group("## The issue", [Member(Paragraph(about), "the title"), Member(body, "the text")])
+    members = [Member(Paragraph(about), "the title"), Member(body, "the text")]
+    return Group("## The issue", members, keeps=2)
 
 
 def comments(remarks: Remarks, heading: str, written: Sequence[Words]) -> Group | None:

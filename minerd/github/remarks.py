@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from minerd.github import graphql
 from minerd.github.errand import Errand
-from minerd.github.errors import Unreachable
+from minerd.github.errors import Refused, Unreachable
 from minerd.github.graphql import Query, Shape
 from minerd.github.line import Priority
 from minerd.github.models import User
@@ -100,8 +100,12 @@ class Pushers:
             if not doubtful or (await errand.github.token()).value is None:
                 return
             for login in list(dict.fromkeys(one.login for one in doubtful))[:_MOST_LOOKUPS]:
-                found = await errand.get(f"collaborators/{login}/permission", _Permission)
-                self.known[login] = found.permission in ("admin", "maintain", "write")
+                try:
+                    found = await errand.get(f"collaborators/{login}/permission", _Permission)
+                    self.known[login] = found.permission in ("admin", "maintain", "write")
+                except Refused as error:
+                    if error.status != 404:  # That is about this login alone.
+                        raise
 
 
 class _Actor(Shape):

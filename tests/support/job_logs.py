@@ -159,6 +159,16 @@ CASES = {
         [pytest_run(10)[:-1], step("upload", *chatter(300)), step("exit 1", EXIT)],
         ["E       assert 4 == 3", "Run exit 1"],
     ),
+    "groups of its own": (
+        [
+            step(
+                "./ci",
+                *("##[group]Run tests", *chatter(300), "FAILED test_total", *chatter(300)),
+                *("##[endgroup]", "##[group]Run report", *chatter(300), "##[endgroup]", EXIT),
+            )
+        ],
+        ["Run ./ci", "FAILED test_total"],
+    ),
     "a time-out": (
         [step("./serve", *chatter(700), "waiting for db", "##[error]The operation was canceled.")],
         ["waiting for db", "was canceled"],
