@@ -4,7 +4,6 @@
 and rising with the distance from it. `Digest.excerpt` then takes the cheapest lines that fit.
 """
 
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -18,7 +17,9 @@ from minerd.brief.quoting import clipped, counted, size, visible
 _LINE_BYTES = 400
 _READ_BYTES = 4000
 """Of one line. The rest is neither searched nor shown."""
-_MOST_STEPS, _MOST_SIGNS, _MOST_LINES = 6, 150, 600_000
+_MOST_STEPS, _MOST_SIGNS = 6, 150
+_BLOCK_BYTES, _MOST_IN_BLOCK = 65_536, 2200
+"""Lines that have timestamps cannot be more."""
 _REPEATS = 3
 """Lines that differ only in their numbers are a sign this many times in a step."""
 _BEFORE, _AFTER, _TAIL = 20, 30, 150
@@ -28,11 +29,13 @@ _FAR = 25
 _STAMP = re.compile(r"\ufeff?(?:\d{4}-\d\d-\d\dT[\d:.]+Z ?)?")
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\([A-Z])")
 _MARKER = re.compile(rb"(?:\xef\xbb\xbf)?(?:\S+Z )?(##\[group\]Run |##\[error\]|Post job cleanup)")
-_HINT = re.compile(
-    "err|fail|panic|fatal|exception|assert|traceback|not ok|expected|fault|undefined|denied|"
-    "killed|timed out|not found|no such|would |\\*\\*\\*|●|✕|✗|✖|✘|\u00d7|e   |\\d:\\d".encode()
+_HINTS = (
+    "##[|post job|err|fail|panic|fatal|exception|assert|traceback|not ok|expected|fault|undefined|"
+    "denied|killed|timed out|not found|no such|would |***|●|✕|✗|✖|✘|\u00d7|e   "
 )
-"""On a lowered line. It is quick, and lets through all that the two below match."""
+_FINDERS = [re.compile(re.escape(hint.encode())) for hint in _HINTS.split("|")]
+_FINDERS.append(re.compile(rb":\d+: "))
+"""In lowered text they find every line that a pattern here can match, far faster than it can."""
 _STRONG = re.compile(
     r"^\W{0,12}(?:FAIL(?:ED|URES?)?\b|Failed\b|Failures?:|not ok\b|panic:"
     r"|(?i:fatal|error)(?:\[\w+\]| \w+)?:)"
@@ -134,41 +137,69 @@ def _begins_step(line: bytes, following: bytes) -> bool:
     """A step's own output can open a group called "Run" too, but echoes no script in it."""
     _, is_group, command = _text(line).partition("##[group]Run ")
     openings = (command, "with:", "env:", "shell: ", "##[endgroup]")
-    return not is_group or _text(following.partition(b"\n")[0]).lstrip().startswith(openings)
+    return not is_group or _text(following).lstrip().startswith(openings)
 
 
-def _steps(log: bytes) -> tuple[list[_Step], int]:
-    """Also the number of lines."""
-    lines, offset = io.BytesIO(log), 0
-    while log.count(b"\n", offset) > _MOST_LINES:  # No real log has lines so short.
-        offset = lines.seek(log.find(b"\n", (offset + log.rfind(b"\n")) // 2) + 1)
-    number = log.count(b"\n", 0, offset)
-    step = _Step(_Place(number + 1, offset), _Place(number + 1, offset))
-    steps, seen = [step], Counter[int]()
-    in_script = False
-    for whole in lines:
-        number += 1
-        raw, place = whole[:_READ_BYTES], _Place(number, offset)
-        offset += len(whole)
+def _hinted(log: bytes) -> Iterator[_Place]:
+    """The lines that are worth reading, in order."""
+    number, counted_to, start = 1, 0, 0
+    while start < len(log):
+        end = log.find(b"\n", start + _BLOCK_BYTES) + 1 or len(log)
+        block, offsets = log[start:end].lower(), set()
+        for finder in _FINDERS:
+            at = 0
+            while found := finder.search(block, at):
+                offsets.add(start + block.rfind(b"\n", 0, found.start()) + 1)
+                at = block.find(b"\n", found.end()) + 1 or len(block)
+        for offset in sorted(offsets)[:_MOST_IN_BLOCK]:
+            number, counted_to = number + log.count(b"\n", counted_to, offset), offset
+            yield _Place(number, offset)
+        start = end
+
+
+def _line_at(log: bytes, offset: int) -> bytes:
+    return log[offset : offset + _READ_BYTES].partition(b"\n")[0]
+
+
+def _start_of_line_before(log: bytes, offset: int) -> int:
+    return log.rfind(b"\n", 0, max(offset - 1, 0)) + 1
+
+
+def _steps(log: bytes, line_count: int) -> list[_Step]:
+    step = _Step(_Place(1, 0), _Place(1, 0))
+    steps, seen, in_script = [step], Counter[int](), False
+
+    def end_step_before(place: _Place) -> None:
+        if not step.has_error and place.number > 1:
+            step.last = _Place(place.number - 1, _start_of_line_before(log, place.offset))
+
+    for place in _hinted(log):
+        raw = _line_at(log, place.offset)
         marker = _MARKER.match(raw)
         is_error = marker is not None and marker[1] == b"##[error]"
-        if marker and not is_error and _begins_step(raw, log[offset : offset + _READ_BYTES]):
+        if is_error:
+            step.last, step.has_error, in_script = place, True, False
+        if (
+            marker
+            and not is_error
+            and _begins_step(raw, _line_at(log, place.offset + len(raw) + 1))
+        ):
+            end_step_before(place)
             in_script = marker[1].startswith(b"##")
             steps.append(step := _Step(place, place, is_cleanup=not in_script))
             seen.clear()
-        elif in_script and not is_error:  # A step begins by echoing its script and variables.
+        elif in_script:  # A step begins by echoing its script and variables.
             in_script = b"##[endgroup]" not in raw
         elif is_error and _EXIT in raw:
             step.exited = True
-        elif _HINT.search(raw[28 * (raw[10:11] == b"T") :].lower()):
+        else:
             seen[shape := hash(raw.translate(None, b"0123456789"))] += 1
             if seen[shape] <= _REPEATS and (
                 sign := _Sign.MARKED if is_error else _sign(_text(raw))
             ):
                 step.signs.setdefault(sign, []).append(place)
-        if is_error or not step.has_error:
-            step.last, step.has_error = place, is_error
-    return steps, number
+    end_step_before(_Place(line_count + 1, len(log)))
+    return steps
 
 
 def _outside_in(places: list[_Place]) -> Iterator[_Place]:
@@ -191,12 +222,12 @@ class _Costs:
             if direction > 0:
                 offset = self._log.find(b"\n", offset) + 1
             else:
-                offset = self._log.rfind(b"\n", 0, max(offset - 1, 0)) + 1
+                offset = _start_of_line_before(self._log, offset)
 
     def _line(self, place: _Place) -> tuple[str, bool]:
         """Its text, and whether it tells of success."""
         if place.number not in self._read:
-            text = _text(self._log[place.offset : place.offset + _READ_BYTES].partition(b"\n")[0])
+            text = _text(_line_at(self._log, place.offset))
             shown = text.removeprefix("##[group]").removeprefix("##[endgroup]")
             shown = clipped(visible(shown[: _LINE_BYTES + 1]), _LINE_BYTES)
             self._read[place.number] = shown, bool(_FINE.search(text))
@@ -229,9 +260,10 @@ class _Costs:
 
 
 def digest(log: bytes) -> Digest:
-    steps, line_count = _steps(log)
-    if not line_count:
+    if not log:
         return Digest([], 0)
+    line_count = log.count(b"\n") + (not log.endswith(b"\n"))
+    steps = _steps(log, line_count)
     work = [step for step in steps if not step.is_cleanup]
     # A step can report errors and pass, so those that are known to have exited come first.
     failed = sorted((step for step in steps if step.has_error), key=lambda step: not step.exited)

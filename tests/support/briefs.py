@@ -1,5 +1,6 @@
 """What must hold of a brief and a log's excerpt, whatever GitHub says. Fuzzers drive these."""
 
+import io
 import itertools
 import re
 import unicodedata
@@ -111,7 +112,7 @@ def check_excerpt(log, room):
     text = found.excerpt(room)
     assert len(text.encode()) <= room
     _check_harmless(text)
-    assert found.line_count == log.count(b"\n") + (not log.endswith(b"\n") and bool(log))
+    assert found.line_count == len(io.BytesIO(log).readlines())
     assert all(1 <= line.number <= found.line_count for line in found.lines)
     assert bool(found.lines) == bool(log)
     return text
