@@ -51,14 +51,16 @@ async def test_rules_that_cannot_be_read_are_null_and_no_rules_make_nothing_opti
 
 
 @simulated
-async def test_being_behind_stands_while_github_works_it_out_again(sim):
+async def test_being_behind_or_blocked_stands_while_github_works_it_out_again(sim):
     sim.github.add(1, checks=[check("test")], fields={"mergeable_state": "behind"})
     green = sim.github.add(2, checks=[check("test")])
+    sim.github.add(3, checks=[check("test")], fields={"mergeable_state": "blocked"})
     async with sim.watcher():
-        for number in (1, 2):
+        for number in (1, 2, 3):
             await sim.poll(number)
             sim.github.pulls[REPO, number].fields = {"mergeable": None}
         assert (await sim.poll(1)).reason == "behind"
+        assert (await sim.poll(3)).waiting_on == "reviewer"
         assert ((await sim.poll(2)).can_merge, (await sim.facts(2)).can_merge) == (None, True)
         sim.github.push(green, [check("test")])
         await sim.poll(2)

@@ -1,14 +1,19 @@
 import json
 import sqlite3
 
+import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
+from minerd.pulls import portfolio
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.schema import migrate
-from minerd.stores import events, prs
+from minerd.stores import events, prs, queue
+from minerd.stores.queue_items import Key
+from minerd.stores.watches import Pr
 from tests.support import legacy
-from tests.support.daemon import EVENTS, QUEUE, REPO
+from tests.support.daemon import EVENTS, QUEUE, REPO, refused
+from tests.support.simulation import URL, simulated
 
 payloads = st.fixed_dictionaries(
     {"prNumber": st.sampled_from([1, 1, 2, 2, 3.0, 0, -1, 1.5, "2", True, None])},
@@ -57,6 +62,54 @@ def test_the_projection_equals_a_plain_scan_of_any_history(history):
             assert projected == plain_scan(db)
         assert prs.mismatches(db) == []
     db.close()
+
+
+def test_every_field_of_a_verdict_reads_back_and_one_of_the_wrong_type_is_null():
+    samples = ("text", ["a"], True, 7)
+    db = sqlite3.connect(":memory:", factory=Tx, isolation_level=None)
+    migrate(db, events.SCHEMA)
+    for field in msgspec.structs.fields(prs.Verdict)[1:]:
+        read = []
+        for sample in samples:
+            events.append(db, prs.EVENT_TYPE, REPO, {"prNumber": 1, field.encode_name: sample})
+            prs.catch_up(db)
+            read.append(getattr(prs.get(db, REPO, 1), field.name))
+        (kept,) = (value for value in read if value is not None)
+        assert msgspec.convert(kept, field.type) == samples[read.index(kept)]
+    db.close()
+
+
+@simulated
+async def test_pages_of_any_size_make_up_the_whole_in_key_order(sim):
+    named = [Pr(repo, n) for repo in ("a/_x", "a/B", "a/c") for n in (2, 9, 10, 100)]
+    failed = [{"name": "x" * 100}] * 20
+
+    def judge(tx):
+        for repo, number in named[::2]:
+            events.append(tx, prs.EVENT_TYPE, repo, prs.Verdict(number, failed_checks=failed))
+
+    def enqueue(tx):
+        for repo, number in named[1::4] + named[::3]:
+            queue.ensure_pr_row(tx, Key(repo.lower(), URL, f"pr:{number}"), False, False)
+
+    async with sim.watcher() as app:
+        await app.stores.events.write(judge)
+        await app.stores.queue.write(enqueue)
+        for repo, number in named[3::4]:
+            await sim.watch([number], repo.upper())
+        for limit, max_bytes in ((1, None), (5, None), (None, 4000), (None, 1), (None, None)):
+            page, found = portfolio.Page([], None, True), []
+            while page.more:
+                page = await portfolio.page(app.stores, None, page.cursor, limit, max_bytes)
+                found += [Pr(row.repo_full_name, row.pr_number).key for row in page.rows]
+                assert len(page.rows) <= (limit or len(named))
+                assert len(page.rows) == 1 or len(msgspec.json.encode(page.rows)) < (
+                    max_bytes or 1e9
+                )
+            assert found == [pr.key for pr in named]
+        assert len((await portfolio.page(app.stores, "A/b", None, 10, None)).rows) == 4
+        with refused("cursor_invalid"):
+            await portfolio.page(app.stores, None, "a/b#x", 10, None)
 
 
 def test_status_joins_events_queue_rows_and_run_states(daemon):

@@ -38,7 +38,7 @@ async def test_ten_pull_requests_need_no_graphql_and_eleven_need_little_rest(sim
         await asyncio.sleep(150)
         assert sim.github.count(REST) == asked
         await asyncio.sleep(480)
-        assert sim.github.count("/pulls/11$") >= 3, "a slow round stays, as a net"
+        assert sim.github.count(REST) >= asked + 11 * 5, "a slow round stays, as a net"
 
 
 @simulated

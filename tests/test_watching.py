@@ -2,9 +2,10 @@ import threading
 
 import pytest
 
+from tests.release import pinned
 from tests.support import legacy
-from tests.support.daemon import EVENTS, REPO
-from tests.support.github import check
+from tests.support.daemon import EVENTS, REPO, refused
+from tests.support.github import check, review
 from tests.support.terminal import Terminal
 from tests.support.waiting import until
 
@@ -39,6 +40,12 @@ def test_a_watched_pull_request_is_followed_to_its_merge(daemon, github):
     assert daemon.claims()[0]["status"] == "released"
     outcomes = [event["payload"]["outcome"] for event in daemon.events(type="manage_pr_update")]
     assert outcomes == ["open", "ready", "merged"]
+    assert daemon.row(7)["issueNumber"] == 3
+    daemon.on("queue.add", 3)  # A merge settles its issue once.
+    assert daemon.on("poll", 7)["payload"]["issueNumber"] == 3
+    assert (
+        daemon.call("show", repoFullName=REPO, identifier="issue:3")["entry"]["status"] == "queued"
+    )
     asked = github.count("/pulls/7")
     github.add(8)
     daemon.on("watch.add", 8)
@@ -54,7 +61,41 @@ def test_closing_stops_the_watch_and_keeps_the_claim(daemon, github):
     assert (daemon.row(7)["queueStatus"], daemon.claims()[0]["status"]) == ("done", "active")
     pull.fields.clear()
     daemon.on("poll", 7)
-    assert daemon.row(7)["queueStatus"] == "queued"
+    assert (daemon.row(7)["queueStatus"], watched(daemon)) == ("queued", [7])
+    with refused("invalid_params", "says nothing of an issue on https://other.example"):
+        daemon.on("watch.add", 7, issueNumber=5, apiBaseUrl="https://other.example")
+    daemon.on("watch.add", 7, apiBaseUrl="https://other.example")
+    pull.merge()
+    until(lambda: daemon.claims()[0]["status"] == "released")
+
+
+def test_more_than_ten_are_swept_and_status_says_whose_turn_it_is(daemon, github):
+    base = github.branch()
+    base.ruleset_checks, base.approvals = ["e2e"], 1
+    pulls = [github.add(number, checks=[check("e2e")]) for number in range(1, 13)]
+    daemon.ok("watch", *(f"{REPO}#{pull.number}" for pull in pulls))
+    until(lambda: all(row["waitingOn"] == "reviewer" for row in daemon.call("status")["rows"]))
+    pulls[0].reviews.append(review("alice", "APPROVED"))
+    github.push(pulls[1], [check("test")])
+    until(lambda: daemon.row(1)["canMerge"] and daemon.row(2)["missingChecks"])
+    assert github.count("^/graphql Sightings")
+    screen = Terminal(daemon, "status").finished()
+    for words in ("ready to merge", "awaiting review", "required check e2e has not reported"):
+        assert words in screen
+
+
+def test_an_upgrade_writes_one_event_for_a_pull_request(unstarted, github):
+    contents = pinned.copy_files("stores", unstarted.state, github.url)
+    (row,) = (row for row in contents["rows"] if row["watched"])
+    number = row["prNumber"]
+    pull = github.add(number, checks=[check("test")])
+    pull.sha, pull.computing = row["headSha"], True  # As any is that has lain idle.
+    github.heads[pull.sha] = pull
+    daemon = unstarted.start(GH_TOKEN="test-token", MINERD_POLL_INTERVAL="0.02s")
+    until(lambda: github.count(f"/pulls/{number}$") > 5)
+    events = daemon.events(type="manage_pr_update", after=contents["events"][-1]["id"])
+    (payload,) = (event["payload"] for event in events)
+    assert (payload["issueNumber"], payload["canMerge"]) == (row["issueNumber"], True)
 
 
 def test_watch_all_takes_the_unfinished_and_a_dry_run_takes_none(daemon, github):

@@ -170,8 +170,7 @@ class PullFetch:
             state = pull.mergeable_state
         elif same_head and memory.conflict:
             pull.mergeable = False  # GitHub is working it out again; until then it stands.
-        elif state == "behind":
-            pull.mergeable_state = state
+        found.last_merge_state = state if computing else None
         if pull.base and pull.base.ref:
             found.rules = await rules_of(self._base, pull.base.ref, unexplained)
         found.discussion = await self._discussion(found, hint)

@@ -121,7 +121,7 @@ def judge(
     parts = (snapshot.check_runs, snapshot.statuses, snapshot.workflow_runs, snapshot.reviews)
     partial = snapshot.short or any(part is None for part in parts)
     conflict = pull.mergeable is False or pull.mergeable_state == "dirty"
-    behind = pull.mergeable_state == "behind"
+    behind = "behind" in (pull.mergeable_state, snapshot.last_merge_state)
     failed = ci_state == "failure"
     reasons = {
         Reason.CONFLICT: conflict,
@@ -136,7 +136,7 @@ def judge(
         Reason.DRAFT: ci_state == "success" and bool(pull.draft),
     }
     reason = next((name for name, holds in reasons.items() if holds), None)
-    blocked = pull.mergeable_state == "blocked" and not awaiting
+    blocked = "blocked" in (pull.mergeable_state, snapshot.last_merge_state) and not awaiting
     turns = {
         WaitingOn.AUTHOR: failed or conflict or behind or bool(pull.draft) or reviews.unanswered,
         WaitingOn.CI: running or (bool(missing) and not awaiting),
@@ -144,7 +144,7 @@ def judge(
         WaitingOn.MAINTAINER: True,
     }
     waiting_on = None if snapshot.discussion.in_queue else next(w for w in turns if turns[w])
-    can_merge = _can_merge(pull)
+    can_merge = False if behind else _can_merge(pull)
     if pull.is_merged or pull.state == "closed":
         outcome = Outcome.MERGED if pull.is_merged else Outcome.CLOSED
         reason, running, can_merge, waiting_on = None, False, False, None

@@ -167,5 +167,7 @@ class Snapshot(Struct):
     reviews: list[Review] | None
     rules: Rules = field(default_factory=Rules)
     discussion: Discussion = field(default_factory=Discussion)
+    last_merge_state: str | None = None
+    """For this head, while GitHub is working it out again."""
     short: bool = False
     """Whether a list had fewer items than GitHub said it has."""

@@ -108,10 +108,6 @@ async def page(
     return Page(found, str(chosen[len(found) - 1]) if found else after, len(found) < len(chosen))
 
 
-async def rows(stores: Stores, repo: str | None = None) -> list[Row]:
-    return await rows_of(stores, await keys(stores, repo))
-
-
 async def linked(stores: Stores, issue: Issue) -> list[Row]:
     """The issue's pull requests, in the order in which they were linked."""
     repo, url, number = issue

@@ -152,6 +152,8 @@ class Recorder:
         changed = last is None or verdict != msgspec.structs.replace(
             last, last_polled_at=verdict.last_polled_at, issue_number=verdict.issue_number
         )
+        if polled.fetched.computing and last is not None and before.facts is None:
+            changed = False  # The next poll can say more, and so an upgrade writes one event.
         # The ledger comes last: until it says so the PR stays watched, so a crash repeats the rest.
         if always or changed or finished or before.memory is None:
             reopened = last is not None and last.outcome == Outcome.CLOSED and not finished

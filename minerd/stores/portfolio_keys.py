@@ -8,7 +8,7 @@ from minerd.stores.watches import IS_WATCHED, Pr
 
 _QUEUED = f"""(SELECT repo_full_name, CAST(substr(identifier, 4) AS INTEGER) AS pr_number,
         status, priority
-    FROM miner_portfolio_queue
+    FROM miner_portfolio_queue INDEXED BY minerd_queue_prs
     WHERE {IS_PR} AND identifier NOT GLOB 'pr:0*' AND pr_number <= {refs.MAX_NUMBER})"""
 _REPO = "repo_full_name COLLATE NOCASE"
 

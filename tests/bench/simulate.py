@@ -158,7 +158,7 @@ class World:
         self.all_named = self.seconds()
 
     async def rows(self):
-        return await portfolio.rows(self.simulated.app.stores)
+        return (await portfolio.page(self.simulated.app.stores, None, None, None, None)).rows
 
 
 def busiest(amounts, window):
