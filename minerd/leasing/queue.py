@@ -13,7 +13,7 @@ from minerd.leasing.turns import QueueTurn, Topic
 from minerd.leasing.waiters import Blocked, Obstacle, Waiter
 from minerd.settings import Settings
 from minerd.sqlite.connection import Tx
-from minerd.stores import names, queue, queue_items
+from minerd.stores import names, queue, queue_import, queue_items
 from minerd.stores.lanes import UNOWNED
 from minerd.stores.leases import Proof, Terms
 from minerd.stores.names import Filter
@@ -63,7 +63,7 @@ class Queue:
         self, wanted: list[tuple[Key, float]], if_new: bool, dry_run: bool
     ) -> list[tuple[Item, Effect]]:
         def add_all(tx: Tx) -> list[tuple[Item, Effect]]:
-            results = queue.add_all(tx, wanted, if_new)
+            results = queue_import.add_all(tx, wanted, if_new)
             self._claimants.check_added(tx, [i for i, effect in results if effect != "unchanged"])
             return results
 

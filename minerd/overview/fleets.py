@@ -1,5 +1,6 @@
 """The fleets that have made themselves known, for as long as their processes live."""
 
+from minerctl import MinerdError
 from minerd.host import processes
 from minerd.host.clock import Clock
 from minerd.sqlite.connection import Tx
@@ -10,6 +11,7 @@ from minerd.tasks.wakeup import Wakeup, wait_at_most
 
 LONG_REST_MS = 3_600_000
 _LOOK_SECONDS = 5
+_MOST = 256
 
 
 def _is_gone(fleet: Stored) -> bool:
@@ -47,6 +49,9 @@ class Fleets:
         def store(tx: Tx) -> Fleet:
             stored = fleets.put(tx, fleet)
             _review(tx)
+            if len(fleets.listed(tx)) > _MOST:
+                detail = f"fleets are limited to {_MOST}; stop one, or give one more --jobs"
+                raise MinerdError("limit_exceeded", detail)
             return stored.record()
 
         return await self._queue.write(store, dry_run)

@@ -126,6 +126,9 @@ class Overview:
             page = await portfolio.page(self._stores, where.repo, after, limit, room)
         rows, cursor, more = page
         states = await self._stores.runs.read(lambda tx: runs.listed(tx, where))
+        if after is not None:  # The first page has had them all.
+            on_page = {row.repo_full_name.lower() for row in rows}
+            states = [state for state in states if str(state.repo_full_name).lower() in on_page]
         first_claims, claim_count = await self._stores.claims.read(of_claims)
         return Status(
             rows,

@@ -30,7 +30,7 @@ _DESCRIPTIONS = {
     "limit": "The most records in a page.",
     "log": "Name a file for the attempt's output, which the caller then writes.",
     "maxAgeMs": "How old a claim must be.",
-    "maxBytes": "The most text to give.",
+    "maxBytes": "The most bytes of text to give.",
     "mine": "The token's own open pull requests.",
     "name": "What the fleet is called.",
     "nextTrySeconds": "How long until the resting fleet tries an item.",

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 PAGE_CHARACTERS = 512 * 1024
+MOST_REPOSITORIES = 100_000
+"""In a reply that has a line for each, and no pages."""
 Columns = tuple[Any, ...]
 
 

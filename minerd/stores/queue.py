@@ -13,6 +13,8 @@ from minerd.stores.queue_items import HeldBecause, Item, Key, find, in_line
 DEFAULT_TTL = 30 * 60_000
 FIRST_BACKOFF = 30_000
 LONGEST_BACKOFF = 3_600_000
+NOTE_SHOWN = 1000
+"""Characters of a parked item's note that each Entry repeats. Its event has them all."""
 FREE_STOPS = 2
 """An item that is stopped more often than this in a row may be what brings its worker down."""
 
@@ -66,10 +68,6 @@ def add(tx: Tx, key: Key, priority: float, if_new: bool = False) -> tuple[Item, 
         return item, "unchanged"
     queued = make_queued(tx, item, priority, end_delay=False)
     return queued, "unchanged" if queued is item else "changed"
-
-
-def add_all(tx: Tx, wanted: list[tuple[Key, float]], if_new: bool) -> list[tuple[Item, Effect]]:
-    return [add(tx, key, priority, if_new) for key, priority in wanted]
 
 
 def make_queued(tx: Tx, item: Item, priority: float, end_delay: bool = True) -> Item:
@@ -272,10 +270,11 @@ def set_aside(
     head: str | None = None,
 ) -> Item:
     """Park a queued item, and ask for a person."""
-    note = note or (item.note if item.parked else None)
+    whole = note or (item.note if item.parked else None)
+    note = whole and whole[:NOTE_SHOWN]
     _update_line(tx, item, "parked = 1, not_before = NULL, note = ?", note)
     if not item.parked:
-        outbox.note(tx, "queue_parked", item.key, owner, note=note)
+        outbox.note(tx, "queue_parked", item.key, owner, note=whole)
     if not item.parked or note != item.note or kind != needs.Kind.PARKED:
         needs.put(tx, item.key, kind, note or "set aside, with no note", head)
     return item._replace(parked=True, not_before=None, note=note)

@@ -13,7 +13,7 @@ from minerd.stores import leases, names
 from minerd.stores.claims import Issue
 from minerd.stores.lanes_schema import IS_PR
 from minerd.stores.leases import Lease
-from minerd.stores.paging import take_page
+from minerd.stores.paging import MOST_REPOSITORIES, take_page
 from minerd.stores.queue_schema import IS_RUNNING
 from minerd.stores.records import Record
 
@@ -260,6 +260,8 @@ class RepoTotals(_Totals, kw_only=True):
 class Dashboard(_Totals, kw_only=True):
     repos: list[RepoTotals] = field(default_factory=list)
     oldest_queued_age_ms: int | None = None
+    more: bool = False
+    """Whether the totals include repositories that are not listed."""
 
 
 def dashboard(tx: Tx, now: int) -> Dashboard:
@@ -273,7 +275,10 @@ def dashboard(tx: Tx, now: int) -> Dashboard:
     result = Dashboard()
     totals: _Totals
     for folded, host, url, name, since, pr_count, *amounts in tx.execute(sql):
-        repo = repos.setdefault((folded, host), RepoTotals(api_base_url=url, repo_full_name=name))
+        repo = repos.get((folded, host)) or RepoTotals(api_base_url=url, repo_full_name=name)
+        if len(repos) < MOST_REPOSITORIES:
+            repos[folded, host] = repo
+        result.more = result.more or (folded, host) not in repos
         for totals in (repo, result):
             totals.total += sum(amounts)
             totals.pr_rows += pr_count

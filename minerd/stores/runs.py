@@ -7,6 +7,7 @@ from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
 from minerd.sqlite.schema import Schema, add_api_url_to_key, add_columns
 from minerd.stores import names, outbox
+from minerd.stores.paging import MOST_REPOSITORIES
 from minerd.stores.records import Record
 
 State = Literal["idle", "discovering", "planning", "preparing"]
@@ -70,9 +71,9 @@ def put(tx: Tx, repo: str, url: str, state: State) -> RunState:
 
 
 def listed(tx: Tx, where: names.Filter) -> list[RunState]:
-    """Oldest first, so that the newest of a repository's spellings is met last."""
-    rows = tx.execute(f"{_SELECT} WHERE {where.sql} ORDER BY updated_at", where.values)
-    return [RunState(*row) for row in rows]
+    """The newest, oldest first, so that the newest of a repository's spellings is met last."""
+    sql = f"{_SELECT} WHERE {where.sql} ORDER BY updated_at DESC LIMIT {MOST_REPOSITORIES}"
+    return [RunState(*row) for row in tx.execute(sql, where.values)][::-1]
 
 
 class RunStates:
