@@ -28,6 +28,30 @@ def test_append_and_read_with_filters(daemon):
         daemon.call("events.read", after=4)
 
 
+def test_a_filter_with_several_values_means_any_and_a_reader_may_start_late(forked):
+    daemon = forked.start()
+    for kind, repo in (("a", REPO), ("b", "x/y"), ("c", REPO), ("a", "x/z"), ("b", None)):
+        daemon.call("events.append", type=kind, repoFullName=repo)
+        daemon.let_pass(60)
+
+    def ids(**filters):
+        return [event["id"] for event in daemon.call("events.read", **filters)["events"]]
+
+    assert ids(type=["b", "a", "b"]) == [1, 2, 4, 5]
+    assert ids(repoFullName=["X/Y", REPO]) == [1, 2, 3]
+    assert ids(type=["a", "b"], repoFullName=[REPO, "x/z"], limit=1, after=1) == [4]
+    for bad in ({"type": []}, {"repoFullName": [REPO, "no repository"]}):
+        with refused("invalid_params", *bad):
+            ids(**bad)
+    daemon.sql(EVENTS, "DELETE FROM miner_event_ledger WHERE id = 3")
+    assert [ids(agoSeconds=s) for s in (59, 60, 180, 10**8)] == [[], [5], [4, 5], [1, 2, 4, 5]]
+    daemon.on("claim", 1)  # Its event may still be in the outbox, and is old all the same.
+    page = daemon.call("events.read", fromNow=True)
+    assert (page["events"], page["cursor"]) == ([], 6)
+    daemon.on("claim", 2)
+    assert ids(after=page["cursor"], fromNow=True) == [7]
+
+
 def test_another_programs_changes_become_events_even_while_the_daemon_is_down(daemon):
     legacy.insert(daemon, CLAIMS, [{"issue_number": 1}])
     until(lambda: daemon.sql(EVENTS, "SELECT 1 FROM miner_event_ledger"))

@@ -11,7 +11,7 @@ import pytest
 
 from minerctl import MinerdError
 from tests.support.daemon import CLAIMS, QUEUE, Raw
-from tests.support.forked import EMPTY_WRITES, ForkedDaemon
+from tests.support.forked import EMPTY_WRITES
 from tests.support.model import Model, is_blocked, key_of, store_of
 
 STEPS = 120
@@ -325,15 +325,12 @@ class Walk:
 
 
 @pytest.mark.timeout(0)
-def test_the_daemon_behaves_as_the_model_does(root, github, request):
-    daemon = ForkedDaemon(root, github.url, "stepped_clock", "short_busy_timeout")
-    request.addfinalizer(daemon.clean_up)
-    for seed in range(request.config.getoption("walks", 10)):
-        walk = Walk(daemon, seed)
+def test_the_daemon_behaves_as_the_model_does(forked, request):
+    for seed in range(request.config.getoption("walks")):
+        walk = Walk(forked, seed)
         try:
             walk.run()
         except Exception as error:
             error.add_note("\n".join([f"walk {seed}:", *walk.trace]))
             raise
         walk.close()
-    assert "Traceback" not in daemon.log

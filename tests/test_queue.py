@@ -4,12 +4,8 @@ import pytest
 
 from tests.support import legacy
 from tests.support.daemon import CLAIMS, QUEUE, REPO, refused
+from tests.support.model import timestamp
 from tests.support.waiting import until
-
-
-def take(daemon, **params):
-    result = daemon.call("queue.next", **params)
-    return result["entry"]["identifier"] if result["entry"] else result["reason"]
 
 
 def counters(daemon):
@@ -20,7 +16,7 @@ def counters(daemon):
 def test_order_is_priority_then_age_and_adding_again_keeps_the_place(daemon):
     for name, priority in (("a", 1), ("b", 5), ("c", 1), ("d", 0), ("a", 0), ("a", 1)):
         daemon.on("queue.add", name, priority=priority)
-    assert [take(daemon) for _ in range(5)] == ["b", "a", "c", "d", "empty"]
+    assert [daemon.take() for _ in range(5)] == ["b", "a", "c", "d", "empty"]
     assert daemon.on("queue.add", "a", priority=9)["entry"]["status"] == "in_progress"
 
 
@@ -43,10 +39,10 @@ def test_an_items_life_with_its_counters_and_events(daemon):
         daemon.on("queue.release", "docs")
     with refused("queue_entry_not_requeuable"):
         daemon.on("queue.requeue", "docs")
-    take(daemon)
+    daemon.take()
     daemon.on("queue.release", "docs")
     assert counters(daemon) == (1, 1, 1)
-    take(daemon)
+    daemon.take()
     daemon.on("queue.renew", "docs")
     daemon.on("queue.done", "docs")
     assert counters(daemon) == (2, 0, 1)
@@ -66,7 +62,7 @@ def test_a_worker_whose_lease_ran_out_cannot_report_done(daemon):
     until(lambda: daemon.entries(status="queued"))
     with refused("lease_lost"):
         daemon.on("queue.done", 1, owner="slow")
-    assert take(daemon, owner="quick") == "issue:1"
+    assert daemon.take(owner="quick") == "issue:1"
     for method in ("queue.done", "queue.renew", "queue.release"):
         for proof in ({"owner": "slow"}, {"token": slow["token"]}, {}):
             with refused("lease_lost", "quick"):
@@ -79,12 +75,12 @@ def test_a_dead_workers_slot_comes_back_without_anyone_asking(unstarted):
     daemon.on("queue.add", 1)
     daemon.on("queue.add", 2)
     worker = daemon.spawn("sleep", 600)
-    take(daemon, owner="a", pid=worker.pid)
-    assert take(daemon, globalWip=5) == "global_cap"
+    daemon.take(owner="a", pid=worker.pid)
+    assert daemon.take(globalWip=5) == "global_cap"
     worker.kill()
     until(lambda: daemon.sql(QUEUE, "SELECT count(*) FROM minerd_leases") == [(0,)])
     until(lambda: daemon.sql(CLAIMS, "SELECT status FROM miner_claims") == [("expired",)])
-    assert take(daemon, owner="b") == "issue:1"
+    assert daemon.take(owner="b") == "issue:1"
 
 
 def test_next_passes_over_a_capped_repository(unstarted):
@@ -95,18 +91,18 @@ def test_next_passes_over_a_capped_repository(unstarted):
     daemon.on("queue.add", "mid", "z/z", priority=2)
     daemon.on("queue.add", 99, "a/a", priority=5)
     daemon.on("claim", 99, "a/a", owner="x")
-    assert [take(daemon) for _ in range(4)] == ["issue:1", "mid", "low", "repo_cap"]
+    assert [daemon.take() for _ in range(4)] == ["issue:1", "mid", "low", "repo_cap"]
 
 
 def test_next_passes_over_claimed_issues_and_pr_rows(daemon):
     daemon.on("queue.add", "pr:7", priority=9)
-    assert take(daemon) == "empty"
+    assert daemon.take() == "empty"
     daemon.on("queue.add", "pr:7-notes")
-    assert take(daemon) == "pr:7-notes"
+    assert daemon.take() == "pr:7-notes"
     daemon.on("queue.add", 1)
     daemon.on("claim", 1, owner="a")
-    assert take(daemon, owner="b") == take(daemon) == "claimed"
-    assert take(daemon, owner="a") == "issue:1"
+    assert daemon.take(owner="b") == daemon.take() == "claimed"
+    assert daemon.take(owner="a") == "issue:1"
 
 
 def test_next_passes_over_a_repository_that_is_full_of_claims(unstarted):
@@ -114,28 +110,25 @@ def test_next_passes_over_a_repository_that_is_full_of_claims(unstarted):
     daemon.on("claim", 9)
     daemon.on("queue.add", 1, priority=5)
     daemon.on("queue.add", 2, "other/repo")
-    assert [take(daemon, owner="a") for _ in range(2)] == ["issue:2", "claim_cap"]
+    assert [daemon.take(owner="a") for _ in range(2)] == ["issue:2", "claim_cap"]
 
 
-def seconds_until(timestamp):
-    return (datetime.fromisoformat(timestamp) - datetime.now(UTC)).total_seconds()
-
-
-def test_an_item_that_always_fails_backs_off_and_is_parked(unstarted):
-    daemon = unstarted.start(MINERD_MAX_FAILURES=10)
+def test_an_item_that_always_fails_backs_off_and_is_parked(forked):
+    daemon = forked.start(MINERD_MAX_FAILURES=10)
     daemon.on("queue.add", "bad", priority=9)
-    for expected in (30, 60, 120, 240, 480, 960, 1920, 3600, 3600):
-        assert take(daemon) == "bad"
+    for seconds in (30, 60, 120, 240, 480, 960, 1920, 3600, 3600):
+        assert daemon.take() == "bad"
         due = daemon.on("queue.release", "bad", backoff=True)["entry"]["notBefore"]
-        assert expected - 25 < seconds_until(due) <= expected
-        assert take(daemon) == "delayed"
-        daemon.sql(QUEUE, "UPDATE minerd_line SET not_before = 1")
-    take(daemon)
+        assert due == timestamp(daemon.now + seconds * 1000)
+        daemon.let_pass(seconds - 0.001)
+        assert daemon.take() == "delayed"
+        daemon.let_pass(0.001)
+    daemon.take()
     assert daemon.on("queue.release", "bad")["entry"]["parked"]
     daemon.on("queue.add", "good")
-    assert [take(daemon), take(daemon)] == ["good", "parked"]
+    assert [daemon.take(), daemon.take()] == ["good", "parked"]
     assert not daemon.on("queue.requeue", "bad")["entry"]["parked"]
-    assert take(daemon) == "bad"
+    assert daemon.take() == "bad"
     assert not daemon.on("queue.release", "bad")["entry"]["parked"]
     assert daemon.event_types().count("queue_parked") == 1
 
@@ -153,7 +146,7 @@ def test_claim_batch_spreads_across_repositories(daemon):
 @pytest.mark.parametrize("ending", ["queue.done", "queue.release", "queue.remove"])
 def test_an_owner_takes_the_claim_with_the_item_and_loses_it_with_the_item(daemon, ending):
     daemon.on("queue.add", 1)
-    take(daemon, owner="a")
+    daemon.take(owner="a")
     with refused("claim_held"):
         daemon.on("claim", 1, owner="b")
     renewed = daemon.on("queue.renew", 1, owner="a", ttlSeconds=9000)["entry"]
@@ -181,7 +174,7 @@ def test_an_item_holds_its_issue_even_after_its_owner_releases_the_claim(daemon)
 
 def test_forcing_the_claim_takes_the_item_too(daemon):
     daemon.on("queue.add", 1)
-    take(daemon, owner="a")
+    daemon.take(owner="a")
     daemon.on("claim.release", 1, force=True)
     assert (daemon.entries()[0]["status"], daemon.claims()[0]["status"]) == ("queued", "released")
 
@@ -191,7 +184,7 @@ def test_a_crash_between_the_two_files_heals_by_itself(unstarted):
     daemon.on("queue.add", 1)
     (daemon.root / "armed").touch()
     with refused("daemon_unreachable"):
-        take(daemon, owner="a")
+        daemon.take(owner="a")
     daemon.process.wait()
     assert daemon.sql(CLAIMS, "SELECT * FROM miner_claims") == []
     daemon.start(fault="die_before_freeing_claim")
@@ -205,7 +198,7 @@ def test_a_crash_between_the_two_files_heals_by_itself(unstarted):
 
 def test_sharing_the_queue_with_loopover_miner(daemon):
     daemon.on("queue.add", 1)
-    take(daemon, owner="a", ttlSeconds=86400)
+    daemon.take(owner="a", ttlSeconds=86400)
     daemon.sql(QUEUE, "UPDATE miner_portfolio_queue SET leased_at = '2020-01-01T00:00:00.000Z'")
     daemon.restart()
     until(lambda: daemon.sql(QUEUE, "SELECT leased_at FROM miner_portfolio_queue")[0][0] > "2021")
@@ -213,17 +206,17 @@ def test_sharing_the_queue_with_loopover_miner(daemon):
     until(lambda: daemon.claims(status="released"))
     abandoned = {"identifier": "old", "status": "in_progress", "leased_at": "2020-01-01T00:00:00Z"}
     legacy.insert(daemon, QUEUE, [abandoned])
-    assert take(daemon) == "old"
+    assert daemon.take() == "old"
     almost = (datetime.now(UTC) - timedelta(minutes=29, seconds=58)).strftime("%FT%T.000Z")
     legacy.insert(daemon, QUEUE, [abandoned | {"identifier": "soon", "leased_at": almost}])
-    assert take(daemon, waitSeconds=600) == "soon"
+    assert daemon.take(waitSeconds=600) == "soon"
 
 
 def test_the_dashboard_totals(daemon):
     assert daemon.call("queue.dashboard")["oldestQueuedAgeMs"] is None
     for name, repo in (("a", REPO), ("b", REPO), ("c", "x/y")):
         daemon.on("queue.add", name, repo)
-    take(daemon)
+    daemon.take()
     board = daemon.ok("queue", "dashboard")
     assert (board["total"], board["byStatus"]) == (3, {"queued": 2, "in_progress": 1, "done": 0})
     assert [(repo["repoFullName"], repo["total"]) for repo in board["repos"]] == [

@@ -3,6 +3,7 @@
 A fault is switched by files in the current folder, which the test makes.
 """
 
+import errno
 import importlib
 import json
 import os
@@ -15,7 +16,7 @@ from minerd import cli
 from minerd.admin import backup
 from minerd.host.clock import Clock
 from minerd.sqlite import connection, writer
-from minerd.stores import claims, events, mirrors, outbox, purging
+from minerd.stores import claims, events, mirrors, outbox, purging, queue
 
 
 def _die():
@@ -93,6 +94,23 @@ def fail_in_claim():
         raise RuntimeError("a secret of the daemon's")
 
     _around(claims, "acquire", before=fail)
+
+
+def fail_commit_of_take():
+    """A transaction fails as a whole, just before its commit, once it has handed out an item."""
+    taken = []
+
+    def execute(tx, sql, *values, original=connection.Tx.execute):
+        if sql == "COMMIT" and tx in taken:
+            taken.clear()
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return original(tx, sql, *values)
+
+    def take(tx, *args, original=queue.take):
+        taken.append(tx)
+        return original(tx, *args)
+
+    connection.Tx.execute, queue.take = execute, take
 
 
 def movable_clock():

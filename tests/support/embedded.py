@@ -1,0 +1,58 @@
+"""The daemon's parts in the test's own process, with no socket and no chores."""
+
+import json
+import os
+from contextlib import asynccontextmanager
+
+import anyio
+
+from minerd import settings
+from minerd.app import App
+from minerd.github.client import GitHub
+from minerd.host.clock import Clock
+from minerd.rpc.dispatch import Dispatcher
+from minerd.stores.opening import open_stores
+from tests.support.daemon import request
+
+URL = "http://127.0.0.1:9"
+
+
+class Embedded:
+    """It is also the `Caller` of every call that it makes."""
+
+    pid = os.getpid()
+
+    def __init__(self, app):
+        self.app = app
+        self.looks = 0
+        """How often a waiting call has looked for what it wants."""
+        self._dispatcher = Dispatcher(app)
+
+    def waiting(self, seconds=None):
+        return anyio.move_on_after(seconds)
+
+    def check_present(self):
+        self.looks += 1
+
+    def holds(self, size):
+        return True
+
+    async def answer(self, line):
+        return await self._dispatcher.answer(line, self)
+
+    async def call(self, method, **params):
+        reply = json.loads(await self.answer(request(method, **params)))
+        assert "result" in reply, reply
+        return reply["result"]
+
+
+@asynccontextmanager
+async def embedded(folder, **flags):
+    given = {"state_dir": folder, "github_api_url": URL, **flags}
+    chosen, clock = settings.load({name: str(value) for name, value in given.items()}), Clock()
+    github = GitHub(URL, clock)
+    async with open_stores(chosen.store_paths, clock) as stores:
+        app = App(chosen, stores, github, clock)
+        await app.recover()
+        yield Embedded(app)
+    await github.aclose()

@@ -1,0 +1,113 @@
+"""Whoever writes the queue, and however, its index is what a rebuild would derive."""
+
+import random
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from minerd.stores import lanes_schema
+from tests.support.daemon import QUEUE, REPO
+from tests.support.daemon import request as daemon_request
+from tests.support.embedded import URL, embedded
+from tests.support.fuzzing import check_reply
+from tests.support.legacy import LATEST, definition
+
+TABLE = "miner_portfolio_queue"
+KEY = ("api_base_url", "repo_full_name", "identifier")
+VALUES = {
+    "api_base_url": [URL, URL, URL + "/", "https://ghe.example/api/v3"],
+    "repo_full_name": [REPO, REPO, REPO.upper(), REPO + ".git", "acme/other"],
+    "identifier": ["issue:1", "issue:2", "issue:3", "pr:1", "docs"],
+    "priority": [0, 0, 1, 2.5],
+    "status": ["queued", "queued", "in_progress", "done"],
+    "enqueued_at": ["2020-01-01T00:00:00.000Z", "2099-01-01T00:00:00.000Z"],
+}
+# Only lanes with work keep a count of what runs, and nobody asks for the first that runs.
+INDEX = (
+    """SELECT api_base_url, repo_full_name, identifier, repo, host, lane, rank, queued_at, position
+        FROM minerd_line ORDER BY 1, 2, 3""",
+    f"""SELECT repo, lane, host, size, iif(lane = 'running', NULL, first),
+        iif(lane IN {lanes_schema.WORK}, running || ' ' || paused, NULL)
+        FROM minerd_lanes ORDER BY 1, 2, 3""",
+    "SELECT total FROM minerd_running",
+)
+
+
+def their_write(chance):
+    row = {column: repr(chance.choice(values)) for column, values in VALUES.items()}
+    changes = "{} = {}".format(*chance.choice(list(row.items())))
+    both = f"{changes}, status = {row['status']}"
+    some = " AND ".join(f"{name} = {row[name]}" for name in chance.sample(list(row), 2))
+    insert = f"INTO {TABLE} ({', '.join(row)}) VALUES ({', '.join(row.values())})"
+    rebuild = f"""CREATE TABLE copy ({definition(QUEUE, LATEST[QUEUE])});
+        INSERT INTO copy SELECT * FROM {TABLE} WHERE NOT ({some}) ORDER BY identifier;
+        DROP TABLE {TABLE}; ALTER TABLE copy RENAME TO {TABLE}"""
+    return chance.choices(
+        [
+            f"INSERT OR REPLACE {insert}",
+            f"INSERT OR IGNORE {insert}",
+            f"INSERT {insert} ON CONFLICT ({', '.join(KEY)}) DO UPDATE SET {both}",
+            f"UPDATE {TABLE} SET {changes} WHERE {some}",
+            f"UPDATE OR REPLACE {TABLE} SET {changes} WHERE {some}",
+            f"UPDATE OR IGNORE {TABLE} SET {both} WHERE {some}",
+            f"DELETE FROM {TABLE} WHERE {some}",
+            rebuild,
+        ],
+        [6, 3, 3, 5, 5, 4, 2, 0.5],
+    )[0]
+
+
+def our_call(chance):
+    repo = {"repoFullName": chance.choice([REPO, "acme/other"])}
+    item = repo | {"identifier": chance.choice(VALUES["identifier"])}
+    forced, owner = item | {"force": True}, {"owner": chance.choice(["a", "b", None])}
+    issue = repo | {"issueNumber": chance.randint(1, 3)}
+    return chance.choice(
+        [
+            ("queue.add", item | {"priority": chance.randrange(3)}),
+            ("queue.next", owner),
+            ("queue.claimBatch", owner | {"globalWip": 9, "perRepoWip": 3}),
+            ("queue.release", forced | {"delaySeconds": chance.choice([0, 9999])}),
+            *((f"queue.{verb}", forced) for verb in ("done", "park")),
+            *((f"queue.{verb}", item) for verb in ("requeue", "remove")),
+            *((f"queue.{verb}", chance.choice([repo, {}])) for verb in ("pause", "resume")),
+            ("queue.resume", {}),
+            ("claim", issue | owner),
+            ("claim.release", issue | {"force": True}),
+        ]
+    )
+
+
+def index_and_rebuilt(db):
+    db.execute("BEGIN IMMEDIATE")
+    kept = [db.execute(sql).fetchall() for sql in INDEX]
+    for statement in lanes_schema.REBUILD:
+        db.execute(statement)
+    rebuilt = [db.execute(sql).fetchall() for sql in INDEX]
+    db.execute("ROLLBACK")
+    return kept, rebuilt
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("recursive_triggers", [0, 1])
+async def test_the_index_follows_any_mix_of_writers(root, recursive_triggers, request):
+    chance = random.Random(recursive_triggers)
+    async with embedded(root, max_claims_per_repo=3) as daemon:
+        with closing(sqlite3.connect(daemon.app.stores.queue.path, isolation_level=None)) as db:
+            db.execute(f"PRAGMA recursive_triggers = {recursive_triggers}")
+            db.execute("PRAGMA synchronous = OFF")
+            for step in range(30 * request.config.getoption("walks")):
+                if chance.random() < 0.5:
+                    write = their_write(chance)
+                    try:
+                        db.executescript(f"BEGIN IMMEDIATE; {write}; COMMIT")
+                    except sqlite3.IntegrityError as error:
+                        assert TABLE in str(error), "one of our tables refused their write"
+                        db.execute("ROLLBACK")
+                    await daemon.app.stores.queue.touch()
+                else:
+                    write = method, params = our_call(chance)
+                    check_reply(await daemon.answer(daemon_request(method, **params)))
+                kept, rebuilt = index_and_rebuilt(db)
+                assert kept == rebuilt, (step, write)

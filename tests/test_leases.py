@@ -1,0 +1,228 @@
+"""An item and its claim stay one thing through restarts, locked files and a full disk."""
+
+import resource
+
+import pytest
+
+from minerctl import MinerdError
+from tests.support import legacy
+from tests.support.daemon import CLAIMS, QUEUE, REPO, refused
+from tests.support.waiting import until
+
+
+def holders(daemon):
+    """Who has each item in progress, and who has each active claim."""
+    items = {e["identifier"]: e["owner"] for e in daemon.entries(status="in_progress")}
+    return items, {c["issueNumber"]: c["owner"] for c in daemon.claims(status="active")}
+
+
+def add(daemon, count):
+    items = [{"repoFullName": REPO, "identifier": f"issue:{n + 1}"} for n in range(count)]
+    daemon.call("queue.add", items=items)
+
+
+def locked(daemon, store):
+    lock = daemon.connect(store)
+    lock.execute("BEGIN IMMEDIATE")
+    return lock
+
+
+@pytest.mark.parametrize("cap", [1, None])
+def test_a_restart_changes_nothing_after_only_the_claim_was_released(forked, cap):
+    daemon = forked.start(MINERD_MAX_CLAIMS_PER_REPO=cap)
+    add(daemon, 1)
+    daemon.take(owner="a")
+    assert daemon.on("claim.release", 1, owner="a")["itemInProgress"]
+    daemon.on("claim", 2, owner="b")
+    before = daemon.entries(), daemon.claims(), daemon.events()
+    assert holders(daemon) == ({"issue:1": "a"}, {2: "b"})
+    for stop in (daemon.stop, daemon.kill):
+        stop()
+        assert (daemon.start().entries(), daemon.claims(), daemon.events()) == before
+
+
+def test_a_batch_under_a_claim_cap_takes_what_its_dry_run_says_and_no_more(forked):
+    daemon = forked.start(MINERD_MAX_CLAIMS_PER_REPO=1)
+    add(daemon, 20)
+    for dry_run in (True, False):
+        batch = daemon.call(
+            "queue.claimBatch", owner="a", globalWip=20, perRepoWip=20, dryRun=dry_run
+        )
+        assert [entry["identifier"] for entry in batch["claimed"]] == ["issue:1"]
+    assert sorted(daemon.event_types()[20:]) == ["claim_acquired", "queue_taken"]
+
+
+def test_one_freed_slot_goes_to_one_of_eight_waiters(forked):
+    daemon = forked.start(MINERD_MAX_CLAIMS_PER_REPO=1)
+    daemon.on("claim", 99)
+    add(daemon, 20)
+    waiters = daemon.line_up(QUEUE, "queue.next", "abcdefgh")
+    daemon.on("claim.release", 99)
+    assert waiters["a"].read()["result"]["entry"]["identifier"] == "issue:1"
+    assert sorted(daemon.event_types()[21:]) == ["claim_acquired", "claim_released", "queue_taken"]
+    daemon.await_waiters(QUEUE, 7)
+
+
+@pytest.mark.parametrize("full", [CLAIMS, QUEUE])
+def test_when_the_disk_fills_a_caller_holds_an_item_only_if_it_was_told(forked, full):
+    daemon = forked.start()
+    add(daemon, 1)
+    for number in range(2, 40):
+        daemon.on(*(("claim", number) if full == CLAIMS else ("queue.add", f"pr:{number}")))
+    daemon.events()
+    size = daemon.path(full).with_suffix(".sqlite3-wal").stat().st_size
+    resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+    try:
+        told = {daemon.take(owner="a"): "a"}
+    except MinerdError as error:
+        assert error.kind == "store_error"
+        told = {}
+    assert holders(daemon)[0] == told == ({"issue:1": "a"} if full == CLAIMS else {})
+    assert daemon.claims(owner="a") == []
+    resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    until(lambda: len(daemon.claims(owner="a")) == len(told))
+    assert daemon.event_types().count("queue_taken") == len(told)
+
+
+def test_a_waiter_whose_take_cannot_be_written_hears_so_and_holds_nothing(unstarted):
+    daemon = unstarted.start(fault="fail_commit_of_take")
+    waiter = daemon.line_up(QUEUE, "queue.next", "a")["a"]
+    with refused("store_error"):
+        add(daemon, 1)
+    assert waiter.read()["error"]["data"]["kind"] == "store_error"
+    assert daemon.entries() == daemon.claims() == []
+
+
+def test_replies_are_true_while_a_file_is_locked(forked):
+    daemon = forked.start()
+    add(daemon, 2)
+    daemon.take(owner="a")
+    for store in (CLAIMS, QUEUE):
+        lock = locked(daemon, store)
+        with refused("store_busy", store):
+            daemon.on("claim.release", 1, force=True)
+        assert holders(daemon) == ({"issue:1": "a"}, {1: "a"})
+        lock.close()
+    lock = locked(daemon, CLAIMS)
+    assert daemon.take(owner="b") == "issue:2"
+    daemon.on("queue.done", 1, owner="a")
+    lock.close()
+    with refused("claim_held", "by b"):
+        daemon.on("claim", 2, owner="c")
+    assert holders(daemon) == ({"issue:2": "b"}, {2: "b"})
+
+
+def test_a_call_that_waits_for_one_files_lock_holds_up_none_on_the_other(daemon):
+    """Had the second call waited, the first would have failed by then, after five seconds."""
+    add(daemon, 1)
+    for store, stuck, free in (
+        (QUEUE, ("queue.pause", {"repoFullName": "x/y"}), lambda: daemon.on("claim", 9)),
+        (CLAIMS, ("claim.reclaim", {}), lambda: daemon.take(owner="a")),
+    ):
+        lock = locked(daemon, store)
+        raw = daemon.raw().send(stuck[0], **stuck[1])
+        free()
+        lock.close()
+        assert "result" in raw.read()
+    until(lambda: holders(daemon) == ({"issue:1": "a"}, {9: None, 1: "a"}))
+
+
+def test_takes_and_claims_that_race_give_each_issue_one_holder(daemon):
+    add(daemon, 150)
+    takers, claimers = daemon.raw(), daemon.raw()
+    for number in range(1, 151):
+        takers.send("queue.next", owner="taker")
+        claimers.send("claim", repoFullName=REPO, issueNumber=number, owner="claimer")
+    taken = [takers.read()["result"]["entry"] for _ in range(150)]
+    won = [claimers.read().get("result") for _ in range(150)]
+    told = [(int(entry["identifier"][6:]), "taker") for entry in taken if entry]
+    told += [(result["claim"]["issueNumber"], "claimer") for result in won if result]
+    assert sorted(told) == sorted(holders(daemon)[1].items())
+    assert len(told) == 150
+    assert set(daemon.event_types()) <= {"queue_added", "queue_taken", "claim_acquired"}
+
+
+def test_an_owner_can_take_its_claimed_issue_at_the_cap_however_it_came_to_be_queued(forked):
+    daemon = forked.start(MINERD_MAX_CLAIMS_PER_REPO=1)
+    add(daemon, 2)
+    daemon.take()
+    daemon.on("claim", 1, owner="a")
+    assert daemon.take(owner="b") == "claim_cap"
+    daemon.on("queue.release", 1)
+    assert daemon.take(owner="a", dryRun=True) == "issue:1"
+    daemon.on("queue.done", 1, force=True)
+    assert daemon.take(owner="b") == "claim_cap"
+    daemon.on("queue.requeue", 1)
+    assert daemon.take(owner="a") == "issue:1"
+
+
+def test_a_holder_that_waits_for_its_own_claim_is_not_kept_behind_a_stranger(forked):
+    daemon = forked.start(MINERD_MAX_CLAIMS_PER_REPO=1)
+    add(daemon, 1)
+    daemon.take(owner="a")
+    daemon.on("claim.release", 1, owner="a")
+    daemon.on("claim", 2)
+    waiters = daemon.line_up(CLAIMS, "claim", "ba", repoFullName=REPO, issueNumber=1)
+    daemon.on("claim.release", 2)
+    assert waiters["a"].read()["result"]["acquired"]
+
+
+def test_a_twin_spelling_waits_for_its_sibling_and_no_longer(forked, github):
+    daemon = forked.start()
+    add(daemon, 1)
+    twin = {"api_base_url": github.url, "repo_full_name": REPO.upper(), "enqueued_at": "2099"}
+    legacy.insert(daemon, QUEUE, [twin | {"identifier": "issue:1"}])
+    daemon.take(owner="a")
+    daemon.on("claim.release", 1, owner="a")
+    assert daemon.take(owner="b") == "claimed"
+    daemon.on("queue.done", 1, owner="a")
+    assert daemon.take(owner="b") == "issue:1"
+
+
+def test_a_slot_comes_back_when_another_program_has_displaced_the_item_in_it(forked, github):
+    daemon = forked.start(MINERD_GLOBAL_WIP=1)
+    add(daemon, 1)
+    daemon.take(owner="a")
+    columns = "rowid, api_base_url, repo_full_name, identifier, enqueued_at"
+    replace = f"REPLACE INTO miner_portfolio_queue ({columns}) VALUES (1, ?, ?, 'theirs', '')"
+    daemon.sql(QUEUE, replace, github.url, REPO)
+    daemon.let_pass(1800)
+    assert (daemon.take(), daemon.claims(status="active")) == ("theirs", [])
+
+
+def test_an_item_is_served_the_moment_the_process_that_claimed_it_has_died(daemon):
+    add(daemon, 1)
+    worker = daemon.spawn("sleep", 600)
+    daemon.on("claim", 1, owner="a", pid=worker.pid)
+    assert daemon.take(owner="b") == "claimed"
+    worker.kill()
+    worker.wait()
+    assert daemon.take(owner="b", dryRun=True) == daemon.take(owner="b") == "issue:1"
+
+
+def test_an_item_that_was_taken_away_waits_for_its_command_to_go(forked):
+    daemon = forked.start()
+    add(daemon, 4)
+    command, supervisor = daemon.spawn("sleep", 600), daemon.spawn("sleep", 600)
+    supervised = {"owner": "a", "pid": command.pid, "supervisorPid": supervisor.pid}
+    tokens = [daemon.call("queue.next", **supervised)["entry"]["token"] for _ in range(4)]
+    daemon.on("queue.release", 1, force=True)
+    daemon.on("claim.release", 2, force=True)
+    daemon.on("queue.remove", 3)
+    daemon.on("queue.done", 4, token=tokens[3])
+    daemon.on("claim", 5, **supervised)
+    daemon.on("claim.release", 5, force=True)
+    add(daemon, 5)
+    daemon.on("queue.park", 4)
+    command.kill()
+    command.wait()
+    assert daemon.restart().take(owner="b") == daemon.take() == "claimed"
+    for number, token in enumerate(tokens, 1):
+        with refused("lease_lost") as lost:
+            daemon.on("queue.renew", number, token=token)
+        assert lost.value.data["givenUp"] == (number == 4)
+    assert daemon.on("claim", 1, owner="b", dryRun=True)["acquired"]
+    waiters = daemon.line_up(QUEUE, "queue.next", "bcde")
+    supervisor.kill()
+    served = {waiter.read()["result"]["entry"]["identifier"] for waiter in waiters.values()}
+    assert served == {"issue:1", "issue:2", "issue:3", "issue:5"}
