@@ -135,6 +135,14 @@ def test_each_caller_learns_why_a_start_failed_until_the_cause_is_mended(unstart
     assert waiting.read()["result"]
 
 
+def test_a_crash_after_the_start_is_left_for_systemd_to_restart(unstarted, activate, root):
+    crash = "from minerd.rpc.server import Server; del Server.serve"
+    (root / "sitecustomize.py").write_text(crash)
+    unstarted.raw()
+    activate(PYTHONPATH=f"{root}:{SOURCE}")
+    assert unstarted.process.wait(PATIENCE) == 1
+
+
 def test_no_limit_of_the_units_can_take_the_socket_down(installed):
     service, listener = (Path(path).read_text().splitlines() for path in installed["files"])
     assert {"StartLimitIntervalSec=0", "RestartPreventExitStatus=2"} <= set(service)
