@@ -4,6 +4,7 @@ from anyio.abc import TaskGroup
 
 from minerd.admin.service import Admin
 from minerd.admin.tally import Tally
+from minerd.brief.service import Briefs
 from minerd.github.client import GitHub
 from minerd.host.clock import Clock
 from minerd.leasing.service import Leasing
@@ -19,6 +20,7 @@ from minerd.stores import lookout
 from minerd.stores.opening import Stores
 from minerd.stores.runs import RunStates
 from minerd.tasks.chores import repeat
+from minerd.tracking.service import Tracking
 
 
 class App:
@@ -35,9 +37,11 @@ class App:
         self.run_states = RunStates(stores.runs)
         self.leasing = Leasing(stores, settings, clock)
         self.pulls = Pulls(stores, github, settings, clock, self.leasing.settle_issue)
+        self.tracking = Tracking(stores, github, settings, clock, self.pulls)
         self.fleets = Fleets(stores.queue, clock)
         self.overview = Overview(stores, settings, self.leasing, self.pulls, self.fleets)
         self.stories = Stories(stores, settings, self.leasing, self.relay)
+        self.briefs = Briefs(stores, github, self.pulls.poller, self.stories)
         self.admin = Admin(
             settings, stores, github, clock, self.tally, self.relay, self.leasing, self.pulls
         )
@@ -64,6 +68,7 @@ class App:
         tasks.start_soon(repeat, "watching the fleets", self.fleets.step)
         self.leasing.start(tasks)
         self.pulls.start(tasks)
+        self.tracking.start(tasks)
         if settings.retention_days or settings.retention_max_rows:
             retention = Retention(stores.events, settings, self.clock)
             tasks.start_soon(repeat, "retention", retention.step)

@@ -189,15 +189,17 @@ def count(tx: Tx, repo: str) -> int:
 
 
 def sightings(tx: Tx, repo: str) -> dict[int, Seen]:
+    """Of the issues that have been queued at some time."""
     sql = "SELECT issue_number, record FROM minerd_followed WHERE repo_full_name = ?"
     found = ((number, _read(text)) for number, text in tx.execute(sql, (repo,)))
-    return {number: one.seen for number, one in found if one and one.seen}
+    return {number: one.seen for number, one in found if one and one.seen and one.was_queued}
 
 
-def moved(tx: Tx, limit: int) -> list[tuple[str, int]]:
+def moved(tx: Tx, url: str, limit: int) -> list[tuple[str, int]]:
     """The issues whose items have moved, the earliest first."""
-    sql = "SELECT repo_full_name, issue_number FROM minerd_moves ORDER BY id LIMIT ?"
-    return tx.execute(sql, (limit,)).fetchall()
+    sql = """SELECT repo_full_name, issue_number FROM minerd_moves
+        WHERE api_base_url = ? COLLATE NOCASE ORDER BY id LIMIT ?"""
+    return tx.execute(sql, (url, limit)).fetchall()
 
 
 def moves(tx: Tx, repo: str, number: int) -> list[Move]:

@@ -25,6 +25,10 @@ class Track(NamedTuple):
         return bool(self.labels or self.assignee)
 
 
+class Changed(NamedTuple):
+    """News: a repository has been tracked."""
+
+
 _SELECT = f"SELECT repo_full_name, api_base_url, {', '.join(Track._fields[2:])} FROM minerd_tracks"
 
 
@@ -55,6 +59,7 @@ def put(tx: Tx, track: Track) -> Track:
     )
     unfinished = note_move_sql("l", "'other'", source="minerd_line l CROSS JOIN")
     tx.execute(f"{unfinished} AND l.repo = ?", (names.folded(track.repo),))
+    tx.announce(Changed())
     return track
 
 

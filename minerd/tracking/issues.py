@@ -1,0 +1,273 @@
+"""Reading a repository's issues: its list and one issue by REST, and many at once by GraphQL.
+
+An issue that GitHub does not give is None. That never means that it has gone.
+"""
+
+from collections.abc import Sequence
+from urllib.parse import urlencode
+
+from msgspec import Struct, field
+
+from minerd.github.client import Session
+from minerd.github.decoding import decode
+from minerd.github.errors import Refused, Unreachable, VersionRetired
+from minerd.github.graphql import Batch, Query, Shape
+from minerd.github.judge import milliseconds
+from minerd.stores.followed import Closer, Seen, State
+from minerd.stores.names import LONGEST
+
+AT_ONCE = 49
+"""The most issues whose three connections GitHub rounds to one point."""
+_PER_PAGE = 100
+_MAX_PAGES = 100
+
+
+class _Label(Struct):
+    name: str
+
+
+class _User(Struct):
+    login: str
+
+
+class _Dependencies(Struct):
+    blocked_by: int = 0
+
+
+class _Issue(Struct):
+    # What holds an issue has no default, lest a broken field stop an agent.
+    number: int
+    state: str
+    labels: list[_Label | str]
+    assignees: list[_User] | None = None
+    title: str | None = None
+    state_reason: str | None = None
+    updated_at: str | None = None
+    issue_dependencies_summary: _Dependencies | None = None
+    pull_request: dict[str, object] | None = None
+
+
+def _login(name: str) -> str:
+    """REST calls an app `name[bot]`, and GraphQL calls it `name`."""
+    return name.lower().removesuffix("[bot]")
+
+
+def _seen(issue: _Issue, me: str | None) -> Seen | None:
+    if issue.pull_request is not None or issue.state.lower() not in (State.OPEN, State.CLOSED):
+        return None
+    return Seen(
+        State(issue.state.lower()),
+        issue.state_reason and issue.state_reason.lower(),
+        (issue.title or "").strip()[:LONGEST] or None,
+        milliseconds(issue.updated_at) or 0,
+        sorted((one if isinstance(one, str) else one.name).lower() for one in issue.labels),
+        sorted(_login(user.login) for user in issue.assignees or ()),
+        me,
+        issue.issue_dependencies_summary.blocked_by if issue.issue_dependencies_summary else 0,
+    )
+
+
+class _Page(Struct):
+    etag: str | None
+    next_url: str | None
+    size: int
+    issues: list[_Issue]
+
+
+class RepoIssues:
+    """Every request is conditional, so nothing counts while nothing changes."""
+
+    def __init__(self, api_url: str, repo: str) -> None:
+        self._url = f"{api_url}/repos/{repo}/issues"
+        self._pages: dict[str, _Page] = {}
+        self._each: dict[int, tuple[str | None, _Issue]] = {}
+        self._probed: str | None = None
+
+    async def _page(self, session: Session, url: str) -> _Page:
+        known = self._pages.get(url)
+        reply = await session.get(url, known.etag if known else None)
+        if reply.moved_to:
+            self._url = reply.moved_to.partition("?")[0]
+        if reply.body is None and known is not None:
+            return known
+        found = decode(reply.body or b"", list[_Issue])
+        issues = [issue for issue in found if issue.pull_request is None]
+        return _Page(reply.etag, reply.next_url, len(found), issues)
+
+    async def matching(
+        self, session: Session, labels: list[str], assignee: str | None, me: str | None
+    ) -> dict[int, Seen] | None:
+        """The open issues, the oldest first. None if the list is as it was."""
+        wanted = {"labels": ",".join(labels), "assignee": assignee, "state": "open"}
+        # In this order a new issue changes the last page, and not all of them.
+        order = {"sort": "created", "direction": "asc", "per_page": _PER_PAGE}
+        query = urlencode({name: value for name, value in (wanted | order).items() if value})
+        url = first = f"{self._url}?{query}"
+        pages: dict[str, _Page] = {}
+        previous = None
+        for number in range(2, _MAX_PAGES + 2):
+            page = pages[url] = await self._page(session, url)
+            # A full page keeps its ETag when another starts after it, so that one is asked for.
+            if not page.next_url and (page.size < _PER_PAGE or page.issues == previous):
+                break
+            url, previous = page.next_url or f"{first}&page={number}", page.issues
+        same, self._pages = pages == self._pages, pages
+        if same:
+            return None
+        listed = sorted((i for page in pages.values() for i in page.issues), key=lambda i: i.number)
+        return {issue.number: seen for issue in listed if (seen := _seen(issue, me))}
+
+    def is_cut_off(self) -> bool:
+        return len(self._pages) >= _MAX_PAGES
+
+    def forget_list(self) -> None:
+        self._pages = {}
+
+    async def probe(self, session: Session) -> bool:
+        """Raise if the repository's issues cannot be read. Gives whether it has been renamed."""
+        reply = await session.get(f"{self._url}?per_page=1", self._probed)
+        self._probed = reply.etag or self._probed
+        if reply.moved_to:
+            self._url = reply.moved_to.partition("?")[0]
+        return reply.moved_to is not None
+
+    async def one(self, session: Session, number: int, me: str | None) -> Seen | None:
+        for _ in range(2):
+            url, (etag, issue) = f"{self._url}/{number}", self._each.get(number, (None, None))
+            try:
+                conditional = {"If-None-Match": etag} if etag and etag.isascii() else {}
+                response, body = await session.request(url, conditional)
+            except Refused as error:
+                if error.status == 404:
+                    return None
+                if error.status != 410 or isinstance(error, VersionRetired):
+                    raise
+                await self.probe(session)  # With issues turned off, everything gives 410.
+                return Seen(State.DELETED)
+            if response.status_code in (301, 308):
+                # A renamed repository redirects too, but then so does its list.
+                if await self.probe(session):
+                    continue
+                return Seen(State.TRANSFERRED)
+            if response.has_redirect_location:
+                issue = decode((await session.get(url)).body or b"", _Issue)
+            elif response.status_code != 304 or issue is None:
+                issue = decode(body, _Issue)
+                self._each[number] = response.headers.get("etag"), issue
+            return _seen(issue, me) if issue.number == number else None
+        return None
+
+
+class _Repository(Shape):
+    name_with_owner: str
+
+
+class _Pull(Shape):
+    number: int
+    state: str
+    repository: _Repository
+    author: _User | None = None
+
+
+class _Pulls(Shape):
+    nodes: list[_Pull | None] = field(default_factory=list)
+
+
+class _Labels(Shape):
+    nodes: list[_Label]
+
+
+class _Users(Shape):
+    nodes: list[_User]
+
+
+class _Blockers(Shape):
+    blocked_by: int = 0
+
+
+class _Node(Shape):
+    number: int
+    state: str
+    repository: _Repository
+    labels: _Labels
+    assignees: _Users
+    title: str | None = None
+    state_reason: str | None = None
+    updated_at: str | None = None
+    issue_dependencies_summary: _Blockers | None = None
+    closers: _Pulls | None = None
+
+
+_NODES: Batch[_Node] = Batch(
+    "Issues",
+    "Issue",
+    """number state stateReason title updatedAt repository { nameWithOwner }
+    labels(first: 100) { nodes { name } }
+    assignees(first: 20) { nodes { login } }
+    issueDependenciesSummary { blockedBy }
+    closers: closedByPullRequestsReferences(last: 20, includeClosedPrs: true) {
+      nodes { number state author { login } repository { nameWithOwner } }
+    }""",
+    _Node,
+    connections=3,
+)
+
+
+def _closer(pull: _Pull, home: _Repository, me: str | None) -> Closer:
+    return Closer(
+        pull.number,
+        is_ours=pull.author is not None and _login(pull.author.login) == me,
+        is_open=pull.state == "OPEN",
+        is_merged=pull.state == "MERGED",
+        elsewhere=None if pull.repository == home else pull.repository.name_with_owner,
+    )
+
+
+def _sighted(node: _Node, me: str | None) -> Seen | None:
+    blockers = node.issue_dependencies_summary
+    issue = _Issue(
+        node.number,
+        node.state,
+        [*node.labels.nodes],
+        node.assignees.nodes,
+        node.title,
+        node.state_reason,
+        node.updated_at,
+        _Dependencies(blockers.blocked_by) if blockers else None,
+    )
+    if (seen := _seen(issue, me)) and node.closers:
+        seen.closers = [_closer(pull, node.repository, me) for pull in node.closers.nodes if pull]
+    return seen
+
+
+async def sight(
+    session: Session, named: Sequence[tuple[str, int]], me: str | None
+) -> list[Seen | None]:
+    nodes = await _NODES.by_number(session, named)
+    return [
+        _sighted(node, me) if node and node.number == number else None
+        for (_, number), node in zip(named, nodes, strict=True)
+    ]
+
+
+class _Viewer(Shape):
+    viewer: _User | None = None
+
+
+_VIEWER = Query("query Viewer { viewer { login } }", _Viewer)
+
+
+async def own_login(session: Session, may_query: bool) -> str | None:
+    """None without a token, and for an app's token while GraphQL cannot be asked."""
+    try:
+        login = await session.login()
+    except Refused as error:
+        if error.status != 403:
+            raise
+        if not may_query:
+            return None
+        data, _ = await _VIEWER.ask(session)
+        if data.viewer is None:
+            raise Unreachable("GitHub did not say whose token this is") from None
+        login = data.viewer.login
+    return login and _login(login)

@@ -1,0 +1,300 @@
+"""Asking GitHub about tracked repositories, once a poll interval.
+
+A repository's list shows which issues are new, and which have changed. But a list can lag, and
+absence from it proves nothing, so it only says what to ask about. The rest take turns: first those
+that an agent is on or about to start, then those that have waited longest.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import anyio
+import msgspec
+
+from minerctl import MinerdError
+from minerd.github.client import GitHub, Session
+from minerd.github.errors import GitHubError
+from minerd.github.graphql import BatchSize, TooHeavy
+from minerd.github.line import Priority
+from minerd.github.quota import Resource
+from minerd.host.clock import DAY_MS
+from minerd.sqlite.connection import Tx
+from minerd.sqlite.database import Database
+from minerd.stores import followed, lanes
+from minerd.stores.followed import Pace, Seen
+from minerd.stores.names import Filter
+from minerd.stores.tracks import Track
+from minerd.tasks.wakeup import wait_at_most
+from minerd.tracking import holds, issues
+from minerd.tracking.follower import Follower, Ref
+from minerd.tracking.issues import RepoIssues
+
+_BATCHES = 3
+"""In an interval, at a point each: 360 an hour."""
+_ASKED_BATCHES = 6
+_BY_REST = 20
+_UPCOMING = 40
+_SHORT_WAIT_SECONDS = 3
+_CLOSED_FOR_MS = 30 * DAY_MS
+# These are in poll intervals.
+_CLOSED_EVERY = 10
+_LONGEST_RETRY, _LONGEST_MISS = 8, 120
+
+
+@dataclass
+class Lookout:
+    """What this run knows of one tracked repository."""
+
+    track: Track
+    issues: RepoIssues
+    listed: dict[int, Seen] = field(default_factory=dict)
+    looked_at: int | None = None
+    error: MinerdError | None = None
+    failing_since: int | None = None
+    failures: int = 0
+    retry_at: float = 0
+    misses: dict[int, tuple[int, float]] = field(default_factory=dict)
+    """The issues that GitHub does not give: how often in a row, and when to ask again."""
+
+
+def _doubled(failures: int, most: int) -> int:
+    return int(min(2 ** min(failures - 1, 10), most))
+
+
+def _differs(listed: Seen, known: Seen | None) -> bool:
+    return known is None or msgspec.structs.replace(known, closers=None) != listed
+
+
+class Looker:
+    def __init__(self, queue: Database, github: GitHub, follower: Follower, interval: float):
+        self._queue = queue
+        self._github = github
+        self._follower = follower
+        self._interval = interval
+        self.lookouts: dict[str, Lookout] = {}
+        self.me: str | None = None
+        self.graph_error: MinerdError | None = None
+        """Why REST is serving alone."""
+        self._identity: str | None = None
+        self._size = BatchSize(issues.AT_ONCE)
+        self._graph_failures = 0
+        self._graph_at = self._due_at = -math.inf
+
+    async def step(self) -> None:
+        follower = self._follower
+        woken = follower.wants_look.next()
+        if not self._keep_up_with_tracks():
+            follower.to_look_at.clear()
+            return await woken.wait()
+        if (began := anyio.current_time()) >= self._due_at:
+            self._due_at = began + self._interval
+            await self._look(routine=True)
+        elif follower.to_look_at:
+            await self._look(routine=False)
+            await anyio.sleep(self._interval / 10)
+        else:
+            await wait_at_most(woken, self._due_at - began)
+
+    def _keep_up_with_tracks(self) -> bool:
+        before, self.lookouts = self.lookouts, {}
+        for repo, track in self._follower.tracks.items():
+            lookout = before.get(repo)
+            if lookout is None or lookout.track != track:
+                lookout = Lookout(track, RepoIssues(self._github.api_url, track.repo))
+                self._due_at = -math.inf
+            self.lookouts[repo] = lookout
+        return bool(self.lookouts)
+
+    def _session(self) -> Session:
+        # Without a token even a 304 counts, and the little that there is goes to polls first.
+        has_token = self._github.last_token.value is not None
+        return self._github.session(Priority.URGENT if has_token else Priority.ROUTINE)
+
+    def _may_query(self, priority: Priority = Priority.URGENT) -> bool:
+        github = self._github
+        return (
+            github.last_token.value is not None
+            and anyio.current_time() >= self._graph_at
+            and github.delay(priority, Resource.GRAPHQL) <= _SHORT_WAIT_SECONDS
+        )
+
+    async def _look(self, routine: bool) -> None:
+        follower = self._follower
+        try:
+            await self._identify()
+        except MinerdError as error:
+            for lookout in self.lookouts.values():
+                self._note_failure(lookout, error)
+            return await anyio.sleep(self._interval)
+        began = self._github.clock.now()
+        new: dict[Ref, Seen] = {}
+        if routine:
+            for repo, lookout in self.lookouts.items():
+                if anyio.current_time() >= lookout.retry_at:
+                    new |= await self._read_list(repo, lookout)
+        # A new issue is asked about before it is queued, since it may have somebody else's PR.
+        asked = sorted(follower.to_look_at, key=lambda ref: (ref in new, ref.number, ref.repo))
+        await self._ask([ref for ref in asked if not self._is_missing(ref)], _ASKED_BATCHES)
+        follower.to_look_at -= {ref for ref in asked if self._is_missing(ref)}
+        await self._learn(new)
+        if routine:
+            await self._take_turns(began)
+
+    async def _identify(self) -> None:
+        token = await self._github.token(Priority.URGENT)
+        if token.identity != self._identity or (token.value and self.me is None):
+            self.me = await issues.own_login(self._session(), self._may_query())
+            self._identity = token.identity
+            for lookout in self.lookouts.values():
+                lookout.issues.forget_list()
+
+    def _note_failure(self, lookout: Lookout, error: MinerdError) -> None:
+        lookout.error, lookout.failures = error, lookout.failures + 1
+        lookout.failing_since = lookout.failing_since or self._github.clock.now()
+        # The client holds everything back in an outage. A refusal it would let us pay for again.
+        if not (isinstance(error, GitHubError) and error.may_pass):
+            wait = _doubled(lookout.failures, _LONGEST_RETRY) - 1
+            lookout.retry_at = anyio.current_time() + wait * self._interval
+
+    async def _read_list(self, repo: str, lookout: Lookout) -> dict[Ref, Seen]:
+        """Note what is to be asked about. Gives the issues that have never been seen."""
+        track, listed = lookout.track, None
+        try:
+            if track.queues:
+                wanted = (track.labels, track.assignee, self.me)
+                listed = await lookout.issues.matching(self._session(), *wanted)
+            elif lookout.looked_at is None or lookout.error or self._github.trouble:
+                await lookout.issues.probe(self._session())
+        except GitHubError as error:
+            self._note_failure(lookout, error)
+            return {}
+        lookout.looked_at, lookout.failures = self._github.clock.now(), 0
+        lookout.error = lookout.failing_since = None
+        if listed is None:
+            return {}
+        lookout.listed = listed
+        try:
+            known = await self._queue.read(lambda tx: followed.sightings(tx, repo))
+        except BaseException:
+            lookout.issues.forget_list()
+            raise
+        left = [n for n, seen in known.items() if n not in listed and holds.matches(seen, track)]
+        changed = [number for number, seen in listed.items() if _differs(seen, known.get(number))]
+        for number in changed:
+            lookout.misses.pop(number, None)
+        self._follower.to_look_at |= {Ref(repo, number) for number in (*left, *changed)}
+        return {Ref(repo, number): seen for number, seen in listed.items() if number not in known}
+
+    def _is_missing(self, ref: Ref) -> bool:
+        lookout = self.lookouts.get(ref.repo)
+        if lookout is None or lookout.error is not None:
+            return True
+        return anyio.current_time() < lookout.misses.get(ref.number, (0, 0))[1]
+
+    async def _take_turns(self, began: int) -> None:
+        closed_since = began - _CLOSED_FOR_MS
+        upcoming = max(_UPCOMING // len(self.lookouts), 1)
+        places = {repo: Filter(repo, one.track.url) for repo, one in self.lookouts.items()}
+
+        def read(tx: Tx) -> dict[Ref, Pace]:
+            paces = {
+                Ref(repo, number): pace
+                for repo in places
+                for pace in Pace
+                for number in followed.with_pace(
+                    tx, repo, pace, closed_since if pace is Pace.CLOSED else 0
+                )
+            }
+            for repo, where in places.items():
+                for item in lanes.upcoming(tx, where, upcoming):
+                    if (issue := item.issue) and Ref(repo, issue.number) in paces:
+                        paces[Ref(repo, issue.number)] = Pace.PRESSING
+            return paces
+
+        paces, looked_at = await self._queue.read(read), self._follower.looked_at
+        by_rest = not self._may_query()
+        waiting = [
+            ref
+            for ref in paces
+            if looked_at.get(ref, 0) < began and not self._is_missing(ref)
+            if not (by_rest and ref.number in self.lookouts[ref.repo].listed)
+        ]
+        size = _BY_REST // _BATCHES if by_rest else self._size.now
+        rest = _CLOSED_EVERY * self._interval * 1000
+
+        def due_at(ref: Ref) -> float:
+            return looked_at.get(ref, 0) + (rest if paces[ref] is Pace.CLOSED else 0)
+
+        waiting.sort(key=due_at)
+        urgent = (Pace.FIRST, Pace.PRESSING)
+        first = [ref for ref in waiting if paces[ref] in urgent][: size * (_BATCHES - 1)]
+        # A closed issue that is not due still goes where a batch has room.
+        due = sum(due_at(ref) < began for ref in waiting)
+        batches = min(max(math.ceil(due / size), 1), _BATCHES)
+        if not by_rest and not self._may_query(Priority.ROUTINE):
+            batches = 1
+        await self._ask(list(dict.fromkeys(first + waiting))[: batches * size], batches)
+
+    async def _ask(self, refs: list[Ref], batches: int) -> None:
+        """Ask about as many of these as the batches hold, and by REST if GraphQL does not say."""
+        unanswered: list[Ref] = []
+        while refs and batches and self._may_query():
+            batch, batches = refs[: self._size.now], batches - 1
+            if (found := await self._sight(batch)) is not None:
+                refs = refs[len(batch) :]
+                unanswered += [ref for ref in batch if ref not in found]
+                await self._learn(found, asked=True)
+        if not self._may_query():
+            listed = {r: self.lookouts[r.repo].listed.get(r.number) for r in refs}
+            await self._learn({ref: seen for ref, seen in listed.items() if seen}, asked=True)
+            unanswered += [ref for ref, seen in listed.items() if seen is None]
+        for ref in unanswered[:_BY_REST]:
+            if not self._is_missing(ref):
+                await self._ask_by_rest(ref, self.lookouts[ref.repo])
+
+    async def _sight(self, batch: list[Ref]) -> dict[Ref, Seen] | None:
+        named = [(self.lookouts[ref.repo].track.repo, ref.number) for ref in batch]
+        try:
+            found = await issues.sight(self._session(), named, self.me)
+        except GitHubError as error:
+            size = self._size.now
+            if isinstance(error, TooHeavy):
+                self._size.shrink(len(batch))
+            if self._size.now >= min(size, len(batch)):
+                self.graph_error, self._graph_failures = error, self._graph_failures + 1
+                wait = _doubled(self._graph_failures, _LONGEST_RETRY) - 0.5
+                self._graph_at = anyio.current_time() + wait * self._interval
+            return None
+        self._size.note_success()
+        self.graph_error, self._graph_failures = None, 0
+        return {ref: seen for ref, seen in zip(batch, found, strict=True) if seen}
+
+    async def _ask_by_rest(self, ref: Ref, lookout: Lookout) -> None:
+        try:
+            seen = await lookout.issues.one(self._session(), ref.number, self.me)
+        except GitHubError as error:
+            if error.may_pass:
+                return self._note_failure(lookout, error)
+            seen = None
+        if seen is not None:
+            return await self._learn({ref: seen}, asked=True)
+        misses = lookout.misses.get(ref.number, (0, 0))[0] + 1
+        wait = _doubled(misses, _LONGEST_MISS) - 0.5
+        lookout.misses[ref.number] = misses, anyio.current_time() + wait * self._interval
+        self._follower.looked_at[ref] = self._github.clock.now()
+
+    async def _learn(self, found: dict[Ref, Seen], asked: bool = False) -> None:
+        """What was not `asked` for is from the list, and only stands in until it has been."""
+        follower, now = self._follower, self._github.clock.now()
+        if asked:
+            follower.to_look_at -= found.keys()
+        else:
+            found = {ref: seen for ref, seen in found.items() if ref in follower.to_look_at}
+        try:
+            await follower.learn([(self.lookouts[r.repo].track, r, s) for r, s in found.items()])
+        except BaseException:
+            follower.to_look_at |= found.keys()
+            raise
+        for ref in found if asked else ():
+            follower.looked_at[ref] = now
+            self.lookouts[ref.repo].misses.pop(ref.number, None)

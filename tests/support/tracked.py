@@ -1,0 +1,141 @@
+"""A tracked repository in virtual time, driven through the daemon's own methods."""
+
+import asyncio
+import os
+from contextlib import AsyncExitStack, contextmanager
+
+import anyio
+import msgspec
+
+from minerd.rpc.handlers import METHODS
+from tests.support import simulation
+from tests.support.daemon import REPO
+from tests.support.github import check
+from tests.support.issues import Issues
+
+INTERVAL = 30
+
+
+class _Caller:
+    pid = os.getpid()
+
+    @contextmanager
+    def waiting(self, seconds=None):
+        with anyio.move_on_after(seconds) as scope:
+            yield scope
+
+    def check_present(self):
+        pass
+
+    def holds(self, size):
+        return True
+
+
+async def call(app, method, **params):
+    """What the socket would answer."""
+    found = METHODS[method]
+    given = {name: app.service(kind) for name, kind in found.services.items()}
+    given |= {"caller": _Caller()} if found.wants_caller else {}
+    result = await found.handler(params=msgspec.convert(params, found.params), **given)
+    return msgspec.json.decode(msgspec.json.encode(result))
+
+
+class Tracked:
+    def __init__(self, sim):
+        self.sim = sim
+        self.github = sim.github
+        self.issues = sim.github.part(Issues)
+        self.issues.by_repo[REPO] = {}
+        self.running = AsyncExitStack()
+
+    async def start(self):
+        await self.running.enter_async_context(self.sim.daemon())
+
+    async def stop(self):
+        await self.running.aclose()
+
+    async def call(self, method, **params):
+        return await call(self.sim.app, method, **params)
+
+    async def on(self, method, number, **params):
+        is_claim = method.startswith("claim")
+        subject = {"issueNumber": number} if is_claim else {"identifier": f"issue:{number}"}
+        return await self.call(method, repoFullName=REPO, **subject, **params)
+
+    async def track(self, **params):
+        return (await self.call("track.add", repoFullName=REPO, **params))["track"]
+
+    async def view(self):
+        return (await self.call("track.list"))["tracks"][0]
+
+    async def wait(self, intervals=2):
+        await asyncio.sleep(intervals * INTERVAL)
+
+    async def entry(self, number=1):
+        return (await self.on("show", number))["entry"]
+
+    async def state(self, number=1):
+        """`parked`, the reason for a hold, or else the status. None if there is no item."""
+        entry = await self.entry(number)
+        return entry and ("parked" if entry["parked"] else entry["heldBecause"] or entry["status"])
+
+    async def needs(self):
+        found = (await self.call("status"))["needsYou"]
+        return [(need["kind"], need["identifier"]) for need in found]
+
+    async def events(self, type):
+        return [e["payload"] for e in (await self.call("events.read", type=type))["events"]]
+
+    async def take(self):
+        """The number of the issue that an agent is given."""
+        entry = (await self.call("queue.next", owner="agent", ttlSeconds=10**6))["entry"]
+        return entry and int(entry["identifier"].removeprefix("issue:"))
+
+    async def finish(self, number=1):
+        await self.on("queue.done", number, owner="agent")
+
+    async def with_pull(self, number=1, state="success", **parts):
+        """A labelled issue, whose agent has opened a pull request and finished."""
+        issue = self.issues.add(number, labels=["agent"])
+        await self.wait()
+        assert await self.take() == number
+        pull = self.issues.open_pull(issue, 100 + number, checks=[check("test", state)], **parts)
+        await self.finish(number)
+        return pull
+
+    async def round(self, pull, state=None):
+        """An agent is sent back, pushes a commit whose CI has this state, and finishes."""
+        await self.wait(8)
+        assert await self.take() == pull.number - 100
+        if state is not None:
+            self.github.push(pull, [check("test", state)])
+        await self.finish(pull.number - 100)
+
+
+def scenario(**track):
+    """Make a test of `async def test(world)`. With a `track`, the repository is tracked."""
+
+    def wrap(function):
+        async def main(sim, arguments):
+            world = Tracked(sim)
+            await world.start()
+            try:
+                if track:
+                    await world.track(**track)
+                await function(world, *arguments)
+            finally:
+                await world.stop()
+
+        def plain(caplog):
+            varied(caplog, None)
+
+        def varied(caplog, case):
+            simulation.run(lambda sim: main(sim, (case,)[: function.__code__.co_argcount - 1]))
+            assert [record for record in caplog.records if record.exc_info] == []
+
+        return plain if function.__code__.co_argcount == 1 else varied
+
+    return wrap
+
+
+labelled = scenario(labels=["agent"])
