@@ -78,7 +78,7 @@ def test_the_readmes_walk_through_is_what_really_happens(daemon, github):
         return re.sub(r"\d+s ago|\d{4}-[\d:.T-]+Z", "", text).split()
 
     github.add(34, checks=[check("test"), check("lint", "failure")])
-    for exchange in blocks("README", "console")[0].split("$ ")[1:]:
+    for exchange in "".join(blocks("README", "console")).split("$ ")[1:]:
         command, _, shown = exchange.partition("\n")
         done = daemon.run(*shlex.split(command))
         assert timeless(done.stdout + done.stderr) == timeless(shown)
