@@ -124,6 +124,14 @@ def test_a_dry_wait_sees_the_grace_period_end(unstarted, github):
 def test_a_wait_ends_when_a_person_is_needed_or_time_is_up(daemon, github):
     github.add(1, workflows=[workflow("ci", "action_required")])
     assert daemon.on("poll", 1, waitSeconds=600)["payload"]["reason"] == "awaiting_approval"
+    github.branch("acme/strict").ruleset_checks = ["e2e"]
+    github.add(3, "acme/strict", checks=[check("test")])
+    daemon.on("poll", 3, "acme/strict")
+    daemon.sql(EVENTS, "UPDATE minerd_watches SET memory = json_set(memory, '$.head_seen_at', 1)")
+    stuck = daemon.ctl("poll", "acme/strict#3", "--wait=10m").stdout
+    assert (
+        stuck == "pending (advisory/open): missing_checks\n  required check e2e has not reported\n"
+    )
     pull = github.add(2, checks=[check("test", "queued")])
     assert daemon.fails("poll", f"{REPO}#2", "--wait=0.1s").startswith("wait_timeout")
     terminal = Terminal(daemon, "poll", f"{REPO}#2", "--wait=10m")

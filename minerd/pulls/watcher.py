@@ -78,8 +78,8 @@ class Watcher:
         if turn := self._schedule.turns.get(pr.key):
             turn.urgent_at = min(turn.urgent_at, anyio.current_time() + seconds)
             self._schedule.place(turn)
-        elif self._unread:
-            self._soon[pr] = seconds
+        else:  # The list may not have been read yet.
+            self._soon[pr.key] = seconds
 
     def _hear_of_list(self, news: ListChanged) -> None:
         self._unread.add(news.pr and news.pr.key)
@@ -130,7 +130,8 @@ class Watcher:
         schedule.grown.fire()
         soon, self._soon = self._soon, {}
         for pr, seconds in soon.items():
-            self.poll_soon(pr, seconds)
+            if pr in schedule.turns:
+                self.poll_soon(pr, seconds)
 
     def _turn_of(self, watch: Watch, facts: Facts | None) -> Turn:
         if (turn := self._schedule.turns.get(watch.pr.key)) is None:
