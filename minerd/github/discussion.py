@@ -4,7 +4,7 @@ from msgspec import field
 
 from minerd.github.client import Session
 from minerd.github.errors import Unreachable
-from minerd.github.graphql import Query, Shape
+from minerd.github.graphql import Actor, PageInfo, Query, Shape
 from minerd.github.judge import milliseconds
 from minerd.github.models import Discussion
 from minerd.stores.facts import Remark
@@ -12,18 +12,9 @@ from minerd.stores.facts import Remark
 _MAX_PAGES = 10
 
 
-class _Actor(Shape):
-    login: str = ""
-    kind: str = ""
-
-    @property
-    def rest_login(self) -> str:
-        return f"{self.login}[bot]" if self.kind == "Bot" else self.login
-
-
 class _Review(Shape):
     author_can_push_to_repository: bool
-    author: _Actor | None = None
+    author: Actor | None = None
     submitted_at: str | None = None
 
 
@@ -33,7 +24,7 @@ class _Reviews(Shape):
 
 class _Comment(Shape):
     id: str
-    author: _Actor | None = None
+    author: Actor | None = None
     viewer_did_author: bool = False
     created_at: str | None = None
     pull_request_review: _Review | None = None
@@ -49,19 +40,14 @@ class _Thread(Shape):
     comments: _Comments = field(default_factory=_Comments)
 
 
-class _PageInfo(Shape):
-    has_next_page: bool = False
-    end_cursor: str | None = None
-
-
 class _Threads(Shape):
     nodes: list[_Thread]
-    page_info: _PageInfo = field(default_factory=_PageInfo)
+    page_info: PageInfo = field(default_factory=PageInfo)
 
 
 class _Pull(Shape):
     review_threads: _Threads
-    author: _Actor | None = None
+    author: Actor | None = None
     is_in_merge_queue: bool = False
     latest_opinionated_reviews: _Reviews = field(default_factory=_Reviews)
 
@@ -95,7 +81,7 @@ _QUERY = Query(
 )
 
 
-def _remark(thread: _Thread, author: _Actor | None) -> Remark | None:
+def _remark(thread: _Thread, author: Actor | None) -> Remark | None:
     """The last word in it of a person who can push, other than us or the pull request's author."""
     remark = None
     for place, comment in enumerate(thread.comments.nodes):

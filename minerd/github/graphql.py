@@ -28,6 +28,22 @@ class Shape(Struct, rename="camel"):
     """The base of what a query gives. GitHub may leave any field null, so give each a default."""
 
 
+class Actor(Shape):
+    """Asked for as `{ login kind: __typename }`."""
+
+    login: str = ""
+    kind: str = ""
+
+    @property
+    def rest_login(self) -> str:
+        return f"{self.login}[bot]" if self.kind == "Bot" else self.login
+
+
+class PageInfo(Shape):
+    has_next_page: bool = False
+    end_cursor: str | None = None
+
+
 class Problem(Struct):
     message: str = ""
     type: str | None = None

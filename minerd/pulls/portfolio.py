@@ -79,7 +79,10 @@ def in_order(named: Iterable[Pr]) -> list[Pr]:
 
 
 async def rows_of(stores: Stores, chosen: list[Pr], max_bytes: int | None = None) -> list[Row]:
-    """Their rows, until they would pass `max_bytes` as JSON. There is always a first."""
+    """Their rows, until they would pass `max_bytes` as JSON. There is always a first.
+
+    They are for a reply: `failed_checks` is left as JSON. `watches.facts` has the failures to read.
+    """
 
     def read(tx: Tx) -> list[Row]:
         found: list[Row] = []
@@ -127,7 +130,7 @@ def _parse_cursor(after: str | None) -> Pr | None:
 
 def _row(tx: Tx, pr: Pr) -> tuple[Row, int]:
     """Also its size as JSON, or a little more."""
-    name, verdict, size = prs.find(tx, *pr) or (pr.repo, prs.Verdict(pr.number), _ROW_BYTES)
+    name, verdict, size = prs.for_sending(tx, *pr) or (pr.repo, prs.Verdict(pr.number), _ROW_BYTES)
     row = Row(*msgspec.structs.astuple(verdict), repo_full_name=name)
     if row.outcome is not None:
         row.state = row.outcome if row.outcome in prs.FINISHED else "open"

@@ -95,7 +95,12 @@ class Verdict(Record):
     issue_number: int | None = None
 
 
+class _Unopened(Verdict):
+    failed_checks: msgspec.Raw = msgspec.Raw(b"null")  # type: ignore[assignment]
+
+
 _decode_verdict = msgspec.json.Decoder(Verdict).decode
+_decode_unopened = msgspec.json.Decoder(_Unopened).decode
 _FIELDS = msgspec.structs.fields(Verdict)[1:]
 
 
@@ -182,17 +187,21 @@ def outcomes(tx: Tx) -> list[tuple[str, int, str | None]]:
     return tx.execute(sql).fetchall()
 
 
-def find(tx: Tx, repo: str, number: int) -> tuple[str, Verdict, int] | None:
-    """The repository as it is spelt here, the verdict, and its size as JSON."""
+def for_sending(tx: Tx, repo: str, number: int) -> tuple[str, Verdict, int] | None:
+    """The repository as it is spelt here, the verdict, and its size as JSON.
+
+    Its failed checks stay JSON: decoded, those of many verdicts take five times the memory.
+    """
     sql = """SELECT repo_full_name, verdict, length(CAST(verdict AS BLOB)) FROM minerd_prs
         WHERE repo_full_name = ? AND pr_number = ?"""
     row = tx.execute(sql, (repo, number)).fetchone()
-    return None if row is None else (row[0], _decode_verdict(row[1]), row[2])
+    return None if row is None else (row[0], _decode_unopened(row[1]), row[2])
 
 
 def get(tx: Tx, repo: str, number: int) -> Verdict | None:
-    found = find(tx, repo, number)
-    return None if found is None else found[1]
+    sql = "SELECT verdict FROM minerd_prs WHERE repo_full_name = ? AND pr_number = ?"
+    text = tx.value(sql, repo, number)
+    return None if text is None else _decode_verdict(text)
 
 
 def mismatches(tx: Tx) -> list[str]:
