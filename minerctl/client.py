@@ -191,8 +191,8 @@ class Client:
         terms = {"repoFullName": repo, "priority": priority, "followUps": follow_ups}
         return cast(Track, self.call("track.add", {**wanted, **terms})["track"])
 
-    def untrack(self, repo: str) -> Track:
-        return cast(Track, self.call("track.remove", repoFullName=repo)["track"])
+    def untrack(self, repo: str) -> Track | None:
+        return cast(Track | None, self.call("track.remove", repoFullName=repo)["track"])
 
     def tracks(self) -> Iterator[Track]:
         return self._every("track.list", "tracks")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.support.daemon import Daemon
 from tests.support.github import Server
-from tests.support.scene import morning
+from tests.support.scene import morning, track
 from tests.support.terminal import Terminal
 
 COLUMNS, LINES = 100, 36
@@ -54,7 +54,7 @@ def main():
     with tempfile.TemporaryDirectory(prefix="minerd-") as root, Server() as github:
         daemon = Daemon(Path(root), github.url)
         try:
-            morning(daemon, github, agents=4, pulls=8)
+            track(morning(daemon, github, agents=4, pulls=8), github)
             screen = Terminal(daemon, "status", columns=COLUMNS, lines=LINES).finished()
         finally:
             daemon.clean_up()

@@ -57,7 +57,8 @@ def daemon_records():
 
 @pytest.mark.parametrize("name", [n for n, kind in vars(records).items() if is_typeddict(kind)])
 def test_a_record_of_the_client_has_the_keys_of_the_daemons(name):
-    assert set(get_type_hints(getattr(records, name))) == set(daemon_records()[name]["properties"])
+    theirs = daemon_records()[{"Track": "TrackView"}.get(name, name)]
+    assert set(get_type_hints(getattr(records, name))) == set(theirs["properties"])
 
 
 def test_the_kinds_that_have_a_type_are_kinds_of_the_protocol():

@@ -7,6 +7,7 @@ import select
 from pathlib import Path
 
 from tests.support.daemon import REPO, refused
+from tests.support.issues import Issues
 from tests.support.terminal import Terminal, seen
 from tests.support.waiting import until
 
@@ -142,3 +143,26 @@ def test_a_filter_given_twice_means_either(daemon):
         daemon.call("events.append", type=kind, repoFullName=repo)
     filters = ["--type=a", "--type=b", "--repo=o/x", "--repo=o/y", "--ago=1h"]
     assert [event["id"] for event in daemon.ok("ledger", "list", *filters)["events"]] == [1, 2]
+
+
+def test_tracking_from_the_command_line_and_from_python(unstarted, github):
+    daemon = unstarted.start(GH_TOKEN="t", MINERD_POLL_INTERVAL="0.1s")
+    issues = github.part(Issues)
+    issues.add(1, title="Crash \x1b[2J on save", labels=["agent", "bug"])
+    issues.add(2, labels=["agent"])
+    assert daemon.ctl("track").stdout == "no tracked repositories\n"
+    assert "a repository is missing" in daemon.fails("track", "--label", "agent")
+    said = daemon.ctl("track", REPO, "--label", "agent", "--label", "bug", "--follow-ups=1").stdout
+    assert said == f"tracking {REPO}: queues open issues labelled agent and bug; 1 follow-up\n"
+    assert [entry["identifier"] for entry in until(daemon.entries)] == ["issue:1"]
+    assert re.search(rf"{REPO} +1 +0 +1 .* labelled agent and bug\n", daemon.ctl("track").stdout)
+    for command in ("status",), ("show", REF), ("queue", "list"):
+        assert "\x1b" not in (text := seen(daemon, *command))
+        assert "on save" in text
+    assert daemon.ok("track", REPO, "--label", "agent")["track"]["labels"] == ["agent"]
+    assert daemon.ctl("untrack", REPO).stdout == f"stopped tracking {REPO}\n"
+    assert daemon.ctl("untrack", REPO).stdout == f"{REPO} was not tracked\n"
+    client = daemon.client()
+    assert client.track(REPO, labels=["a"], assignee="user-1", follow_ups=0)["followUps"] == 0
+    assert [track["assignee"] for track in client.tracks()] == ["user-1"]
+    assert (client.untrack(REPO)["labels"], client.untrack(REPO)) == (["a"], None)

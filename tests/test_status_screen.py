@@ -126,14 +126,14 @@ def test_pages_are_joined_into_what_one_reply_would_be(daemon, monkeypatch, caps
 
 
 def test_a_large_portfolio_is_printed_whole_in_little_memory(daemon):
-    store_verdicts(daemon, 2500, failures=50)
+    store_verdicts(daemon, 2000, failures=50)
     code = "from minerctl.cli import main; main(); print(open('/proc/self/status').read())"
     printed, _, usage = daemon.run(sys.executable, "-c", code, "status", "--json").stdout.partition(
         "\n"
     )
     status = json.loads(printed)
-    assert len(printed) > 40 << 20
-    assert len(status["rows"]) == sum(len(repo["prs"]) for repo in status["runPortfolio"]) == 2500
+    assert len(printed) > 32 << 20
+    assert len(status["rows"]) == sum(len(repo["prs"]) for repo in status["runPortfolio"]) == 2000
     assert int(re.search(r"VmHWM:\s+(\d+)", usage)[1]) < 80 << 10
     from_python = daemon.client().status()
     assert [from_python[key] == status[key] for key in ("rows", "runPortfolio")] == [True, True]

@@ -122,9 +122,9 @@ GROUPS = {
     "GitHub": [
         Command("track: [REPO]", "track.add", "tracks.tracked",
                 "Follow a repository's issues, or list the tracks", "acme/widgets --label agent",
-                f"label+ assignee priority follow-ups {_WRITE}", read.repo_or_nothing, do.track),
+                "label+ assignee priority follow-ups dry-run", read.repo_or_nothing, do.track),
         Command("untrack: REPO", "track.remove", "tracks.untracked", "Stop following a repository",
-                "acme/widgets", _WRITE, read.repo, destructive=True),
+                "acme/widgets", "dry-run", read.repo, destructive=True),
         Command("brief: [ITEM]", "brief", "tracks.brief", "Print what an agent needs to know",
                 _ISSUE, "max-bytes api-base-url", read.item_or_own),
         Command("watch: REF...", "watch.add", "pulls.watched", "Keep polling pull requests",

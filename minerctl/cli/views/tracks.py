@@ -46,7 +46,11 @@ def tracked(result: Json, params: Json) -> Iterator[str]:
 
 def untracked(result: Json, params: Json) -> Iterator[str]:
     track = result["track"]
-    yield f"stopped tracking {track['repoFullName']}" if track else "none"
+    yield (
+        f"stopped tracking {track['repoFullName']}"
+        if track
+        else f"{params['repoFullName']} was not tracked"
+    )
 
 
 def brief(result: Json, params: Json) -> Iterator[str]:
