@@ -93,6 +93,17 @@ def test_the_command_line(daemon):
     assert [log.read_text() for log in daemon.state.glob("logs/*/*.log")] == ["--json\n"]
 
 
+def test_work_and_run_name_the_open_linked_pull_request(daemon, github):
+    github.add(34)
+    fill(daemon, 1)
+    daemon.on("watch.add", 34, issueNumber=1)
+    daemon.on("poll", 34)
+    script = 'echo "$MINERD_PR $MINERD_BRANCH"'
+    assert daemon.ctl("run", f"{REPO}#1", "--", "sh", "-c", script).stdout == "34 fix/34\n"
+    Work(daemon, script, "--until-empty").finished()
+    assert log_of(daemon, 1).read_text() == "34 fix/34\n"
+
+
 def test_a_usage_limit_rests_the_fleet_and_parks_nothing(unstarted):
     daemon = unstarted.start(MINERD_MAX_FAILURES=2)
     fill(daemon, 12)

@@ -20,6 +20,7 @@ class Attempt:
         self.started: Started | None = None
         self.started_at = 0.0
         self.ending: Ending | None = None
+        self.cannot_report = False
         self.is_reported = False
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self.channel = Channel(ours)

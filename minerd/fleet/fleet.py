@@ -159,12 +159,9 @@ class Fleet:
     def _is_over(self, now: float) -> bool:
         if not self._attempts:
             return self._phase is not Phase.WORKING
-        only_reports_are_left = all(attempt.ending for attempt in self._attempts)
-        overdue = now > self._last_end + _LAST_REPORTS_SECONDS
-        if self._phase is Phase.STOPPING and only_reports_are_left and overdue:
-            self._lines.say(
-                "leaving", "the supervisors report their results when the daemon is back"
-            )
+        stuck = all(attempt.cannot_report for attempt in self._attempts)
+        if self._phase is Phase.STOPPING and stuck and now > self._last_end + _LAST_REPORTS_SECONDS:
+            self._lines.say("leaving", "the supervisors will report when the daemon is back")
             return True
         return False
 
@@ -213,6 +210,7 @@ class Fleet:
                 if self._taker_is_alone:
                     self._wind_down(Phase.DRAINING, detail)
             case MinerdError():
+                attempt.cannot_report = attempt.ending is not None
                 self._hear_of_error(message)
             case None:
                 self._bury(attempt, now)
