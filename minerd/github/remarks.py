@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from minerd.github import graphql
 from minerd.github.errand import Errand
 from minerd.github.errors import Refused, Unreachable
-from minerd.github.graphql import Query, Shape
+from minerd.github.graphql import Actor, PageInfo, Query, Shape
 from minerd.github.line import Priority
 from minerd.github.models import User
 
@@ -108,16 +108,8 @@ class Pushers:
                         raise
 
 
-class _Actor(Shape):
-    login: str = ""
-    kind: str = ""
-
-    def user(self) -> User:
-        return User(login=self.login + "[bot]" * (self.kind == "Bot"), type=self.kind)
-
-
 class _Review(Shape):
-    author: _Actor | None = None
+    author: Actor | None = None
     author_can_push_to_repository: bool = False
     state: str = ""
 
@@ -125,7 +117,7 @@ class _Review(Shape):
 class _Comment(Shape):
     id: str
     body: str = ""
-    author: _Actor | None = None
+    author: Actor | None = None
     created_at: str | None = None
     pull_request_review: _Review | None = None
 
@@ -146,14 +138,9 @@ class _Thread(Shape):
     latest: _Comments = field(default_factory=_Comments)
 
 
-class _PageInfo(Shape):
-    has_next_page: bool = False
-    end_cursor: str | None = None
-
-
 class _Threads(Shape):
     nodes: list[_Thread]
-    page_info: _PageInfo
+    page_info: PageInfo
 
 
 class _Reviews(Shape):
@@ -196,6 +183,10 @@ _QUERY = Query(
     _Data,
     points=2,
 )
+
+
+def _user(actor: Actor | None) -> User | None:
+    return User(login=actor.rest_login, type=actor.kind) if actor else None
 
 
 class Remarks:
@@ -281,14 +272,14 @@ class Remarks:
     def _note_pushers(self, reviews: Iterable[_Review | None]) -> None:
         for review in reviews:
             if review and review.author:
-                login = review.author.user().login or ""
+                login = review.author.rest_login
                 self.pushers.known[login] = review.author_can_push_to_repository
 
     def _thread(self, raw: _Thread) -> Thread:
         comments = {one.id: one for one in raw.opening.nodes + raw.latest.nodes}.values()
         self._note_pushers(one.pull_request_review for one in comments)
         sent = [
-            Words(one.body, one.author.user() if one.author else None, None, one.created_at)
+            Words(one.body, _user(one.author), None, one.created_at)
             for one in comments
             if not (one.pull_request_review and one.pull_request_review.state == "PENDING")
         ]
