@@ -11,6 +11,7 @@ from minerd.stores import purging
 from tests.support import legacy
 from tests.support.daemon import CLAIMS, EVENTS, QUEUE, REPO, refused
 from tests.support.github import check
+from tests.support.issues import Issues
 from tests.support.waiting import until
 
 
@@ -277,6 +278,25 @@ def test_a_purge_leaves_no_bytes_and_spares_the_rest(daemon, github):
     assert len(list(daemon.state.glob("logs/*"))) == 1
     assert daemon.ok("purge", "--repo", "secret/project")["totalPurged"] == 0
     daemon.ok("doctor")
+
+
+def test_tracking_is_counted_restored_and_purged(unstarted, github):
+    daemon, repo = unstarted.start(GH_TOKEN="test-token", MINERD_POLL_INTERVAL="0.05s"), "a/secret"
+    github.part(Issues).add(1, repo=repo, labels=["agent"], title="A secret plan")
+    daemon.call("track.add", repoFullName=repo, labels=["agent"])
+    until(lambda: daemon.entries() and daemon.metric("minerd_followed_issues") == 1)
+    daemon.call("backup", dir=str(daemon.root / "copy"))
+    daemon.stop()
+    daemon.ok("restore", "copy", program="minerd")
+    daemon.start().call("doctor")
+    daemon.call("purge", repoFullName=repo, apiBaseUrl="https://ghe.example")
+    daemon.call("purge", repoFullName=repo, dryRun=True)
+    assert daemon.metric("minerd_tracks") == 1
+    daemon.call("purge", repoFullName=repo.upper())
+    assert not daemon.call("events.read", fromNow=True, waitSeconds=0.3)["events"]
+    assert (daemon.call("track.list")["tracks"], daemon.entries()) == ([], [])
+    for path in daemon.state.glob("*.sqlite3*"):
+        assert b"secret" not in path.read_bytes(), path
 
 
 def test_an_interrupted_purge_can_be_run_again(unstarted, github):

@@ -18,7 +18,10 @@ each_store = pytest.mark.parametrize("schema", SCHEMAS, ids=lambda schema: schem
 
 
 def opened(path):
-    return closing(connect_directly(path, "mode=rw"))
+    tx = connect_directly(path, "mode=rw")
+    tx.execute("PRAGMA synchronous = OFF")
+    tx.create_function("strftime", 2, lambda *_: "1")  # Some columns take the migration's time.
+    return closing(tx)
 
 
 def layout(tx):
@@ -29,8 +32,6 @@ def dump(path):
     with opened(path) as tx:
         tables = tx.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         rows = {name: set(tx.execute(f"SELECT * FROM {name}")) for (name,) in tables}
-        if "minerd_needs" in rows:  # Their last column is the time of the migration.
-            rows["minerd_needs"] = {row[:-1] for row in rows["minerd_needs"]}
         return layout(tx), rows
 
 
@@ -44,11 +45,10 @@ def is_killed_while_migrating(path, schema, statement):
                 if not sql.startswith("--") and next(steps) == statement:
                     os.kill(os.getpid(), signal.SIGKILL)
 
-            tx = connect_directly(path, "mode=rw")
-            tx.execute("PRAGMA synchronous = OFF")
-            tx.execute("PRAGMA cache_size = 1")
-            tx.set_trace_callback(step)
-            migrate(tx, schema)
+            with opened(path) as tx:
+                tx.execute("PRAGMA cache_size = 1")
+                tx.set_trace_callback(step)
+                migrate(tx, schema)
         finally:
             os._exit(0)
     return os.WIFSIGNALED(os.waitpid(child, 0)[1])
@@ -56,7 +56,6 @@ def is_killed_while_migrating(path, schema, statement):
 
 def migrated(path, schema):
     with opened(path) as tx:
-        tx.execute("PRAGMA synchronous = OFF")
         migrate(tx, schema)
         assert own_version(tx) == len(schema.side_tables)
     return dump(path)

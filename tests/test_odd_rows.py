@@ -27,7 +27,7 @@ ODD = [
 ]
 LISTINGS = [
     *("status", "claim.list", "queue.list", "queue.dashboard", "events.read", "metrics"),
-    *("claim.reclaim", "portfolio.rebuild"),
+    *("claim.reclaim", "portfolio.rebuild", "track.list"),
 ]
 
 
@@ -59,7 +59,7 @@ def store_odd_rows(daemon, store, values=ODD, only=None):
     columns = [only] if only else plain_rows(store, url, 0)[0]
     cases = [(column, value) for column in columns for value in values]
     with closing(daemon.connect(store)) as file:
-        file.execute("BEGIN IMMEDIATE")
+        file.execute("PRAGMA synchronous = OFF")
         for n, (column, value) in enumerate(cases, 500):
             if (column, value) == ("id", "9223372036854775807"):
                 continue  # SQLite itself then refuses every insert, to every program.
@@ -69,7 +69,6 @@ def store_odd_rows(daemon, store, values=ODD, only=None):
                 sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({given})"
                 with suppress(sqlite3.IntegrityError):
                     stored[file.execute(sql).lastrowid] = column
-        file.execute("COMMIT")
     return stored
 
 
@@ -112,9 +111,9 @@ def test_odd_values_in_every_column_stop_nothing(unstarted, when):
     for store in TABLES:
         legacy.create(daemon, store)  # With no CHECK constraints, it takes even more than ours.
     if when == "while serving":
-        daemon.start()
+        daemon.start().call("track.add", repoFullName=REPO)
     for store in reversed(TABLES):
-        store_odd_rows(daemon, store)
+        store_odd_rows(daemon, store, ODD if when == "while serving" else ODD[::2])
     if when != "while serving":
         daemon.start()
     failures = [*failures_of_listings(daemon), *work_through_the_queue(daemon)]

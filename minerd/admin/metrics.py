@@ -142,12 +142,15 @@ async def _control(admin: Admin) -> list[Metric]:
     def gather(tx: Tx) -> list[Metric]:
         sizes = lanes.sizes(tx, Filter())
         waiting = {kind.value: sizes[kind] for kind in (Kind.PARKED, Kind.DELAYED, Kind.HELD)}
+        pauses, tracks, followed = gauges.totals(tx)
         gauge = partial(_labelled, GaugeMetricFamily)
         return [
             gauge("minerd_items_set_aside", "Queued items that are not served.", "reason", waiting),
             gauge("minerd_needs_you", "What waits for a person.", "kind", gauges.needs_by_kind(tx)),
             gauge("minerd_fleets", "Running `minerd work`s.", "state", gauges.fleets_by_state(tx)),
-            GaugeMetricFamily("minerd_pauses", "Pauses in force.", gauges.pause_count(tx)),
+            GaugeMetricFamily("minerd_pauses", "Pauses in force.", pauses),
+            GaugeMetricFamily("minerd_tracks", "Tracked repositories.", tracks),
+            GaugeMetricFamily("minerd_followed_issues", "Unclosed issues followed.", followed),
         ]
 
     return await admin.stores.queue.read(gather)

@@ -91,6 +91,8 @@ class Purge:
         target = Target(repo, url, url in (None, self._settings.github_api_url))
         runs, claims, queue, events = stores = self._stores
         with anyio.CancelScope(shield=True):
+            # First, or its issues would be queued again between two batches.
+            await queue.write(lambda tx: purging.untrack(tx, target), dry_run)
             await self._relay.try_drain()
             async with self._relay.lock, self._pulls.recorder.lock:
                 # The queue goes before the claims that mirror it.

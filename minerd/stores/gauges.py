@@ -31,5 +31,10 @@ def fleets_by_state(tx: Tx) -> dict[str, int]:
     return {state: counts.get(state, 0) for state in ("working", "resting", "draining")}
 
 
-def pause_count(tx: Tx) -> int:
-    return int(tx.value("SELECT count(*) FROM minerd_pauses"))
+def totals(tx: Tx) -> tuple[int, int, int]:
+    """Pauses, tracked repositories, and the unclosed issues that are followed there."""
+    pauses, tracks, followed = tx.execute(
+        """SELECT (SELECT count(*) FROM minerd_pauses), (SELECT count(*) FROM minerd_tracks),
+            (SELECT count(*) FROM minerd_followed WHERE pace <> 'closed')"""
+    ).fetchone()
+    return pauses, tracks, followed

@@ -6,7 +6,7 @@ from minerctl import MinerdError
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.integrity import own_tables
 from minerd.sqlite.schema import columns_of
-from minerd.stores import names, watches
+from minerd.stores import names, tracks, watches
 
 BATCH = 2000
 """A write keeps each page that it changes in memory, so a large purge takes many."""
@@ -35,6 +35,13 @@ def _rows_of(tx: Tx, table: str, target: Target) -> tuple[str, tuple[str, ...]]:
 def count_rows(tx: Tx, table: str, target: Target) -> int:
     rows, values = _rows_of(tx, table, target)
     return int(tx.value(f"SELECT count(*) {rows}", *values))
+
+
+def untrack(tx: Tx, target: Target) -> None:
+    track = tracks.get(tx, target.repo)
+    if track is not None and (target.url or track.url).lower() == track.url.lower():
+        tracks.remove(tx, track)
+        tx.announce(tracks.Changed())
 
 
 def delete_some(tx: Tx, table: str, target: Target) -> int:
