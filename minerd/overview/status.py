@@ -25,7 +25,7 @@ _SHOWN = 50
 _NEXT_SHOWN = 5
 _PAGE_BYTES = 2 * 1024 * 1024
 _WHOLE_BYTES = 20 * 1024 * 1024
-"""A caller that does not page gets this much, which is more than release 0.1.0 could send."""
+"""A caller that does not page gets them all up to this much, which 0.1.0 could not send."""
 
 
 class RepoRun(Record):
@@ -120,11 +120,12 @@ class Overview:
                 self._fleets.alive(tx, where.repo),
             )
 
-        page = portfolio.Page([], None, False)
-        if with_rows:
-            room = _WHOLE_BYTES if after is None and limit is None else _PAGE_BYTES
-            page = await portfolio.page(self._stores, where.repo, after, limit, room)
-        rows, cursor, more = page
+        page = portfolio.Page([], None, True)
+        if with_rows and after is None and limit is None:
+            page = await portfolio.page(self._stores, where.repo, None, None, _WHOLE_BYTES)
+        if with_rows and page.more:
+            page = await portfolio.page(self._stores, where.repo, after, limit, _PAGE_BYTES)
+        rows, cursor, more = page if with_rows else ([], None, False)
         states = await self._stores.runs.read(lambda tx: runs.listed(tx, where))
         if after is not None:  # The first page has had them all.
             on_page = {row.repo_full_name.lower() for row in rows}

@@ -76,8 +76,8 @@ def begin(tx: Tx, batch: list[ItemLease], only_if_unknown: bool) -> None:
     for (issue, mirror, ending), made in zip(wanted, added, strict=True):
         if made is None and not only_if_unknown:
             _begin_again(tx, issue, mirror)
-            if ending and mirror.follows:
-                claims.end_leased(tx, "follows", [mirror.follows], ending)
+        if made is None and ending and mirror.follows:
+            claims.end_leased(tx, "follows", [mirror.follows], ending)
 
 
 def _begin_again(tx: Tx, issue: Issue, mirror: Lease) -> None:
