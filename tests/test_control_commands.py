@@ -166,3 +166,15 @@ def test_tracking_from_the_command_line_and_from_python(unstarted, github):
     assert client.track(REPO, labels=["a"], assignee="user-1", follow_ups=0)["followUps"] == 0
     assert [track["assignee"] for track in client.tracks()] == ["user-1"]
     assert (client.untrack(REPO)["labels"], client.untrack(REPO)) == (["a"], None)
+
+
+def test_a_command_is_briefed_on_its_own_item(daemon, github):
+    github.part(Issues).add(1, title="Crash on save", body="Steps:\n\tsave \x1b[2J caf\u00e9")
+    daemon.on("queue.add", 1)
+    assert "is missing" in daemon.fails("brief")
+    text = daemon.ctl("brief", REF).stdout
+    assert text.rstrip() == daemon.client().brief(REPO, "issue:1").rstrip()
+    assert "\x1b" not in seen(daemon, "brief", REF)
+    assert len(daemon.ok("brief", REF, "--max-bytes=2000")["text"].encode()) <= 2000
+    own = daemon.ctl("run", "--next", "--", "minerctl", "brief").stdout
+    assert ("Crash on save" in own, "caf\u00e9" in own) == (True, True)

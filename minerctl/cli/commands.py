@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from minerctl.cli import actions as do
 from minerctl.cli import operands as read
-from minerctl.cli.flags import FLAGS as FLAGS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

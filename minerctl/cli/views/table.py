@@ -84,6 +84,7 @@ class Table:
     def __init__(self, *headings: str) -> None:
         self._headings = headings
         self._widths: list[int] = []
+        self._kept: list[int] = []
 
     def lines(self, rows: Iterable[Sequence[object]]) -> list[str]:
         cells = [["-" if cell is None else printable(str(cell)) for cell in row] for row in rows]
@@ -97,7 +98,8 @@ class Table:
         size = terminal_size()
         if size is None:
             return [Drawn(_plain(row, self._widths)) for row in cells]
-        kept = self._columns_for(size.columns)
+        # Chosen once, so that later pages stay under the heading.
+        kept = self._kept = self._kept or self._columns_for(size.columns)
         widths = _fitted([self._widths[column] for column in kept], size.columns)
         return [
             Drawn(_drawn([row[column] for column in kept], widths, first and n == 0))
