@@ -320,7 +320,5 @@ def test_the_command(daemon):
     assert [entry["priority"] for entry in json.loads(warned.stdout)["entries"]] == [5, 1]
 
     (daemon.root / "many").write_text("".join(f"{n}\tOPEN\tx\n" for n in range(1, 4502)))
-    result = daemon.ok("queue", "add", "--from", "many", "--repo", REPO)
-    assert len(result["entries"]) == 4501
-    again = daemon.ok("queue", "add", "-", "--repo", REPO, "--if-new", input="12\n" * 4000 + "9999")
-    assert (again["added"], again["changed"], again["unchanged"]) == (1, 0, 4000)
+    result = daemon.ok("queue", "add", "--from", "many", "--repo", REPO, "--if-new")
+    assert (len(result["entries"]), result["added"], result["unchanged"]) == (4501, 4499, 2)

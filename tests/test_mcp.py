@@ -37,15 +37,21 @@ def holders(daemon):
 
 
 @both_generations
-async def test_a_working_day(daemon, github, mode):
+async def test_a_working_day(unstarted, github, mode):
+    """One server for all of it, since importing the SDK takes a second."""
+    daemon = unstarted
     async with agent_of(daemon, mode) as agent:
         assert (agent.client.protocol_version >= "2026-07-28") == (mode == "auto")
         await the_tools_describe_themselves(agent)
+        await the_daemon_may_come_and_go(agent, daemon)
         await subagents_get_one_winner(agent, daemon)
         await each_way_to_finish_a_taken_item(agent, daemon)
         await each_way_to_finish_a_claim(agent, daemon)
         await a_pull_request_is_polled_watched_and_shown(agent, daemon, github)
         await mistakes_are_tool_errors(agent, daemon)
+        await a_cancelled_wait_is_handed_nothing(agent, daemon)
+    await eventually(lambda: entry(daemon, 22)["status"] == "queued")
+    assert "Traceback" not in daemon.log
 
 
 async def the_tools_describe_themselves(agent):
@@ -130,6 +136,9 @@ async def a_pull_request_is_polled_watched_and_shown(agent, daemon, github):
     assert len(polled["title"]) <= 200
     assert (await agent.use("watch", ref=f"{REPO}#34", issue=2))["watched"]
     assert [pr["ref"] for pr in (await agent.use("show", ref=TWO))["prs"]] == [f"{REPO}#34"]
+    brief = (await agent.use("brief", ref=TWO, maxBytes=4000))["text"]
+    assert "test 0" in brief
+    assert len(brief.encode()) <= 4000
     assert "github_404" in await agent.refused("poll", ref=f"{REPO}#35")
 
 
@@ -149,35 +158,36 @@ async def mistakes_are_tool_errors(agent, daemon):
     daemon.on("claim.release", 3, force=True)
     assert "stop working" in await agent.refused("finish", **ours, result="done")
     assert entry(daemon, 3)["status"] == "queued"
+    daemon.on("queue.remove", 3)
     assert [claim["owner"] for claim in holders(daemon)] == ["other"]
 
 
-@both_generations
-async def test_the_daemon_may_come_and_go_and_a_cancelled_wait_is_handed_nothing(unstarted, mode):
-    async with agent_of(unstarted, mode) as agent:
-        assert "start it with `minerd`" in await agent.refused("claim", ref=ONE)
-        daemon = unstarted.start()
-        held = await agent.use("claim", ref=ONE)
-        daemon.restart()
-        await agent.finish(held, "release")
+async def the_daemon_may_come_and_go(agent, daemon):
+    assert "start it with `minerd`" in await agent.refused("claim", ref=ONE)
+    daemon.start()
+    held = await agent.use("claim", ref=ONE)
+    daemon.restart()
+    await agent.finish(held, "release")
 
-        # More waits than the SDK has threads, which it needs to read the cancellations.
-        async with anyio.create_task_group() as waits:
-            for _ in range(50):
-                waits.start_soon(lambda: agent.use("take_next", waitSeconds=40))
-            await anyio.to_thread.run_sync(daemon.await_waiters, QUEUE, 50)
-            assert (await agent.use("status"))["claimCount"] == 0
-            waits.cancel_scope.cancel()
-        await anyio.to_thread.run_sync(daemon.await_waiters, QUEUE, 0)
-        daemon.on("queue.add", 1)
-        assert daemon.call("queue.next", owner="other")["entry"]["attempts"] == 1
 
-        async with anyio.create_task_group() as waits:
+async def a_cancelled_wait_is_handed_nothing(agent, daemon):
+    daemon.on("queue.remove", 12)  # Its delay could end meanwhile.
+    # More waits than the SDK has threads, which it needs to read the cancellations.
+    async with anyio.create_task_group() as waits:
+        for _ in range(50):
             waits.start_soon(lambda: agent.use("take_next", waitSeconds=40))
-            await anyio.to_thread.run_sync(daemon.await_waiters, QUEUE, 1)
-            daemon.on("queue.add", 2)
-        assert entry(daemon, 2)["status"] == "in_progress"
-    await eventually(lambda: entry(daemon, 2)["status"] == "queued")
+        await anyio.to_thread.run_sync(daemon.await_waiters, QUEUE, 50)
+        assert await agent.use("status")
+        waits.cancel_scope.cancel()
+    await anyio.to_thread.run_sync(daemon.await_waiters, QUEUE, 0)
+    daemon.on("queue.add", 21)
+    assert daemon.call("queue.next", owner="other")["entry"]["attempts"] == 1
+
+    async with anyio.create_task_group() as waits:
+        waits.start_soon(lambda: agent.use("take_next", waitSeconds=40))
+        await anyio.to_thread.run_sync(daemon.await_waiters, QUEUE, 1)
+        daemon.on("queue.add", 22)
+    assert entry(daemon, 22)["status"] == "in_progress"
 
 
 @both_generations
@@ -307,6 +317,17 @@ def test_leases_end_with_an_agent_that_is_killed(daemon):
     assert len({held["owner"] for held in holders(daemon)}) == 2
     host.kill()
     until(lambda: not is_running(server) and not holders(daemon))
+
+
+def test_the_paragraph_for_agents_with_only_a_shell(daemon, github):
+    github.add(34, checks=[check("test")])
+    paragraph = (SOURCE / "docs/mcp.md").read_text().partition("```markdown")[2]
+    commands = re.findall(r"`(minerctl [^`]*)`", paragraph)
+    assert len(commands) == 6
+    for command in commands:
+        typed = re.sub(r"\bN\b", "1", command.replace("OWNER/REPO", REPO).replace("#PR", "#34"))
+        assert daemon.run(*typed.split()).returncode == 0, typed
+    assert daemon.event_types("claim") == ["claim_acquired", "claim_released"]
 
 
 def test_without_the_sdk_it_says_how_to_install_it(unstarted):

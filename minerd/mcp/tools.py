@@ -81,7 +81,7 @@ class Status(Arguments):
 
 
 class Brief(OnIssue):
-    max_bytes: Annotated[int, Meta(ge=1, description="Raise it if the brief was cut")] = (
+    max_bytes: Annotated[int, Meta(ge=400, description="Raise it if the brief was cut")] = (
         _BRIEF_BYTES
     )
 
