@@ -5,8 +5,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from minerd.admin import purge
+from minerd.host import folders
 from minerd.settings import STORE_NAMES
-from minerd.sqlite import files
 from minerd.stores import purging
 from tests.support import legacy
 from tests.support.daemon import CLAIMS, EVENTS, QUEUE, REPO, refused
@@ -194,7 +194,7 @@ def test_a_large_purge_makes_its_scratch_copy_beside_the_stores(unstarted, root)
 def test_room_for_a_purge_is_twice_the_store(root, monkeypatch):
     (store := root / "store").write_bytes(bytes(1000))
     for free, is_enough in (1999, False), (2000, True):
-        monkeypatch.setattr(files, "free_bytes", lambda _, free=free: free)
+        monkeypatch.setattr(folders, "free_bytes", lambda _, free=free: free)
         assert (purge.lack_of_room(store, root) is None) == is_enough
 
 

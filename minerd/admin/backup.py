@@ -7,8 +7,8 @@ from pathlib import Path
 import anyio
 
 from minerctl import MinerdError
+from minerd.host import folders
 from minerd.ledger.relay import Relay
-from minerd.sqlite import files
 from minerd.sqlite.connection import Tx, explain
 from minerd.sqlite.copying import copy_database, snapshot
 from minerd.sqlite.integrity import verify_whole
@@ -21,8 +21,8 @@ def file_in(folder: Path, schema: Schema) -> Path:
 
 
 def _check_target(folder: Path) -> None:
-    nearest = files.nearest_existing(folder)
-    if not nearest.is_dir() or not files.is_writable(nearest):
+    nearest = folders.nearest_existing(folder)
+    if not nearest.is_dir() or not folders.is_writable(nearest):
         raise MinerdError("backup_failed", f"{nearest} is not a writable folder; choose another")
     for schema in SCHEMAS:
         if file_in(folder, schema).exists():
@@ -57,7 +57,7 @@ def _snapshot_all(stores: Stores, stack: ExitStack) -> list[Tx]:
 
 
 def _copy_all(snapshots: list[Tx], folder: Path) -> None:
-    files.make_folder(folder)
+    folders.make_folder(folder)
     drafts = [Path(f"{file_in(folder, schema)}.{id(snapshots):x}.partial") for schema in SCHEMAS]
     try:
         for source, draft, schema in zip(snapshots, drafts, SCHEMAS, strict=True):
@@ -67,7 +67,7 @@ def _copy_all(snapshots: list[Tx], folder: Path) -> None:
         _check_target(folder)
         for draft, schema in zip(drafts, SCHEMAS, strict=True):
             draft.rename(file_in(folder, schema))
-        files.sync(folder)
+        folders.sync(folder)
     finally:
         for draft in drafts:
             draft.unlink(missing_ok=True)

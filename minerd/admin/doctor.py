@@ -10,9 +10,10 @@ from minerd.admin.inspection import Finding, inspect_store
 from minerd.admin.purge import lack_of_room
 from minerd.github import health
 from minerd.github.client import GitHub
+from minerd.host import folders
 from minerd.pulls import portfolio
 from minerd.settings import Settings
-from minerd.sqlite import files, library
+from minerd.sqlite import library
 from minerd.stores.opening import SCHEMAS, Stores
 
 _MIB = 1024 * 1024
@@ -63,8 +64,8 @@ def _folder(folder: Path) -> Finding:
 
 def _disk(settings: Settings) -> Finding:
     paths = [path.resolve() for path in settings.store_paths.values()]
-    folders = map(files.nearest_existing, (settings.state_dir, *(path.parent for path in paths)))
-    free, folder = min((files.free_bytes(folder), folder) for folder in folders)
+    places = map(folders.nearest_existing, (settings.state_dir, *(path.parent for path in paths)))
+    free, folder = min((folders.free_bytes(folder), folder) for folder in places)
     detail = f"{free // _MIB:,} MiB free at {folder}"
     if free < _LEAST_FREE_BYTES:
         return Finding("disk space", False, f"{detail}; free some, or writes will fail")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import anyio
 
+from minerd.host import folders
 from minerd.host.clock import Clock, timestamp
 from minerd.leasing import attempt_logs
 from minerd.ledger.relay import Relay
@@ -38,11 +39,11 @@ class Purged(Record):
 
 def lack_of_room(path: Path, scratch_folder: Path) -> str | None:
     """Rewriting a store takes its size twice: once as a scratch file, and once in its WAL."""
-    folders = [files.nearest_existing(folder) for folder in (path.parent, scratch_folder)]
-    one_disk = folders[0].stat().st_dev == folders[1].stat().st_dev
+    places = [folders.nearest_existing(folder) for folder in (path.parent, scratch_folder)]
+    one_disk = places[0].stat().st_dev == places[1].stat().st_dev
     needed = files.size(path) * (2 if one_disk else 1)
-    for folder in folders:
-        if (free := files.free_bytes(folder)) < needed:
+    for folder in places:
+        if (free := folders.free_bytes(folder)) < needed:
             return (
                 f"{free // _MIB:,} MiB free at {folder}, and rewriting {path.name} takes "
                 f"{needed // _MIB + 1:,} MiB"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from minerctl import MinerdError
 from minerd.admin.backup import file_in
+from minerd.host import folders
 from minerd.host.clock import Clock, file_stamp
 from minerd.settings import Settings
 from minerd.sqlite import files
@@ -40,11 +41,11 @@ def restore(settings: Settings, folder: Path, clock: Clock, dry_run: bool) -> di
         try:
             _prepare_drafts(folder, drafts, targets, running, clock)
             for file, destination in moves.items():
-                files.make_folder(destination.parent)
+                folders.make_folder(destination.parent)
                 file.rename(destination)
             for draft, target in zip(drafts, targets, strict=True):
                 draft.rename(target)
-                files.sync(target.parent)
+                folders.sync(target.parent)
         except (OSError, sqlite3.Error, SchemaError) as error:
             detail = getattr(explain(error, settings.state_dir), "detail", f"the backup {error}")
             raise MinerdError("restore_failed", f"{detail}. No old file was deleted") from None
@@ -79,7 +80,7 @@ def _prepare_drafts(
     with ExitStack() as stack:
         opened = []
         for schema, draft in zip(SCHEMAS, drafts, strict=True):
-            files.make_folder(draft.parent)
+            folders.make_folder(draft.parent)
             with closing(open_untouched(file_in(folder, schema))) as source:
                 copy_database(source, draft)
             tx = stack.enter_context(closing(connect_directly(draft, "mode=rw")))

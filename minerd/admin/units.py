@@ -10,8 +10,8 @@ from pathlib import Path
 
 from minerctl import MinerdError, paths
 from minerd.github.token import token_variables
+from minerd.host.folders import make_folder
 from minerd.settings import OPTIONS, Settings, given, store_variables
-from minerd.sqlite.files import make_folder
 
 _PACKAGE = Path(__file__).parent.parent
 _MARK = "# Written by `minerd install-service`. Keep your own changes in `systemctl --user edit`.\n"

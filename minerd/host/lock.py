@@ -7,15 +7,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from minerctl import MinerdError
-from minerd.sqlite import files
+from minerd.host import folders
 
 
 @contextmanager
 def lock_state_folder(folder: Path) -> Iterator[None]:
     with ExitStack() as stack:
         try:
-            files.make_folder(folder)
-            files.make_private(folder)
+            folders.make_folder(folder)
+            folders.make_private(folder)
             # The folder itself is locked: a lock file could be deleted, and a second daemon start.
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
             stack.callback(os.close, descriptor)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from minerctl import MinerdError
 from minerctl.paths import SocketAddress
-from minerd.sqlite.files import make_folder
+from minerd.host.folders import make_folder
 
 _BACKLOG = 2048
 

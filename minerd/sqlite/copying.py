@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from minerd.host import folders
 from minerd.sqlite import files
 from minerd.sqlite.connection import Tx, connect_directly
 
@@ -29,8 +30,8 @@ def copy_database(source: Tx, target: Path) -> None:
             copy.execute("PRAGMA journal_mode = OFF")
             source.backup(copy, pages=_PAGES_PER_SYNC, progress=lambda *_: os.fdatasync(file))
             copy.execute("PRAGMA journal_mode = DELETE")
-        files.sync(target)
-        files.sync(target.parent)
+        folders.sync(target)
+        folders.sync(target.parent)
     except BaseException:
         target.unlink(missing_ok=True)
         raise

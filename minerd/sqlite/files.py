@@ -3,11 +3,10 @@
 import glob
 import logging
 import os
-import shutil
-import stat
 from contextlib import closing, suppress
 from pathlib import Path
 
+from minerd.host.folders import is_writable, make_folder, make_private, sync
 from minerd.sqlite.connection import StoreError, connect_directly
 from minerd.sqlite.schema import Schema, migrate
 
@@ -16,42 +15,6 @@ log = logging.getLogger(__name__)
 
 def companions(path: Path) -> list[Path]:
     return [Path(f"{path}{suffix}") for suffix in ("-wal", "-shm", "-journal")]
-
-
-def make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        make_folder(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        sync(folder.parent)
-
-
-def nearest_existing(path: Path) -> Path:
-    return next(one for one in (path, *path.parents) if one.exists())
-
-
-def free_bytes(folder: Path) -> int:
-    return shutil.disk_usage(nearest_existing(folder)).free
-
-
-def make_private(path: Path) -> None:
-    """Take away the group's and others' rights. Never gives any, nor touches a shared folder."""
-    status = path.stat()
-    if status.st_mode & 0o077 and not status.st_mode & stat.S_ISVTX:
-        path.chmod(status.st_mode & (0o700 if stat.S_ISDIR(status.st_mode) else 0o600))
-
-
-def is_writable(path: Path) -> bool:
-    # The mode is read too, so that root respects a file that was made read-only.
-    return os.access(path, os.W_OK) and bool(path.stat().st_mode & 0o222)
-
-
-def sync(path: Path) -> None:
-    """Never use this on a live store: closing the file would drop SQLite's locks."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def create_empty(path: Path) -> None:

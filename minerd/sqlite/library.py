@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
-from minerd.sqlite import files
+from minerd.host import folders
 from minerd.sqlite.connection import StoreError
 
 _OLDEST = (3, 32)
@@ -43,5 +43,5 @@ def keep_scratch_files_in(folder: Path) -> None:
     """Else a purge's copy goes to /var/tmp. It is the whole process's, so set it before any use."""
     # A folder that cannot be written is reported, better, when its store is opened.
     with suppress(sqlite3.Error, OSError, UnicodeError), closing(sqlite3.connect(":memory:")) as db:
-        files.make_folder(folder)
+        folders.make_folder(folder)
         db.execute("PRAGMA temp_store_directory = '{}'".format(str(folder).replace("'", "''")))

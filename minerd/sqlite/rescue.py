@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from minerctl import MinerdError
-from minerd.sqlite import files
+from minerd.host import folders
 from minerd.sqlite.connection import StoreError, Tx, connect_directly
 from minerd.sqlite.copying import copy_database
 
@@ -19,7 +19,7 @@ class Rescue:
     _refused: object = None
 
     def save(self, tx: Tx) -> None:
-        files.make_folder(self.copy.parent)
+        folders.make_folder(self.copy.parent)
         copy_database(tx, self.copy)
         # The WAL belongs to the old file. Left full, it would be replayed into the new one.
         tx.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
