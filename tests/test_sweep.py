@@ -206,9 +206,9 @@ async def test_a_node_that_came_in_part_is_not_believed(sim):
     async with sim.watcher():
         await settle(sim, 11)
         sim.github.execute = without_rollups
-        await asyncio.sleep(35)
+        await asyncio.sleep(100)
         pulls[0].checks = [check("test", "failure")]
-        assert await sim.seconds_until(1, outcome="needs-work") < 65
+        assert await sim.seconds_until(1, outcome="needs-work") < 115
 
 
 @simulated

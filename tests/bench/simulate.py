@@ -16,6 +16,7 @@ import anyio
 
 from minerd.pulls import portfolio
 from minerd.pulls.recorder import Recorded
+from minerd.stores.prs import FINISHED
 from tests.support import simulation
 from tests.support.github import StandIn, check, review, workflow
 
@@ -49,7 +50,9 @@ def shows_finished(sha, seen):
 
 
 def shows_review(unhappy, seen):
-    return (seen.reason == "changes_requested") == unhappy
+    # An ending or a conflict that comes later hides it, and the same poll reads both.
+    hidden = seen.outcome in FINISHED or seen.reason == "conflict"
+    return hidden or (seen.reason == "changes_requested") == unhappy
 
 
 class World:
