@@ -180,7 +180,7 @@ def test_the_sample_lists(test_data):
         (f'[\n{{"url": "{A}"}},\n{{"title": "#7", "id": 7}}\n]', 3, "item 2: .*no issue"),
         (f'[\n{{"url": "{A}"}},\n{{"url"', 3, "cut short"),
         ('[{"number": 3, "url": "https://github.com/acme/w/milestone/3"}]', 1, "not an issue"),
-        ("12\tOPEN\tCrash\n#REF!\tOPEN\tSlow", 2, "not a"),
+        ("12\tOPEN\tCrash\n#REF!\tOPEN\tSlow", 2, "'#REF!' is not an issue"),
         (f"URL;Priority\n{A};1 200", 2, "not a priority"),
         ("12\nnull", 2, "not an issue"),
         pytest.param("[" * 100_000, 1, "too deep", id="deep"),

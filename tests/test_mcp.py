@@ -12,11 +12,12 @@ import anyio
 import pytest
 from mcp import MCPError
 
-from minerd.mcp import cli, tools
+from minerd.mcp import cli, server, tools
 from minerd.mcp.holds import Holds
 from tests.support.agent import Relay, agent_of
-from tests.support.daemon import QUEUE, REPO, SOURCE
+from tests.support.daemon import QUEUE, REPO, SOURCE, refused
 from tests.support.github import check
+from tests.support.issues import Issues
 from tests.support.waiting import is_running, until
 
 pytestmark = pytest.mark.anyio
@@ -50,6 +51,7 @@ async def test_a_working_day(unstarted, github, mode):
         await a_pull_request_is_polled_watched_and_shown(agent, daemon, github)
         await mistakes_are_tool_errors(agent, daemon)
         await a_cancelled_wait_is_handed_nothing(agent, daemon)
+        await a_known_title_comes_with_the_lease(agent, daemon, github)
     await eventually(lambda: entry(daemon, 22)["status"] == "queued")
     assert "Traceback" not in daemon.log
 
@@ -170,6 +172,16 @@ async def the_daemon_may_come_and_go(agent, daemon):
     await agent.finish(held, "release")
 
 
+async def a_known_title_comes_with_the_lease(agent, daemon, github):
+    github.part(Issues).add(5, "acme/tracked", title="Crash\non save", labels=["agent"])
+    daemon.call("track.add", repoFullName="acme/tracked", labels=["agent"])
+    taken = await agent.use("take_next", repo="acme/tracked", waitSeconds=20)
+    await agent.finish(taken, "later")
+    claimed = await agent.use("claim", ref=taken["ref"])
+    assert taken["title"] == claimed["title"]
+    assert re.fullmatch(r"Crash.+on save", claimed["title"])
+
+
 async def a_cancelled_wait_is_handed_nothing(agent, daemon):
     daemon.on("queue.remove", 12)  # Its delay could end meanwhile.
     # More waits than the SDK has threads, which it needs to read the cancellations.
@@ -243,6 +255,14 @@ async def test_a_wait_is_cut_to_what_a_host_allows():
     assert [asked["waitSeconds"] for asked in link.asked] == [45, 45]
 
 
+async def test_a_daemon_that_hangs_is_a_timeout(monkeypatch):
+    monkeypatch.setattr(server, "_LONGEST_CALL", 0.01)
+    link = Granting()
+    link.call = lambda *_, **__: anyio.sleep_forever()
+    with refused("timeout", "call again"):
+        await server._run(tools.TOOLS["status"], tools.Call(link, None, "1"), {})
+
+
 async def test_a_cancellation_long_after_its_answer_takes_nothing_away(monkeypatch):
     link = Granting()
     async with anyio.create_task_group() as background:
@@ -313,10 +333,10 @@ def test_leases_end_with_an_agent_that_is_killed(daemon):
     daemon.on("queue.add", 2)
     host = daemon.spawn(sys.executable, "-c", HOST)
     daemon.await_waiters(QUEUE, 1)
-    (server,) = {held["pid"] for held in holders(daemon)}
+    (pid,) = {held["pid"] for held in holders(daemon)}
     assert len({held["owner"] for held in holders(daemon)}) == 2
     host.kill()
-    until(lambda: not is_running(server) and not holders(daemon))
+    until(lambda: not is_running(pid) and not holders(daemon))
 
 
 def test_the_paragraph_for_agents_with_only_a_shell(daemon, github):

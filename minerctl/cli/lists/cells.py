@@ -50,7 +50,7 @@ def parse_issue(text: str) -> Issue:
     if number := _NUMBER.fullmatch(text):
         return Issue(None, refs.parse_number(number[2]), Form.MARKED if number[1] else Form.BARE)
     words = text.split()
-    if not 1 <= len(words) <= 2 or re.search(r"[,;|]", text):
+    if not 1 <= len(words) <= 2 or re.search(r"^#|[,;|]", text):
         raise _no_issue(text)
     issue = take_issue(words)
     if words:
