@@ -5,8 +5,11 @@ from unittest import mock
 
 import pytest
 
+from minerd.github.quota import Resource
 from minerd.stores import watches
+from minerd.stores.watches import Pr
 from tests.support import simulation
+from tests.support.daemon import REPO
 from tests.support.github import check, comment, review, thread, workflow
 from tests.support.simulation import simulated
 
@@ -270,3 +273,18 @@ async def test_the_commit_wakes_the_watcher_though_its_caller_has_gone(sim):
             await asyncio.wait([call])
         assert call.cancelled()
         assert await sim.seconds_until(1, outcome="ready") < 5
+
+
+@simulated
+async def test_a_poll_that_is_asked_for_goes_ahead_even_if_a_routine_one_was_overdue(sim):
+    green(sim, 1)
+    async with sim.watcher() as app:
+        await settle(sim, 1)
+        share = app.github.account.of[Resource.CORE].share
+        for _ in range(20):  # Something else keeps the burst too low for routine polls.
+            share.level = 10
+            await asyncio.sleep(10)
+        assert sim.github.count("/reviews") == 1
+        app.pulls.watcher.poll_soon(Pr(REPO, 1))
+        await asyncio.sleep(2)
+        assert sim.github.count("/reviews") == 2

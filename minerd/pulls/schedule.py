@@ -170,9 +170,7 @@ class Schedule:
         routine = min(turn.routine_at, turn.polled + self._routine_wait(turn))
         if turn.closed_until is not None:
             routine = min(routine, turn.closed_until)
-        return (
-            (Lane.URGENT, urgent) if urgent <= routine + self.interval else (Lane.ROUTINE, routine)
-        )
+        return Lane.URGENT if urgent < math.inf else Lane.ROUTINE, min(urgent, routine)
 
     def _urgent_wait(self, turn: Turn, facts: Facts) -> float:
         if turn.closed_until is not None:
