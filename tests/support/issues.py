@@ -44,10 +44,25 @@ class Issue:
     def blockers(self):
         return sum(other.state == "open" for other in self.blocked_by)
 
+    def _own_mark(self):
+        return (
+            self.title,
+            self.body,
+            self.state,
+            self.state_reason,
+            *self.labels,
+            0,
+            *self.assignees,
+        )
+
+    def mark(self):
+        """Differs whenever anything that GitHub says of it does."""
+        pulls = [(pull.number, pull.fields.get("state")) for pull in self.closed_by]
+        return self._own_mark(), self.hidden, self.blockers, pulls
+
     def updated_at(self, now):
         """As on GitHub, neither a blocker's end nor a new pull request moves it."""
-        mark = (self.title, self.body, self.state, *self.labels, None, *self.assignees)
-        if mark != self._updated[0]:
+        if (mark := self._own_mark()) != self._updated[0]:
             self._updated = mark, iso(now())
         return self._updated[1]
 

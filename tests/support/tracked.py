@@ -1,19 +1,62 @@
 """A tracked repository in virtual time, driven through the daemon's own methods."""
 
 import asyncio
+import math
 import os
 from contextlib import AsyncExitStack, contextmanager
+from unittest import mock
 
 import anyio
 import msgspec
 
+from minerd.leasing import expiry
 from minerd.rpc.handlers import METHODS
+from minerd.stores import lookout
 from tests.support import simulation
 from tests.support.daemon import REPO
-from tests.support.github import check
+from tests.support.github import StandIn, check, graph
 from tests.support.issues import Issues
 
 INTERVAL = 30
+
+
+_ABOUT_ISSUES = "query IssuesByNumber"
+_costs = {}
+
+
+def _cost(text, variables, work_out=graph.cost):
+    if not text.startswith(_ABOUT_ISSUES) or text not in _costs:
+        _costs[text] = work_out(text, variables)
+    return _costs[text]
+
+
+class Remembering(StandIn):
+    """Executes the query about issues only when one of them has changed."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.served = {}
+        """For each issue: how it was, since when that has been told, and the answer."""
+
+    def has_told(self, issue, before):
+        mark, since, _ = self.served.get(issue, (None, 0, None))
+        return mark == issue.mark() and since < before
+
+    def execute(self, text, variables):
+        if not text.startswith(_ABOUT_ISSUES):
+            return super().execute(text, variables)
+        get = self.part(Issues).get
+        asked = {
+            f"a{n}": get(f"{variables[f'o{n}']}/{variables[f'r{n}']}", variables[f"n{n}"])
+            for n in range(len(variables) // 3)
+        }
+        if all(issue and self.has_told(issue, math.inf) for issue in asked.values()):
+            return {"data": {alias: self.served[issue][2] for alias, issue in asked.items()}}
+        answer = super().execute(text, variables)
+        for alias, issue in asked.items():
+            if issue and issue.is_there and not self.has_told(issue, math.inf):
+                self.served[issue] = issue.mark(), self.now(), answer["data"][alias]
+        return answer
 
 
 class _Caller:
@@ -112,6 +155,16 @@ class Tracked:
         await self.finish(pull.number - 100)
 
 
+def run(main):
+    """No other program writes to these stores, and looking for one would take most of the time."""
+    with (
+        mock.patch.object(lookout, "keep_looking", lambda _: anyio.sleep_forever()),
+        mock.patch.object(expiry, "take_back_abandoned", lambda *_: anyio.sleep_forever()),
+        mock.patch.object(graph, "cost", _cost),
+    ):
+        return simulation.run(main, Remembering)
+
+
 def scenario(**track):
     """Make a test of `async def test(world)`. With a `track`, the repository is tracked."""
 
@@ -130,7 +183,7 @@ def scenario(**track):
             varied(caplog, None)
 
         def varied(caplog, case):
-            simulation.run(lambda sim: main(sim, (case,)[: function.__code__.co_argcount - 1]))
+            run(lambda sim: main(sim, (case,)[: function.__code__.co_argcount - 1]))
             assert [record for record in caplog.records if record.exc_info] == []
 
         return plain if function.__code__.co_argcount == 1 else varied

@@ -1,0 +1,41 @@
+"""Runs the real daemon, to be killed within a round: `python round_kills.py minerd [flags]`.
+
+It dies once it has done what the file `die-after` names, before that commits.
+"""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from minerd import cli
+from minerd.stores import queue, watches
+from minerd.tracking import rounds
+
+STEPS = {
+    "queueing": (queue, "describe"),
+    "linking": (watches, "watch"),
+    "requeueing": (queue, "put_ahead"),
+    "ending": (rounds, "end"),
+    "parking": (queue, "set_aside"),
+}
+
+
+def _arm(step, module, name):
+    original, switch = getattr(module, name), Path("die-after")
+
+    def patched(*args, **kwargs):
+        result = original(*args, **kwargs)
+        if switch.exists() and switch.read_text() == step:
+            switch.unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
+
+    setattr(module, name, patched)
+
+
+if __name__ == "__main__":
+    for step, place in STEPS.items():
+        _arm(step, *place)
+    del sys.argv[1]
+    raise SystemExit(cli.main())
