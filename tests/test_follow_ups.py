@@ -136,8 +136,7 @@ async def test_when_the_rounds_are_used_up_a_person_is_told_once_and_can_grant_m
     for _ in range(2):
         await world.round(pull, "failure")
     await world.wait(4)
-    await world.stop()
-    await world.start()
+    await world.restart()
     world.github.push(pull, [check("test", "failure")])
     await world.wait(8)
     assert (await world.state(), await world.needs()) == ("parked", FAILED)
@@ -302,12 +301,13 @@ async def test_a_closed_pull_request_is_reported_until_the_item_is_requeued(worl
 @pytest.mark.parametrize("case", ["missing", "approval", "pending"])
 @labelled
 async def test_a_stuck_pull_request_is_reported(world, case):
+    await world.restart(interval=600 if case == "pending" else 30)
     world.github.branch().ruleset_checks = ["test", "build"] if case == "missing" else []
     workflows = [workflow("ci", "action_required", suite=2)] if case == "approval" else []
     state = "queued" if case == "pending" else "success"
     pull = await world.with_pull(state=state, workflows=workflows)
     if case == "pending":
-        await world.wait(715)
+        await world.wait(34)
         assert await world.needs() == []
     await world.wait(15)
     assert await world.needs() == [("pr_stuck", "issue:1")]

@@ -2,6 +2,7 @@
 
 import json
 import os
+from unittest import mock
 
 import msgspec
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from minerd.github.decoding import decode
 from minerd.tracking import issues as issue_reading
 from tests.support.daemon import REPO
-from tests.support.github import LOGIN, check
+from tests.support.github import LOGIN, check, stand_in
 from tests.support.tracked import labelled, scenario
 
 DOWN = 503, {}, b"<html>Unavailable</html>"
@@ -38,8 +39,7 @@ async def test_a_matching_issue_is_queued_once_with_its_title(world):
     for issue in world.issues.by_repo[REPO].values():
         issue.title += "!"
     await world.wait()
-    await world.stop()
-    await world.start()
+    await world.restart()
     await world.track(labels=["agent", "ready"], priority=1)
     await world.wait()
     assert [await world.state(n) for n in range(1, 5)] == ["done", "parked", None, "queued"]
@@ -344,8 +344,7 @@ async def test_github_is_reported_after_15_minutes_of_failure_and_no_longer_than
     assert await world.needs() == []  # Nor is it known that there is no pull request.
     await world.wait(5)
     assert await world.needs() == [("github", None)]
-    await world.stop()
-    await world.start()
+    await world.restart()
     await world.wait(4)
     assert await world.needs() == [("github", None)]
     world.github.rules.clear()
@@ -405,6 +404,18 @@ async def test_a_list_of_exactly_full_pages_costs_nothing_and_still_shows_a_new_
     world.issues.get(REPO, 150).close()
     await world.wait(2)
     assert [await world.state(201), await world.state(150)] == ["queued", "done"]
+
+
+@scenario()
+async def test_looks_at_a_very_short_interval_leave_room_for_polls(world):
+    await world.restart(interval=0.02)
+    world.github.slowness = 0.001
+    with mock.patch.object(stand_in, "REST_SECONDS", 0.001):
+        await world.track(labels=["agent"])
+        await world.wait(150)
+        world.github.add(9, checks=[check("test")])
+        await world.sim.watch([9])
+        await world.sim.seconds_until(9, at_most=10, outcome="ready")
 
 
 @pytest.mark.parametrize(

@@ -89,13 +89,19 @@ class Tracked:
         self.github = sim.github
         self.issues = sim.github.part(Issues)
         self.issues.by_repo[REPO] = {}
+        self.interval = INTERVAL
         self.running = AsyncExitStack()
 
     async def start(self):
-        await self.running.enter_async_context(self.sim.daemon())
+        await self.running.enter_async_context(self.sim.daemon(poll_interval=f"{self.interval}s"))
 
     async def stop(self):
         await self.running.aclose()
+
+    async def restart(self, interval=INTERVAL):
+        await self.stop()
+        self.interval = interval
+        await self.start()
 
     async def call(self, method, **params):
         return await call(self.sim.app, method, **params)
@@ -112,7 +118,7 @@ class Tracked:
         return (await self.call("track.list"))["tracks"][0]
 
     async def wait(self, intervals=2):
-        await asyncio.sleep(intervals * INTERVAL)
+        await asyncio.sleep(intervals * self.interval)
 
     async def entry(self, number=1):
         return (await self.on("show", number))["entry"]
