@@ -408,14 +408,15 @@ async def test_a_list_of_exactly_full_pages_costs_nothing_and_still_shows_a_new_
 
 @scenario()
 async def test_looks_at_a_very_short_interval_leave_room_for_polls(world):
-    await world.restart(interval=0.02)
+    await world.restart(interval=0.05)
     world.github.slowness = 0.001
     with mock.patch.object(stand_in, "REST_SECONDS", 0.001):
         await world.track(labels=["agent"])
-        await world.wait(150)
-        world.github.add(9, checks=[check("test")])
-        await world.sim.watch([9])
-        await world.sim.seconds_until(9, at_most=10, outcome="ready")
+        await world.wait(10)
+        pull = await world.with_pull()
+        await world.wait(160)
+        world.github.push(pull, [check("test", "failure")])
+        await world.sim.seconds_until(pull.number, at_most=30, ci_state="failure")
 
 
 @pytest.mark.parametrize(

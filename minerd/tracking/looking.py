@@ -90,7 +90,8 @@ class Looker:
             self._due_at = began + self._interval
             await self._look(routine=True)
             if self._is_crowding_polls():
-                self._due_at = max(self._due_at, anyio.current_time() + _SHORT_WAIT_SECONDS)
+                now = anyio.current_time()
+                self._due_at = max(self._due_at, now + max(now - began, _SHORT_WAIT_SECONDS))
         elif follower.to_look_at:
             await self._look(routine=False)
             await anyio.sleep(self._interval / 10)
@@ -98,11 +99,12 @@ class Looker:
             await wait_at_most(woken, self._due_at - began)
 
     def _is_crowding_polls(self) -> bool:
-        """With a short interval, looks alone could use up a burst and leave routine polls none."""
+        """With a short interval or many tracks, looks could leave routine polls no room at all."""
         github = self._github
         points = github.account.of[Resource.GRAPHQL].share
         return (
             github.quota.request_delay(Priority.ROUTINE) > 0
+            or github.line.delay(Priority.ROUTINE) > 0
             or points.delay(github.clock.uptime() / 1000, Priority.ROUTINE) > 0
         )
 

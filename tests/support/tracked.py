@@ -161,11 +161,17 @@ class Tracked:
         await self.finish(pull.number - 100)
 
 
+async def _in_line(function, *arguments, **_):
+    """Virtual time would run on while a thread worked."""
+    return function(*arguments)
+
+
 def run(main):
     """No other program writes to these stores, and looking for one would take most of the time."""
     with (
         mock.patch.object(lookout, "keep_looking", lambda _: anyio.sleep_forever()),
         mock.patch.object(expiry, "take_back_abandoned", lambda *_: anyio.sleep_forever()),
+        mock.patch.object(anyio.to_thread, "run_sync", _in_line),
         mock.patch.object(graph, "cost", _cost),
     ):
         return simulation.run(main, Remembering)
