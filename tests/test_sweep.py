@@ -288,3 +288,15 @@ async def test_a_poll_that_is_asked_for_goes_ahead_even_if_a_routine_one_was_ove
         app.pulls.watcher.poll_soon(Pr(REPO, 1))
         await asyncio.sleep(2)
         assert sim.github.count("/reviews") == 2
+
+
+@simulated
+async def test_a_tracked_issues_pull_request_does_not_slow_down(sim):
+    green(sim, 2)
+    async with sim.watcher() as app:
+        app.pulls.schedule.is_tracked = lambda repo: repo == REPO
+        await app.pulls.watch_list.link(Pr(REPO, 1), 5)
+        await settle(sim, 2)
+        await asyncio.sleep(450)
+    followed, other = (sim.times(f"/pulls/{n}/reviews") for n in (1, 2))
+    assert followed[-1] - followed[-2] < 50 < other[-1] - other[-2]

@@ -8,6 +8,7 @@ import heapq
 import itertools
 import math
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -27,6 +28,7 @@ _STUCK_SECONDS = 2 * 3600
 _CLOSED_SECONDS = _NEWCOMER_SECONDS = 50 * 60
 # These are in poll intervals.
 _CLOSED = 100
+_FOLLOWED = 1.5
 _RUNNING_NET = 40
 _SHORTEST_NET, _NET_PER_PR = 20, 1.44
 """With 1,000 pull requests, each is read at least every twelve hours."""
@@ -107,6 +109,7 @@ class Schedule:
         self.interval = poll_interval
         self.closed_interval = min(poll_interval * _CLOSED, _CLOSED_SECONDS)
         self.turns: dict[Pr, Turn] = {}
+        self.is_tracked: Callable[[str], bool] = lambda repo: False
         self.grown = Wakeup()
         self.changed = {priority: Wakeup() for priority in Priority}
         self._heaps: dict[Lane, list[tuple[float, int, Turn]]] = {lane: [] for lane in Lane}
@@ -124,6 +127,10 @@ class Schedule:
 
     def is_swept(self, turn: Turn) -> bool:
         return self._sweeping and turn.covered is not None and not turn.misses
+
+    def is_followed(self, turn: Turn) -> bool:
+        """Whether a change to it can send an agent back, and so must show soon."""
+        return turn.is_linked and (self.is_tracked(turn.pr.repo) or self.is_tracked(turn.name))
 
     def note_sweep(self, works: bool | None = None) -> None:
         """Call it when the sweep has begun or ceased to work, and when the list has changed."""
@@ -193,6 +200,8 @@ class Schedule:
             return net * self.interval * (1 - turn.luck / 2)
         if turn.closed_until is not None:
             return self.closed_interval
+        if len(self.turns) <= MOST_UNSWEPT and self.is_followed(turn):
+            return _FOLLOWED * self.interval
         if turn in self._newcomers:
             return max(_NEWCOMER_SECONDS, self.interval)
         # As long again as it has been quiet, so that the waits double.

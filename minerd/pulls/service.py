@@ -33,7 +33,7 @@ class Pulls:
     ) -> None:
         self._ledger = ledger = stores.events
         self._github = github
-        schedule = Schedule(settings.poll_interval)
+        self.schedule = schedule = Schedule(settings.poll_interval)
         self.poller = Poller(ledger, github, settings, clock)
         self.recorder = Recorder(stores, github, settle_issue)
         self.watcher = Watcher(ledger, github, self.poller, self.recorder, schedule)

@@ -135,7 +135,8 @@ class Sweep:
             elif turn.is_new:
                 period = interval * _UNJUDGED
             else:
-                period = interval if turn.is_running else interval * _SETTLED
+                pressing = turn.is_running or self._schedule.is_followed(turn)
+                period = interval if pressing else interval * _SETTLED
             per_second += 1 / period
             if not seldom or turn.sighted + period <= now:
                 candidates.append((turn.sighted + period, period, place, turn))
