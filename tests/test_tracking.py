@@ -18,6 +18,7 @@ DOWN = 503, {}, b"<html>Unavailable</html>"
 
 def without_token():
     del os.environ["GH_TOKEN"]
+    os.environ["PATH"] = os.environ["HOME"]  # Virtual time would run on while `gh` was asked.
 
 
 @scenario(labels=["Agent", "ready"], priority=5)
@@ -327,6 +328,17 @@ async def test_without_graphql_rest_serves_and_the_track_says_what_it_lacks(worl
     assert len((await world.view())["unknown"]) == 2
 
 
+@labelled
+async def test_without_a_token_holds_stand_and_no_pull_request_is_still_reported(world):
+    world.issues.add(1, labels=["agent"])
+    assign(world, world.issues.add(2, labels=["agent"]))
+    await world.wait()
+    without_token()
+    await world.finish(await world.take())
+    await world.wait(12)
+    assert (await world.state(2), await world.needs()) == ("assigned", [("no_pr", "issue:1")])
+
+
 @scenario()
 async def test_an_apps_token_knows_its_own_pull_requests(world):
     world.github.rules["^/user"] = 403, {}, {"message": "Resource not accessible by integration"}
@@ -354,6 +366,16 @@ async def test_github_is_reported_after_15_minutes_of_failure_and_no_longer_than
         "github",
         "pr_can_merge",
     ]
+
+
+@scenario(followUps=3)
+async def test_a_repository_that_can_no_longer_be_read_is_reported(world):
+    world.issues.add(1)
+    await world.on("queue.add", 1)
+    await world.wait()
+    del world.issues.by_repo[REPO]
+    await world.wait(34)
+    assert (await world.state(), await world.needs()) == ("queued", [("github", None)])
 
 
 @scenario()

@@ -59,7 +59,7 @@ def _without_pr(one: Followed, interval: int) -> Call | None:
     elif closers is None:
         found = "no PR is linked, and none can be found without GraphQL; see `minerctl track`"
     else:
-        found = "no PR of ours closes the issue; link one with `minerctl watch --issue`, or requeue"
+        found = "no PR is linked; link one with `minerctl watch --issue`, or requeue the issue"
     due_at = one.finished_at + NO_PR_INTERVALS * interval
     return Call(Kind.NO_PR, f"the agent finished, but {found}", due_at=due_at)
 

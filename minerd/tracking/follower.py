@@ -22,11 +22,11 @@ from minerd.stores.watches import ListChanged, Pr
 from minerd.tasks.chores import Complaints
 from minerd.tasks.wakeup import Wakeup, wait_at_most
 from minerd.tracking import holds
-from minerd.tracking.step import Context, Sequel, Step, merged
+from minerd.tracking.step import Context, Sequel, Step
 
 _AT_ONCE = 50
 """Steps in one write. Claims and takes go on between two of those."""
-_GATHER_SECONDS = 0.02
+_GATHER_SECONDS = 0.05
 _LONGEST_LAG_SECONDS = 5
 _LONGEST_SLEEP_SECONDS = 600
 
@@ -191,7 +191,7 @@ class Follower:
                 (track, ref, seen)
                 for one, track, ref, seen in known
                 if one is None
-                or one.seen != merged(one.seen, seen)
+                or one.seen != holds.merged(one.seen, seen)
                 or (not one.was_queued and holds.matches(seen, track))
             ]
 

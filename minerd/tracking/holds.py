@@ -1,6 +1,8 @@
-"""Whether an issue is wanted, and what keeps it from being served. Pure functions only."""
+"""What is known of an issue, whether it is wanted, and what holds it. Pure functions only."""
 
 from collections.abc import Collection
+
+import msgspec
 
 from minerd.stores.followed import Closer, Followed, Seen, State
 from minerd.stores.queue_items import HeldBecause
@@ -11,6 +13,18 @@ TAKEN_AWAY: dict[HeldBecause | None, str] = {
     "assigned": "the issue was assigned away",
 }
 """The holds that stop an agent. The others only keep the next one from starting."""
+
+
+def merged(known: Seen | None, seen: Seen) -> Seen:
+    """What is now known. A reply may lag behind an earlier one, and REST tells less."""
+    if known is None:
+        return seen
+    if seen.state in (State.DELETED, State.TRANSFERRED):
+        return msgspec.structs.replace(known, state=seen.state, reason=None)
+    if 0 < seen.updated_at < known.updated_at:
+        return known
+    closers = known.closers if seen.closers is None else seen.closers
+    return msgspec.structs.replace(seen, closers=closers, me=seen.me or known.me)
 
 
 def _has_all(seen: Seen, labels: list[str]) -> bool:

@@ -7,9 +7,9 @@ that an agent is on or about to start, then those that have waited longest.
 
 import math
 from dataclasses import dataclass, field
+from itertools import filterfalse, islice
 
 import anyio
-import msgspec
 
 from minerctl import MinerdError
 from minerd.github.client import GitHub, Session
@@ -59,10 +59,6 @@ class Lookout:
 
 def _doubled(failures: int, most: int) -> int:
     return int(min(2 ** min(failures - 1, 10), most))
-
-
-def _differs(listed: Seen, known: Seen | None) -> bool:
-    return known is None or msgspec.structs.replace(known, closers=None) != listed
 
 
 class Looker:
@@ -147,9 +143,9 @@ class Looker:
                     new |= await self._read_list(repo, lookout)
         # A new issue is asked about before it is queued, since it may have somebody else's PR.
         asked = sorted(follower.to_look_at, key=lambda ref: (ref in new, ref.number, ref.repo))
-        await self._ask([ref for ref in asked if not self._is_missing(ref)], _ASKED_BATCHES)
-        follower.to_look_at -= {ref for ref in asked if self._is_missing(ref)}
+        await self._ask([ref for ref in asked if ref.repo in self.lookouts], _ASKED_BATCHES)
         await self._learn(new)
+        follower.to_look_at -= {ref for ref in asked if self._is_missing(ref)}
         if routine:
             await self._take_turns(began)
 
@@ -176,7 +172,7 @@ class Looker:
             if track.queues:
                 wanted = (track.labels, track.assignee, self.me)
                 listed = await lookout.issues.matching(self._session(), *wanted)
-            elif lookout.looked_at is None or lookout.error or self._github.trouble:
+            elif not lookout.looked_at or lookout.error or lookout.misses or self._github.trouble:
                 await lookout.issues.probe(self._session())
         except GitHubError as error:
             self._note_failure(lookout, error)
@@ -192,13 +188,16 @@ class Looker:
             lookout.issues.forget_list()
             raise
         left = [n for n, seen in known.items() if n not in listed and holds.matches(seen, track)]
-        changed = [number for number, seen in listed.items() if _differs(seen, known.get(number))]
+        changed = [
+            n for n, seen in listed.items() if holds.merged(known.get(n), seen) != known.get(n)
+        ]
         for number in changed:
             lookout.misses.pop(number, None)
         self._follower.to_look_at |= {Ref(repo, number) for number in (*left, *changed)}
         return {Ref(repo, number): seen for number, seen in listed.items() if number not in known}
 
     def _is_missing(self, ref: Ref) -> bool:
+        """Whether asking REST for it now would only cost another refusal."""
         lookout = self.lookouts.get(ref.repo)
         if lookout is None or lookout.error is not None:
             return True
@@ -226,12 +225,10 @@ class Looker:
 
         paces, looked_at = await self._queue.read(read), self._follower.looked_at
         by_rest = not self._may_query()
-        waiting = [
-            ref
-            for ref in paces
-            if looked_at.get(ref, 0) < began and not self._is_missing(ref)
-            if not (by_rest and ref.number in self.lookouts[ref.repo].listed)
-        ]
+        if by_rest:  # Its list has just said all that REST can.
+            paces = {ref: pace for ref, pace in paces.items() if not self._is_missing(ref)}
+            looked_at |= {r: began for r in paces if r.number in self.lookouts[r.repo].listed}
+        waiting = [ref for ref in paces if looked_at.get(ref, 0) < began]
         size = _BY_REST // _BATCHES if by_rest else self._size.now
         rest = _CLOSED_EVERY * self._interval * 1000
 
@@ -256,14 +253,17 @@ class Looker:
             if (found := await self._sight(batch)) is not None:
                 refs = refs[len(batch) :]
                 unanswered += [ref for ref in batch if ref not in found]
+                self._follower.looked_at |= dict.fromkeys(
+                    filter(self._is_missing, batch), self._github.clock.now()
+                )
                 await self._learn(found, asked=True)
         if not self._may_query():
-            listed = {r: self.lookouts[r.repo].listed.get(r.number) for r in refs}
+            readable = filterfalse(self._is_missing, refs)
+            listed = {r: self.lookouts[r.repo].listed.get(r.number) for r in readable}
             await self._learn({ref: seen for ref, seen in listed.items() if seen}, asked=True)
             unanswered += [ref for ref, seen in listed.items() if seen is None]
-        for ref in unanswered[:_BY_REST]:
-            if not self._is_missing(ref):
-                await self._ask_by_rest(ref, self.lookouts[ref.repo])
+        for ref in islice(filterfalse(self._is_missing, unanswered), _BY_REST):
+            await self._ask_by_rest(ref, self.lookouts[ref.repo])
 
     async def _sight(self, batch: list[Ref]) -> dict[Ref, Seen] | None:
         named = [(self.lookouts[ref.repo].track.repo, ref.number) for ref in batch]

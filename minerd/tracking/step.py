@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import msgspec
-
 from minerd.sqlite.connection import Tx
 from minerd.stores import followed, needs, queue, queue_items
 from minerd.stores.claims import Issue
@@ -45,18 +43,6 @@ class Sequel:
         self.again_at = min(at, self.again_at or at)
 
 
-def merged(known: Seen | None, seen: Seen) -> Seen:
-    """What is now known. A reply may lag behind an earlier one, and REST tells less."""
-    if known is None:
-        return seen
-    if seen.state in (State.DELETED, State.TRANSFERRED):
-        return msgspec.structs.replace(known, state=seen.state, reason=None)
-    if 0 < seen.updated_at < known.updated_at:
-        return known
-    closers = known.closers if seen.closers is None else seen.closers
-    return msgspec.structs.replace(seen, closers=closers)
-
-
 class Step:
     def __init__(
         self, tx: Tx, context: Context, track: Track, number: int, seen: Seen | None = None
@@ -70,7 +56,7 @@ class Step:
         stored = followed.get(tx, track.repo, number)
         self._is_new = stored is None
         self._one = one = stored or Followed(since=tx.now)
-        self._seen = seen = merged(one.seen, seen) if seen else one.seen
+        self._seen = seen = holds.merged(one.seen, seen) if seen else one.seen
         self._now = situation.read(tx, context.stores, self._issue, (seen and seen.closers) or [])
 
     def run(self, looked_at: int) -> Sequel:
