@@ -1,10 +1,13 @@
 """A pull request sends its agent back, or asks for a person. Time in these tests is virtual."""
 
+from unittest import mock
+
 import pytest
 
+from minerd.tracking import follow_ups
 from tests.support.daemon import REPO
 from tests.support.github import LOGIN, check, comment, review, thread, workflow
-from tests.support.tracked import labelled, scenario
+from tests.support.tracked import INTERVAL, labelled, scenario
 
 FAILED = [("follow_up_failed", "issue:1")]
 CAN_MERGE = [("pr_can_merge", "issue:1")]
@@ -32,6 +35,21 @@ async def test_a_failure_sends_the_agent_back_once_ci_has_settled_and_ahead_of_n
     assert await world.take() == 1
 
 
+@pytest.mark.parametrize("case", [0, 11], ids=["polled", "swept"])
+@labelled
+async def test_a_check_that_fails_long_after_ci_had_settled_is_as_soon_acted_on(world, case):
+    others = [world.github.add(number, checks=[check("test")]) for number in range(200, 200 + case)]
+    await world.sim.watch([other.number for other in others])
+    pull = await world.with_pull()
+    await world.wait(6)
+    for _ in range(3):
+        pull.checks.append(check("late", "failure"))
+        assert (await world.call("queue.next", owner="agent", waitSeconds=3 * INTERVAL))["entry"]
+        world.github.push(pull, [check("test")])
+        await world.finish()
+        await world.wait(7.3)
+
+
 def conflict(world, pull):
     pull.fields["mergeable"] = False
     pull.checks.append(check("slow", "in_progress"))
@@ -52,13 +70,13 @@ async def test_each_cause_gets_one_round(world, case):
     await world.wait(4)
     assert await world.needs() == CAN_MERGE
     case(world, pull)
-    await world.wait(8)
+    await world.wait(4)
     assert await world.needs() == []
     await world.round(pull, "success")
     pull.fields.clear()
     for one in pull.threads:
         one["comments"].append(comment(LOGIN, "Done"))
-    await world.wait(20)
+    await world.wait(8)
     assert (await world.state(), len(await notes(world))) == ("done", 1)
     assert await world.needs() == ([] if case is request else CAN_MERGE)
 
@@ -74,9 +92,9 @@ async def test_what_is_no_cause_starts_nothing(world):
     pull.reviews.append(review("helper[bot]", "CHANGES_REQUESTED"))
     pull.threads += [thread(comment("user-3", association="CONTRIBUTOR")), thread(comment(LOGIN))]
     pull.threads += [thread(comment("helper[bot]")), thread(comment("user-2"), resolved=True)]
-    await world.wait(8)
+    await world.wait(4)
     world.github.push(pull, [check("test"), check("optional", "failure")])
-    await world.wait(8)
+    await world.wait(4)
     assert (await world.state(), await notes(world)) == ("done", [])
 
 
@@ -90,12 +108,12 @@ async def test_one_round_takes_all_that_stands_and_a_later_review_gets_its_own(w
     assert await world.take() == 1
     await world.wait(0.05)
     pull.threads.append(thread(comment("user-3")))
-    await world.wait(8)
+    await world.wait(4)
     assert await world.state() == "in_progress"
     world.github.push(pull, [check("test")])
     await world.finish()
     await world.round(pull, "success")
-    await world.wait(8)
+    await world.wait(4)
     assert [note.partition(": ")[2] for note in await notes(world)] == [
         "test failed",
         "user-3 commented in a review thread",
@@ -120,7 +138,7 @@ async def test_a_review_made_while_github_was_away_is_not_lost(world):
 async def test_no_round_begins_while_the_issue_is_claimed(world):
     pull = await world.with_pull(state="failure")
     await world.on("claim", 1, owner="alice")
-    await world.wait(8)
+    await world.wait(4)
     assert await world.state() == "done"
     await world.on("claim.release", 1, owner="alice")
     await world.round(pull)
@@ -138,7 +156,7 @@ async def test_when_the_rounds_are_used_up_a_person_is_told_once_and_can_grant_m
     await world.wait(4)
     await world.restart()
     world.github.push(pull, [check("test", "failure")])
-    await world.wait(8)
+    await world.wait(4)
     assert (await world.state(), await world.needs()) == ("parked", FAILED)
     (told,) = await world.events("needs_you")
     assert told["detail"] == "the follow-ups are used up (2 of 2) on PR #101: test failed"
@@ -169,7 +187,7 @@ async def test_a_round_that_changes_nothing_parks_the_item_until_the_cause_goes(
     assert len(await world.events("needs_you")) == 1
     fields.clear()
     world.github.push(pull, [check("test")])
-    await world.wait(8)
+    await world.wait(4)
     assert (await world.state(), await world.needs()) == ("done", CAN_MERGE)
 
 
@@ -179,17 +197,17 @@ async def test_a_person_can_waive_a_failure_or_park_an_item_for_good(world):
     await world.round(pull)
     await world.wait()
     await world.on("queue.done", 1, force=True)
-    await world.wait(8)
+    await world.wait(4)
     assert (await world.state(), await world.needs()) == ("done", [])
     world.github.push(pull, [check("test", "failure")])
-    await world.wait(8)
+    await world.wait(4)
     await world.on("queue.park", 1, note="mine now")
     world.github.push(pull, [check("test", "failure")])
-    await world.wait(8)
+    await world.wait(4)
     assert await world.needs() == [("parked", "issue:1")]
     await world.on("queue.remove", 1)
     world.github.push(pull, [check("test")])
-    await world.wait(8)
+    await world.wait(4)
     assert (await world.state(), await world.needs()) == (None, [])
 
 
@@ -199,10 +217,10 @@ async def test_a_review_that_the_round_ignored_is_shown_and_not_sent_again(world
     await world.wait(4)
     request(world, pull)
     await world.round(pull)
-    await world.wait(8)
+    await world.wait(4)
     assert (await world.state(), await world.needs()) == ("done", FAILED)
     pull.fields["requested_reviewers"] = [{"login": "user-2"}]
-    await world.wait(8)
+    await world.wait(4)
     assert await world.needs() == []
 
 
@@ -212,7 +230,7 @@ async def test_a_round_is_withdrawn_if_its_cause_goes_before_an_agent_starts(wor
     await world.wait(4)
     assert await world.state() == "queued"
     pull.checks[0]["conclusion"] = "success"
-    await world.wait(8)
+    await world.wait(4)
     assert (await world.state(), await world.needs()) == ("done", CAN_MERGE)
 
 
@@ -222,18 +240,19 @@ async def test_pull_requests_catch_up_one_at_a_time_and_use_up_no_round(world):
     pulls[2].fields["draft"] = True
     for pull in pulls:
         pull.fields["mergeable_state"] = "behind"
-    await world.wait(8)
+    await world.wait(4)
     first = await world.take()
     assert await world.take() is None
     pull = pulls[first - 1]
     pull.fields.clear()
     world.github.push(pull, [check("test", "failure")])
     await world.finish(first)
-    await world.wait(8)
+    await world.wait(4)
     taken = [await world.take(), await world.take(), await world.take()]
     assert set(taken) == {1, 2, None}
 
 
+@mock.patch.object(follow_ups, "_TURN_INTERVALS", 12)
 @labelled
 async def test_the_next_to_catch_up_waits_for_the_merge_but_not_for_ever(world):
     pulls = [await world.with_pull(number) for number in (1, 2, 3)]
@@ -245,15 +264,15 @@ async def test_the_next_to_catch_up_waits_for_the_merge_but_not_for_ever(world):
         pulls[number - 1].fields.clear()
         world.github.push(pulls[number - 1], [check("test")])
         await world.finish(number)
-        await world.wait(10)
+        await world.wait(6)
         assert await world.take() is None
         return number
 
-    await world.wait(8)
+    await world.wait(4)
     world.issues.merge(world.issues.get(REPO, await catch_up()))
-    await world.wait(8)
+    await world.wait(4)
     await catch_up()
-    await world.wait(120)
+    await world.wait(8)
     await catch_up()
 
 
@@ -262,7 +281,7 @@ async def test_an_agent_that_never_catches_up_is_not_sent_back_for_ever(world):
     pull = await world.with_pull(fields={"mergeable_state": "behind"})
     for _ in range(10):
         await world.round(pull, "success")
-    await world.wait(8)
+    await world.wait(4)
     assert await world.needs() == FAILED
 
 
@@ -285,7 +304,7 @@ async def test_a_closed_pull_request_is_reported_until_the_item_is_requeued(worl
     pull = await world.with_pull(state="failure")
     await world.wait(4)
     pull.fields["state"] = "closed"
-    await world.wait(8)
+    await world.wait(4)
     assert (await world.state(), await world.needs()) == ("done", [("pr_closed", "issue:1")])
     await world.on("queue.requeue", 1)
     await world.wait()
@@ -313,7 +332,7 @@ async def test_a_stuck_pull_request_is_reported(world, case):
     assert await world.needs() == [("pr_stuck", "issue:1")]
     workflows.clear()
     world.github.push(pull, [check("test"), check("build")])
-    await world.wait(8)
+    await world.wait(4)
     assert await world.needs() == CAN_MERGE
 
 
@@ -346,7 +365,7 @@ async def test_nothing_happens_in_a_repository_until_it_is_tracked(world):
     await world.on("queue.add", 1)
     await world.call("watch.add", repoFullName=REPO, prNumber=101, issueNumber=1)
     await world.finish(await world.take())
-    await world.wait(20)
+    await world.wait(8)
     assert (await world.state(), await world.needs()) == ("done", [])
     assert world.github.count("issues|Issues") == 0
     await world.track()

@@ -72,6 +72,7 @@ class Follower:
         self._complaints = Complaints("following an issue")
         for store in (stores.queue, stores.claims):
             store.on_change.append(partial(self._hear_of_store, store))
+        pulls.schedule.is_tracked = lambda repo: repo.lower() in self.tracks
         stores.queue.on_foreign_write.append(self._reload)
         stores.queue.subscribe(tracks.Changed, lambda _: self._reload())
         stores.events.subscribe(Recorded, self._hear_of_poll)
@@ -156,6 +157,8 @@ class Follower:
         for watch in await self._stores.events.read(watches.with_links) if fresh else ():
             if watch.watched and any(ref.repo in fresh for ref in _issues_of(watch)):
                 self._relinked.add(watch.pr.key)
+        for turn in self._pulls.schedule.turns.values():
+            self._pulls.schedule.place(turn)  # A followed pull request is polled more often.
         self.wants_look.fire()
 
     async def _read_claims(self) -> None:

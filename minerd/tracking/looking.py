@@ -6,7 +6,6 @@ that an agent is on or about to start, then those that have waited longest.
 """
 
 import math
-from dataclasses import dataclass, field
 from itertools import filterfalse, islice
 
 import anyio
@@ -23,11 +22,10 @@ from minerd.sqlite.database import Database
 from minerd.stores import followed, lanes
 from minerd.stores.followed import Pace, Seen
 from minerd.stores.names import Filter
-from minerd.stores.tracks import Track
 from minerd.tasks.wakeup import wait_at_most
 from minerd.tracking import holds, issues
 from minerd.tracking.follower import Follower, Ref
-from minerd.tracking.issues import RepoIssues
+from minerd.tracking.lookout import Lookout, retry_at
 
 _BATCHES = 3
 """In an interval, at a point each: 360 an hour."""
@@ -36,39 +34,19 @@ _BY_REST = 20
 _UPCOMING = 40
 _SHORT_WAIT_SECONDS = 3
 _CLOSED_FOR_MS = 30 * DAY_MS
-# These are in poll intervals.
-_CLOSED_EVERY = 10
-_LONGEST_RETRY, _LONGEST_MISS = 8, 120
-
-
-@dataclass
-class Lookout:
-    """What this run knows of one tracked repository."""
-
-    track: Track
-    issues: RepoIssues
-    listed: dict[int, Seen] = field(default_factory=dict)
-    looked_at: int | None = None
-    error: MinerdError | None = None
-    failing_since: int | None = None
-    failures: int = 0
-    retry_at: float = 0
-    misses: dict[int, tuple[int, float]] = field(default_factory=dict)
-    """The issues that GitHub does not give: how often in a row, and when to ask again."""
-
-
-def _doubled(failures: int, most: int) -> int:
-    return int(min(2 ** min(failures - 1, 10), most))
+_CLOSED_EVERY_INTERVALS = 10
 
 
 class Looker:
-    def __init__(self, queue: Database, github: GitHub, follower: Follower, interval: float):
+    def __init__(
+        self, queue: Database, github: GitHub, follower: Follower, interval: float
+    ) -> None:
         self._queue = queue
         self._github = github
         self._follower = follower
         self._interval = interval
         self.lookouts: dict[str, Lookout] = {}
-        self.me: str | None = None
+        self._me: str | None = None
         self.graph_error: MinerdError | None = None
         """Why REST is serving alone."""
         self._identity: str | None = None
@@ -109,7 +87,7 @@ class Looker:
         for repo, track in self._follower.tracks.items():
             lookout = before.get(repo)
             if lookout is None or lookout.track != track:
-                lookout = Lookout(track, RepoIssues(self._github.api_url, track.repo))
+                lookout = Lookout(track, self._github, self._interval)
                 self._due_at = -math.inf
             self.lookouts[repo] = lookout
         return bool(self.lookouts)
@@ -133,55 +111,33 @@ class Looker:
             await self._identify()
         except MinerdError as error:
             for lookout in self.lookouts.values():
-                self._note_failure(lookout, error)
+                lookout.note_failure(error)
             return await anyio.sleep(self._interval)
         began = self._github.clock.now()
         new: dict[Ref, Seen] = {}
         if routine:
             for repo, lookout in self.lookouts.items():
-                if anyio.current_time() >= lookout.retry_at:
-                    new |= await self._read_list(repo, lookout)
+                if await lookout.read_list(self._session(), self._me):
+                    new |= await self._compare_list(repo, lookout)
         # A new issue is asked about before it is queued, since it may have somebody else's PR.
         asked = sorted(follower.to_look_at, key=lambda ref: (ref in new, ref.number, ref.repo))
         await self._ask([ref for ref in asked if ref.repo in self.lookouts], _ASKED_BATCHES)
         await self._learn(new)
-        follower.to_look_at -= {ref for ref in asked if self._is_missing(ref)}
+        follower.to_look_at -= {ref for ref in asked if self._is_refused(ref)}
         if routine:
             await self._take_turns(began)
 
     async def _identify(self) -> None:
         token = await self._github.token(Priority.URGENT)
-        if token.identity != self._identity or (token.value and self.me is None):
-            self.me = await issues.own_login(self._session(), self._may_query())
+        if token.identity != self._identity or (token.value and self._me is None):
+            self._me = await issues.own_login(self._session(), self._may_query())
             self._identity = token.identity
             for lookout in self.lookouts.values():
                 lookout.issues.forget_list()
 
-    def _note_failure(self, lookout: Lookout, error: MinerdError) -> None:
-        lookout.error, lookout.failures = error, lookout.failures + 1
-        lookout.failing_since = lookout.failing_since or self._github.clock.now()
-        # The client holds everything back in an outage. A refusal it would let us pay for again.
-        if not (isinstance(error, GitHubError) and error.may_pass):
-            wait = _doubled(lookout.failures, _LONGEST_RETRY) - 1
-            lookout.retry_at = anyio.current_time() + wait * self._interval
-
-    async def _read_list(self, repo: str, lookout: Lookout) -> dict[Ref, Seen]:
-        """Note what is to be asked about. Gives the issues that have never been seen."""
-        track, listed = lookout.track, None
-        try:
-            if track.queues:
-                wanted = (track.labels, track.assignee, self.me)
-                listed = await lookout.issues.matching(self._session(), *wanted)
-            elif not lookout.looked_at or lookout.error or lookout.misses or self._github.trouble:
-                await lookout.issues.probe(self._session())
-        except GitHubError as error:
-            self._note_failure(lookout, error)
-            return {}
-        lookout.looked_at, lookout.failures = self._github.clock.now(), 0
-        lookout.error = lookout.failing_since = None
-        if listed is None:
-            return {}
-        lookout.listed = listed
+    async def _compare_list(self, repo: str, lookout: Lookout) -> dict[Ref, Seen]:
+        """Note what is to be asked about. Gives the issues that have never been queued."""
+        track, listed = lookout.track, lookout.listed
         try:
             known = await self._queue.read(lambda tx: followed.sightings(tx, repo))
         except BaseException:
@@ -196,12 +152,8 @@ class Looker:
         self._follower.to_look_at |= {Ref(repo, number) for number in (*left, *changed)}
         return {Ref(repo, number): seen for number, seen in listed.items() if number not in known}
 
-    def _is_missing(self, ref: Ref) -> bool:
-        """Whether asking REST for it now would only cost another refusal."""
-        lookout = self.lookouts.get(ref.repo)
-        if lookout is None or lookout.error is not None:
-            return True
-        return anyio.current_time() < lookout.misses.get(ref.number, (0, 0))[1]
+    def _is_refused(self, ref: Ref) -> bool:
+        return ref.repo not in self.lookouts or self.lookouts[ref.repo].is_refused(ref.number)
 
     async def _take_turns(self, began: int) -> None:
         closed_since = began - _CLOSED_FOR_MS
@@ -226,11 +178,11 @@ class Looker:
         paces, looked_at = await self._queue.read(read), self._follower.looked_at
         by_rest = not self._may_query()
         if by_rest:  # Its list has just said all that REST can.
-            paces = {ref: pace for ref, pace in paces.items() if not self._is_missing(ref)}
+            paces = {ref: pace for ref, pace in paces.items() if not self._is_refused(ref)}
             looked_at |= {r: began for r in paces if r.number in self.lookouts[r.repo].listed}
         waiting = [ref for ref in paces if looked_at.get(ref, 0) < began]
         size = _BY_REST // _BATCHES if by_rest else self._size.now
-        rest = _CLOSED_EVERY * self._interval * 1000
+        rest = _CLOSED_EVERY_INTERVALS * self._interval * 1000
 
         def due_at(ref: Ref) -> float:
             return looked_at.get(ref, 0) + (rest if paces[ref] is Pace.CLOSED else 0)
@@ -254,47 +206,36 @@ class Looker:
                 refs = refs[len(batch) :]
                 unanswered += [ref for ref in batch if ref not in found]
                 self._follower.looked_at |= dict.fromkeys(
-                    filter(self._is_missing, batch), self._github.clock.now()
+                    filter(self._is_refused, batch), self._github.clock.now()
                 )
                 await self._learn(found, asked=True)
         if not self._may_query():
-            readable = filterfalse(self._is_missing, refs)
+            readable = filterfalse(self._is_refused, refs)
             listed = {r: self.lookouts[r.repo].listed.get(r.number) for r in readable}
             await self._learn({ref: seen for ref, seen in listed.items() if seen}, asked=True)
             unanswered += [ref for ref, seen in listed.items() if seen is None]
-        for ref in islice(filterfalse(self._is_missing, unanswered), _BY_REST):
-            await self._ask_by_rest(ref, self.lookouts[ref.repo])
+        for ref in islice(filterfalse(self._is_refused, unanswered), _BY_REST):
+            lookout = self.lookouts[ref.repo]
+            if seen := await lookout.read_one(self._session(), ref.number, self._me):
+                await self._learn({ref: seen}, asked=True)
+            elif lookout.error is None:
+                self._follower.looked_at[ref] = self._github.clock.now()
 
     async def _sight(self, batch: list[Ref]) -> dict[Ref, Seen] | None:
         named = [(self.lookouts[ref.repo].track.repo, ref.number) for ref in batch]
         try:
-            found = await issues.sight(self._session(), named, self.me)
+            found = await issues.sight(self._session(), named, self._me)
         except GitHubError as error:
             size = self._size.now
             if isinstance(error, TooHeavy):
                 self._size.shrink(len(batch))
             if self._size.now >= min(size, len(batch)):
                 self.graph_error, self._graph_failures = error, self._graph_failures + 1
-                wait = _doubled(self._graph_failures, _LONGEST_RETRY) - 0.5
-                self._graph_at = anyio.current_time() + wait * self._interval
+                self._graph_at = retry_at(self._graph_failures, self._interval)
             return None
         self._size.note_success()
         self.graph_error, self._graph_failures = None, 0
         return {ref: seen for ref, seen in zip(batch, found, strict=True) if seen}
-
-    async def _ask_by_rest(self, ref: Ref, lookout: Lookout) -> None:
-        try:
-            seen = await lookout.issues.one(self._session(), ref.number, self.me)
-        except GitHubError as error:
-            if error.may_pass:
-                return self._note_failure(lookout, error)
-            seen = None
-        if seen is not None:
-            return await self._learn({ref: seen}, asked=True)
-        misses = lookout.misses.get(ref.number, (0, 0))[0] + 1
-        wait = _doubled(misses, _LONGEST_MISS) - 0.5
-        lookout.misses[ref.number] = misses, anyio.current_time() + wait * self._interval
-        self._follower.looked_at[ref] = self._github.clock.now()
 
     async def _learn(self, found: dict[Ref, Seen], asked: bool = False) -> None:
         """What was not `asked` for is from the list, and only stands in until it has been."""

@@ -19,7 +19,8 @@ from minerd.stores.records import Record
 from minerd.stores.tracks import Track
 from minerd.tasks.chores import repeat
 from minerd.tracking.follower import Follower
-from minerd.tracking.looking import Looker, Lookout
+from minerd.tracking.looking import Looker
+from minerd.tracking.lookout import Lookout
 from minerd.tracking.step import Context
 
 _FAILING_MS = 15 * 60_000
@@ -152,7 +153,7 @@ class Tracking:
             subject = (one.track.repo, "", "")
             if one.error is None and one.looked_at:
                 calls[subject] = None
-            elif one.error and not trouble and (one.failing_since or 0) <= long_ago:
+            elif one.error and not trouble and one.failing_since <= long_ago:
                 calls[subject] = f"its issues cannot be read: {one.error.detail}"
         return calls
 

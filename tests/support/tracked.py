@@ -154,7 +154,7 @@ class Tracked:
 
     async def round(self, pull, state=None):
         """An agent is sent back, pushes a commit whose CI has this state, and finishes."""
-        await self.wait(8)
+        await self.wait(3)
         assert await self.take() == pull.number - 100
         if state is not None:
             self.github.push(pull, [check("test", state)])
