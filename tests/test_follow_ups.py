@@ -371,3 +371,14 @@ async def test_nothing_happens_in_a_repository_until_it_is_tracked(world):
     await world.track()
     await world.wait(1)
     assert await world.take() == 1
+
+
+@scenario(followUps=1)
+async def test_the_first_attempt_is_no_round_even_if_the_pull_request_was_linked_before(world):
+    world.issues.add(1)
+    pull = world.github.add(101, checks=[check("test", "failure")])
+    await world.call("watch.add", repoFullName=REPO, prNumber=101, issueNumber=1)
+    await world.wait()
+    await world.on("queue.add", 1)
+    await world.finish(await world.take())
+    await world.round(pull)

@@ -16,7 +16,8 @@ SETTINGS = {"GH_TOKEN": "test-token", "MINERD_POLL_INTERVAL": "0.1s"}
 AGENT = """
 cat > "reading$MINERD_ATTEMPT"
 echo "$$ $MINERD_PR $MINERD_BRANCH" > "began$MINERD_ATTEMPT"
-until [ -e "pushed$MINERD_ATTEMPT" ]; do sleep 0.02; done
+# It also ends when the test's folder goes, since its supervisor outlives a fleet that is killed.
+while [ -e "began$MINERD_ATTEMPT" ] && [ ! -e "pushed$MINERD_ATTEMPT" ]; do sleep 0.02; done
 """
 
 

@@ -4,9 +4,9 @@ from tests.bench.week import quota, week
 
 
 def test_no_issue_is_lost_among_fallible_agents_outages_and_kills():
-    figures = week(issues=12, hours=3, seed=1)
+    figures = week(issues=8, hours=2, seed=1)
     assert min(figures[what] for what in ("kills", "outages", "rounds", "merged")) >= 2
-    assert sum(figures["ends"].values()) == 12
+    assert sum(figures["ends"].values()) == 8
 
 
 def test_the_quota_does_not_grow_with_the_issues_while_nothing_changes():

@@ -69,7 +69,7 @@ def _unanswered(one: Followed, link: Link, facts: Facts) -> Call | None:
     if one.last_round is None or one.last_round.head != facts.head:
         return None
     remarks = rounds.remarks(one, link, facts)
-    ignored = [c for c, remark in remarks.items() if one.taken.get(c.key) and not remark.answered]
+    ignored = [c for c, said in remarks.items() if not said.answered and one.taken.get(c.key, True)]
     if not ignored or rounds.standing(one, link, facts):
         return None
     detail = f"a follow-up left PR #{link.number} with no push or reply: {rounds.describe(ignored)}"

@@ -105,8 +105,9 @@ class Step:
         causes = rounds.standing(one, link, link.facts) if link and link.facts else []
         one.was_queued = True
         match move.kind:
-            case MoveKind.ADDED if self._is_new:
-                pass
+            case MoveKind.ADDED if not one.removed:
+                if not self._is_new:
+                    self._leave_prs_behind()
             case MoveKind.ADDED | MoveKind.REQUEUED:
                 self._begin_afresh()
                 one.requeued = self._sequel.look = True
