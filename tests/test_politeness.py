@@ -209,3 +209,11 @@ async def test_pages_kept_with_fewer_fields_are_read_again(sim):
         used = sim.github.used
         await sim.poll(1)
         assert sim.github.used == used + 5
+
+
+@simulated
+async def test_a_raised_limit_gives_a_larger_burst_and_no_wait(sim):
+    sim.github.quotas["core"].limit = 100_000
+    async with sim.watcher() as app:
+        await app.github.session(Priority.ROUTINE).get(f"{URL}/user")
+        assert app.github.delay(Priority.ROUTINE) <= 0

@@ -124,8 +124,9 @@ class Allowance:
         limit, remaining = (_number(headers, f"x-ratelimit-{n}") for n in ("limit", "remaining"))
         if headers.get("x-ratelimit-resource", self.resource) != self.resource or remaining is None:
             return
-        self.limit, self.remaining = int(limit or self.limit or _USUAL_LIMIT), int(remaining)
+        self.limit, self.remaining = int(limit or 0) or self.limit or _USUAL_LIMIT, int(remaining)
         self._reset_at = self._now() + (self._until_reset(headers) or 0)
+        self.share.level *= self.limit * _BURST / self.share.size
         self.share.size = self.limit * _BURST
         self.share.per_second = self.limit * _STEADY / 3600
         if not remaining and status < 400:
@@ -179,7 +180,7 @@ class _Saved(msgspec.Struct):
     at: int
     requests: float
     accounts: dict[str, dict[Resource, tuple[float, float]]]
-    """Each allowance's pause, and what is left of its burst."""
+    """Each allowance's pause, and the share of its burst that is left."""
 
 
 class Quota:
@@ -222,7 +223,10 @@ class Quota:
         """What a restart must not forget, or it would start with a second burst."""
         now = self._now()
         accounts = {
-            identity: {r: (a.pause_left(), a.share.refill(now)) for r, a in account.of.items()}
+            identity: {
+                r: (a.pause_left(), a.share.refill(now) / a.share.size)
+                for r, a in account.of.items()
+            }
             for identity, account in self._accounts.items()
         }
         saved = _Saved(self._clock.now(), self._requests.refill(now), accounts)
@@ -236,7 +240,7 @@ class Quota:
         then = self._now() - max(self._clock.now() - saved.at, 0) / 1000
         self._requests.level, self._requests.at = saved.requests, then
         for identity, allowances in saved.accounts.items():
-            for resource, (pause, level) in allowances.items():
+            for resource, (pause, left) in allowances.items():
                 allowance = self.account(identity).of[resource]
                 allowance.paused_until = then + pause
-                allowance.share.level, allowance.share.at = level, then
+                allowance.share.level, allowance.share.at = left * allowance.share.size, then
