@@ -43,7 +43,15 @@ class App:
         self.stories = Stories(stores, settings, self.leasing, self.relay)
         self.briefs = Briefs(stores, github, self.pulls.poller, self.stories)
         self.admin = Admin(
-            settings, stores, github, clock, self.tally, self.relay, self.leasing, self.pulls
+            settings,
+            stores,
+            github,
+            clock,
+            self.tally,
+            self.relay,
+            self.leasing,
+            self.pulls,
+            self.tracking,
         )
 
     def service(self, kind: type) -> object:

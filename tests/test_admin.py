@@ -57,6 +57,14 @@ def test_the_doctor_passes_a_healthy_daemon_and_warns_of_what_is_only_odd(daemon
     assert "FAIL  portfolio-queue permissions" in daemon.ctl("doctor").stdout
 
 
+def test_the_doctor_warns_of_a_track_that_cannot_be_read(daemon, github):
+    github.rules["/issues"] = (404, {}, {})
+    daemon.call("track.add", repoFullName=REPO, labels=["agent"])
+    error = until(lambda: daemon.call("track.list")["tracks"][0]["lastError"])
+    finding = daemon.call("doctor")["checks"][-1]
+    assert finding == {"name": f"track {REPO}", "ok": True, "detail": error, "warning": True}
+
+
 def test_the_doctor_names_the_tokens_source_and_quota(unstarted):
     text = unstarted.start(GITHUB_TOKEN="test-token").ctl("doctor").stdout
     assert "from GITHUB_TOKEN" in text

@@ -15,8 +15,10 @@ from minerd.pulls import portfolio
 from minerd.settings import Settings
 from minerd.sqlite import library
 from minerd.stores.opening import SCHEMAS, Stores
+from minerd.tracking.service import Tracking
 
 _MIB = 1024 * 1024
+_TRACKS_NAMED = 20
 _LEAST_FREE_BYTES = 16 * _MIB
 
 
@@ -44,6 +46,18 @@ async def examine_in_use(stores: Stores) -> list[Finding]:
         except MinerdError as error:
             findings.append(Finding(f"{store.schema.name} in use", False, error.detail))
     return findings
+
+
+async def examine_tracks(tracking: Tracking) -> list[Finding]:
+    try:
+        tracks = await tracking.listed()
+    except MinerdError as error:
+        return [Finding("tracks", False, error.detail)]
+    return [
+        Finding(f"track {track.repo_full_name}", True, trouble, warning=True)
+        for track in tracks
+        if (trouble := track.last_error or "; ".join(track.unknown))
+    ][:_TRACKS_NAMED]
 
 
 def raise_on_failure(findings: list[Finding]) -> None:

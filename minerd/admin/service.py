@@ -18,6 +18,7 @@ from minerd.pulls.service import Pulls
 from minerd.settings import Settings
 from minerd.stores import lanes_check, prs
 from minerd.stores.opening import Stores
+from minerd.tracking.service import Tracking
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Admin:
     relay: Relay
     leasing: Leasing
     pulls: Pulls
+    tracking: Tracking
 
     def __post_init__(self) -> None:
         self.purge = Purge(self.settings, self.stores, self.clock, self.relay, self.pulls)
@@ -37,6 +39,7 @@ class Admin:
     async def examine(self) -> list[Finding]:
         findings = await doctor.examine_in_use(self.stores)
         findings += await doctor.examine(self.settings, self.github, live=True)
+        findings += await doctor.examine_tracks(self.tracking)
         doctor.raise_on_failure(findings)
         return findings
 
