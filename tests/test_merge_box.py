@@ -166,3 +166,16 @@ async def test_a_closed_pull_request_is_looked_at_for_a_week_in_case_it_is_reope
         asked = sim.github.count("/pulls/2")
         await asyncio.sleep(86400)
         assert 7 * 24 < sim.github.count("/pulls/2") == asked < 7 * 30
+
+
+@simulated
+async def test_the_background_asks_who_can_push_once_for_each_request(sim):
+    pull = sim.github.add(1, checks=[check("test")], reviews=[review("a", "CHANGES_REQUESTED")])
+    sim.github.pushers["a"] = False
+    async with sim.watcher():
+        await sim.watch([1])
+        await asyncio.sleep(200)
+        assert ((await sim.row(1)).outcome, sim.github.count("^/graphql")) == ("ready", 1)
+        sim.github.pushers["a"] = True
+        pull.reviews.append(review("a", "CHANGES_REQUESTED"))
+        await sim.seconds_until(1, reason="changes_requested", at_most=120)

@@ -91,11 +91,12 @@ async def test_only_search_waits_for_its_own_limit_and_a_cut_off_search_says_so(
 @simulated
 async def test_the_background_keeps_to_one_request_at_a_time_and_a_minutes_worth_of_time(sim):
     async def ask(session):
-        for _ in range(100):
+        for _ in range(40):
             await session.get(f"{URL}/rate_limit")
 
-    async with sim.watcher() as app:
-        await asyncio.gather(*(ask(app.github.session(Priority.URGENT)) for _ in range(6)))
+    for _ in range(2):  # A restart forgets none of it.
+        async with sim.watcher() as app:
+            await asyncio.gather(*(ask(app.github.session(Priority.URGENT)) for _ in range(5)))
     times = sim.times()
     assert sim.most_at_once == 1
     assert 250 < max(sum(at <= other < at + 60 for other in times) for at in times) <= 55 / 0.2

@@ -72,8 +72,8 @@ class GitHub:
         self.api_url = api_url
         self.clock = clock
         self.connection = Connection(api_url)
-        self.quota = Quota(clock)
         self.line = Line()
+        self.quota = Quota(clock, self.line)
         self.tokens = TokenFinder(api_url)
         self.replies: Counter[str] = Counter()
         self.trouble: Trouble | None = None

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from minerd.github import discussion, graphql, models
 from minerd.github.client import Session
 from minerd.github.errors import GitHubError, Refused
-from minerd.github.judge import last_words, login_of
+from minerd.github.judge import last_words
+from minerd.github.line import Priority
 from minerd.github.models import Discussion, Pull, Rules, Snapshot
 from minerd.github.pages import Page, Reader
 from minerd.github.rules import is_unreadable
@@ -192,18 +194,21 @@ class PullFetch:
         pull, last = found.pull, self._memory.discussion
         if pull.state != "open":
             return Discussion()
-        requesters = {login_of(one) for one in last_words(found.reviews, "CHANGES_REQUESTED")}
+        requests = [review.id for review in last_words(found.reviews, "CHANGES_REQUESTED")]
+        by_person = self._session.priority is Priority.PERSON
+        unvetted = requests and (by_person or requests != last.requests)
         may_be_queued = last.in_queue or (
             found.rules.may_queue and pull.mergeable_state not in ("dirty", "behind", "draft")
         )
         # A queued pull request leaves the queue when it is pushed to.
         queued = hint.in_queue if hint else last.in_queue and pull.head.sha == self._memory.head_sha
-        if not (pull.review_comments or requesters or (may_be_queued and hint is None)):
-            return Discussion(last.can_push, [], 0, queued)
+        if not (pull.review_comments or unvetted or (may_be_queued and hint is None)):
+            return replace(last, threads=[], unresolved=0, in_queue=queued)
         if not self._reader.trusting and graphql.is_available(self._github, self._session.priority):
             name = (pull.base and pull.base.repo and pull.base.repo.full_name) or self._repo
             with suppress(GitHubError):
-                return await discussion.read(self._session, name, self._number)
+                told = await discussion.read(self._session, name, self._number)
+                return replace(told, requests=requests)
         threads = last.threads if pull.review_comments else []
         unread = pull.review_comments and not last.unresolved and self._reader.changed
-        return Discussion(last.can_push, None if unread else threads, last.unresolved, queued)
+        return replace(last, threads=None if unread else threads, in_queue=queued)

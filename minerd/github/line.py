@@ -4,7 +4,7 @@ Those are 900 requests and 90 seconds of its CPU a minute, of which GraphQL may 
 estimates CPU time from response time, so that is what is counted here.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -72,6 +72,19 @@ class Line:
         while self._recent and self._recent[0][0] <= now - _MINUTE:
             self._recent_seconds -= self._recent.popleft()[1]
         return self._recent_seconds + sum(now - request.began for request in self._out)
+
+    def history(self) -> list[tuple[int, float]]:
+        """The last minute's response time, by how many seconds ago it was used."""
+        now, used = anyio.current_time(), defaultdict[int, float](float)
+        for ended, seconds in (*self._recent, *((now, now - one.began) for one in self._out)):
+            used[int(now - ended)] += seconds
+        return [(ago, round(seconds, 3)) for ago, seconds in used.items() if ago < _MINUTE]
+
+    def recall(self, history: list[tuple[int, float]], age: float) -> None:
+        """Begin with the `history` of the daemon before this one."""
+        then = anyio.current_time() - age
+        self._recent = deque((then - ago, seconds) for ago, seconds in history)
+        self._recent_seconds = sum(seconds for _, seconds in history)
 
     def delay(self, priority: Priority) -> float:
         """Seconds until the minute has room for more response time."""

@@ -155,6 +155,8 @@ class Discussion(Struct):
     unresolved: int = 0
     """Threads by anybody."""
     in_queue: bool = False
+    requests: list[int] = []
+    """The requests for changes that stood when `can_push` was read."""
 
 
 class Snapshot(Struct):

@@ -11,7 +11,7 @@ from enum import StrEnum
 import msgspec
 
 from minerd.github.errors import RateLimited
-from minerd.github.line import Bucket, Priority
+from minerd.github.line import Bucket, Line, Priority
 from minerd.host.clock import Clock, timestamp
 from minerd.tasks.wakeup import Wakeup
 
@@ -179,12 +179,14 @@ class Account:
 class _Saved(msgspec.Struct):
     at: int
     requests: float
+    busy: list[tuple[int, float]]
     accounts: dict[str, dict[Resource, tuple[float, float]]]
     """Each allowance's pause, and the share of its burst that is left."""
 
 
 class Quota:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, line: Line) -> None:
+        self._line = line
         self._clock = clock
         self._accounts: dict[str, Account] = {}
         # 200 at once and 11 a second stay under GitHub's 900 a minute.
@@ -229,7 +231,9 @@ class Quota:
             }
             for identity, account in self._accounts.items()
         }
-        saved = _Saved(self._clock.now(), self._requests.refill(now), accounts)
+        saved = _Saved(
+            self._clock.now(), self._requests.refill(now), self._line.history(), accounts
+        )
         return msgspec.json.encode(saved).decode()
 
     def load(self, text: str) -> None:
@@ -238,6 +242,7 @@ class Quota:
         except msgspec.DecodeError:
             return  # Format 1 did not say whose quota it was.
         then = self._now() - max(self._clock.now() - saved.at, 0) / 1000
+        self._line.recall(saved.busy, self._now() - then)
         self._requests.level, self._requests.at = saved.requests, then
         for identity, allowances in saved.accounts.items():
             for resource, (pause, left) in allowances.items():

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import anyio
@@ -25,6 +26,7 @@ from minerd.stores.watches import ListChanged, Pr, Watch
 
 log = logging.getLogger(__name__)
 _QUOTA = "github quota"
+_BUSY_SECONDS = 5
 
 
 class Recorded(NamedTuple):
@@ -99,10 +101,19 @@ class Recorder:
         if saved := await self._stores.events.read(lambda tx: get_meta(tx, _QUOTA)):
             self._github.quota.load(str(saved))
 
-    async def save_next_pause(self) -> None:
-        """A restart must not forget a pause, whichever request met it."""
-        await self._paused.wait()
+    async def keep_quota(self) -> None:
+        """Each poll saves it. But a pause, or a busy last minute, may have come without a poll."""
+        try:
+            await self._paused.wait()
+        except anyio.get_cancelled_exc_class():
+            if self._github.line.busy_seconds() > _BUSY_SECONDS:
+                with anyio.CancelScope(shield=True), suppress(StoreError):
+                    await self._save_quota()
+            raise
         self._paused = self._github.quota.paused.next()
+        await self._save_quota()
+
+    async def _save_quota(self) -> None:
         quota = self._github.quota.save()
         await self._stores.events.write(lambda tx: set_meta(tx, _QUOTA, quota))
 

@@ -52,7 +52,7 @@ class Pulls:
         self.watcher.start(tasks)
         tasks.start_soon(repeat, "the GraphQL sweep", self._sweep.step)
         tasks.start_soon(repeat, "watch --mine", self._discovery.step, self._discovery.interval)
-        tasks.start_soon(repeat, "saving GitHub's quota", self.recorder.save_next_pause)
+        tasks.start_soon(repeat, "saving GitHub's quota", self.recorder.keep_quota)
 
     def notices(self) -> list[str]:
         """Why verdicts may be older, or fewer, than they look."""
