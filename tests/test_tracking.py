@@ -215,6 +215,14 @@ async def test_a_renamed_repository_is_no_transfer(world):
 
 
 @labelled
+async def test_an_issue_with_an_impossible_number_spoils_no_other(world):
+    for number in (0, 1, 2**63):
+        world.issues.add(number, labels=["agent"])
+    await world.wait()
+    assert [e["identifier"] for e in (await world.call("queue.list"))["entries"]] == ["issue:1"]
+
+
+@labelled
 async def test_a_list_that_lags_does_not_reopen_an_issue(world):
     issue = world.issues.add(1, labels=["agent"])
     await world.wait()

@@ -4,10 +4,12 @@ An issue that GitHub does not give is None. That never means that it has gone.
 """
 
 from collections.abc import Sequence
+from typing import Annotated
 from urllib.parse import urlencode
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
+from minerctl.refs import MAX_NUMBER
 from minerd.github.client import Session
 from minerd.github.decoding import decode
 from minerd.github.errors import Refused, Unreachable, VersionRetired
@@ -20,6 +22,7 @@ AT_ONCE = 49
 """The most issues whose three connections GitHub rounds to one point."""
 _PER_PAGE = 100
 _MAX_PAGES = 100
+_Number = Annotated[int, Meta(ge=1, le=MAX_NUMBER)]
 
 
 class _Label(Struct):
@@ -36,7 +39,7 @@ class _Dependencies(Struct):
 
 class _Issue(Struct):
     # What holds an issue has no default, lest a broken field stop an agent.
-    number: int
+    number: _Number
     state: str
     labels: list[_Label | str]
     assignees: list[_User] | None = None
@@ -163,7 +166,7 @@ class _Repository(Shape):
 
 
 class _Pull(Shape):
-    number: int
+    number: _Number
     state: str
     repository: _Repository
     author: _User | None = None
@@ -186,7 +189,7 @@ class _Blockers(Shape):
 
 
 class _Node(Shape):
-    number: int
+    number: _Number
     state: str
     repository: _Repository
     labels: _Labels

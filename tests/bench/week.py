@@ -54,7 +54,7 @@ class Week(Tracked):
         self.tally = Counter()
         self.is_up = False
         self.calls = set()
-        self.disturbed_until = 0
+        self.disturbed_until = self.at_work = 0
         self.red_since = {}
         self.delays = []
         self.causes_made, self.causes_had = Counter(), defaultdict(list)
@@ -149,11 +149,15 @@ class Week(Tracked):
             lease = {"owner": owner, "ttlSeconds": 15 * MINUTE}
             entry = (await self.call("queue.next", waitSeconds=HOUR, **lease))["entry"]
             if entry is not None:
+                self.at_work += 1
                 try:
                     await self.attempt(int(entry["identifier"][6:]), entry["token"])
                 except MinerdError as error:
                     assert error.kind in ("lease_lost", "queue_entry_not_found"), error
                     self.tally["attempts_stopped"] += 1
+                if self.at_work == AGENTS:  # What waited for a free agent is no delay of ours.
+                    self.disturbed_until = max(self.disturbed_until, self.now())
+                self.at_work -= 1
 
     async def attempt(self, number, token):
         issue = self.issues.get(REPO, number)
@@ -170,7 +174,7 @@ class Week(Tracked):
             await self.on("queue.renew", number, token=token)
         if self.chance(0.15):
             return await self.on("queue.release", number, token=token, backoff=True)
-        if not self.chance(0.07):
+        if not self.chance(0.15 if pull else 0.05):
             pull = open_pull(issue) or self.issues.open_pull(issue, next(self.numbers))
             self.github.push(pull, [check("test", "in_progress")])
             pull.fields.pop("mergeable", None)

@@ -31,10 +31,11 @@ def _cost(text, variables, work_out=graph.cost):
 
 
 class Remembering(StandIn):
-    """Executes the query about issues only when one of them has changed."""
+    """Executes the frequent queries only for what has changed."""
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
+        self._sightings = {}
         self.served = {}
         """For each issue: how it was, since when that has been told, and the answer."""
 
@@ -43,8 +44,19 @@ class Remembering(StandIn):
         return mark == issue.mark() and since < before
 
     def execute(self, text, variables):
-        if not text.startswith(_ABOUT_ISSUES):
-            return super().execute(text, variables)
+        if text.startswith(_ABOUT_ISSUES):
+            return self._about_issues(text, variables)
+        if text.startswith("query Sightings("):
+            return {"data": {"nodes": [self._sighting(text, id) for id in variables["ids"]]}}
+        return super().execute(text, variables)
+
+    def _sighting(self, text, id):
+        mark = repr(self.nodes[id])
+        if self._sightings.get(id, (None,))[0] != mark:
+            self._sightings[id] = mark, super().execute(text, {"ids": [id]})["data"]["nodes"][0]
+        return self._sightings[id][1]
+
+    def _about_issues(self, text, variables):
         get = self.part(Issues).get
         asked = {
             f"a{n}": get(f"{variables[f'o{n}']}/{variables[f'r{n}']}", variables[f"n{n}"])
