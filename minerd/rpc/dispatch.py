@@ -89,7 +89,8 @@ def _nests_too_deep(line: bytes) -> bool:
 
 
 def _choices(method: Method, name: str) -> list[str]:
-    (kind,) = (f.type for f in msgspec.structs.fields(method.params) if f.encode_name == name)
+    kinds = (f.type for f in msgspec.structs.fields(method.params) if f.encode_name == name)
+    kind = next(kinds, None)
     return [
         value
         for option in (kind, *get_args(kind))
@@ -106,7 +107,8 @@ def _read_params(method: Method, given: Raw) -> Any:
     try:
         return msgspec.json.decode(given, type=method.params)
     except msgspec.DecodeError as error:
-        problem, _, place = str(error)[:400].partition(" - at `$.")
+        problem, found, place = str(error).rpartition(" - at `$.")
+        problem, place = (problem[:400], place[:100]) if found else (place[:400], "")
         detail = f"{place.rstrip('`')}: {problem}" if place else problem
         if not place and ": " in problem:  # One of our own checks, which gives its remedy.
             raise MinerdError("invalid_params", detail) from None
