@@ -223,6 +223,7 @@ def test_work_waits_for_the_daemon_and_then_reports_what_it_holds(unstarted):
     daemon = unstarted.start()
     fill(daemon, 2)
     agents = [agent_pid(daemon, issue) for issue in (1, 2)]
+    until(lambda: fleets(daemon))
     daemon.kill()
     (daemon.root / "finish").touch()
     until(lambda: not any(map(is_running, agents)))
