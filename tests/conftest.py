@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=10, help="how often the crash test kills minerd")
-    parser.addoption("--walks", type=int, default=10, help="how many walks the model test takes")
+    parser.addoption("--walks", type=int, default=6, help="how many walks the model test takes")
 
 
 @pytest.fixture

@@ -88,7 +88,7 @@ def test_a_stop_is_a_fault_from_the_third_in_a_row(forked):
         return daemon.sql(QUEUE, "SELECT consecutive_failures FROM miner_portfolio_queue")[0][0]
 
     assert failures_after(STOPPED, STOPPED, {"noFault": True}, STOPPED, STOPPED) == 0
-    assert failures_after(None, STOPPED, STOPPED) == 1
+    assert failures_after(None, STOPPED, STOPPED | {"force": True}, STOPPED) == 1
     daemon.restart()
     assert failures_after(STOPPED) == 2
     assert failures_after(STOPPED) == 3
@@ -187,6 +187,18 @@ def test_a_pause_ends_on_time_with_nobody_asking(daemon):
     daemon.on("queue.add", 1)
     daemon.call("queue.pause", forSeconds=0.2)
     assert daemon.take(waitSeconds=20) == "issue:1"
+
+
+def test_setting_the_clock_ends_no_pause_and_no_delay(unstarted):
+    daemon = unstarted.start(fault="movable_clock")
+    daemon.on("queue.add", 1)
+    daemon.take()
+    daemon.on("queue.release", 1, delaySeconds=600)
+    daemon.call("queue.pause", forSeconds=600)
+    (daemon.root / "clock").symlink_to("86400")
+    assert daemon.take() == "paused"
+    daemon.call("queue.resume")
+    assert daemon.take() == "delayed"
 
 
 def test_pause_can_wait_until_nothing_there_is_in_progress(forked):

@@ -6,11 +6,10 @@ from contextlib import closing
 
 import pytest
 
-from minerd.stores import lanes_schema
 from tests.support.daemon import QUEUE, REPO
 from tests.support.daemon import request as daemon_request
 from tests.support.embedded import URL, embedded
-from tests.support.fuzzing import check_reply
+from tests.support.fuzzing import check_index, check_reply
 from tests.support.legacy import LATEST, definition
 
 TABLE = "miner_portfolio_queue"
@@ -23,15 +22,6 @@ VALUES = {
     "status": ["queued", "queued", "in_progress", "done"],
     "enqueued_at": ["2020-01-01T00:00:00.000Z", "2099-01-01T00:00:00.000Z"],
 }
-# Only lanes with work keep a count of what runs, and nobody asks for the first that runs.
-INDEX = (
-    """SELECT api_base_url, repo_full_name, identifier, repo, host, lane, rank, queued_at, position
-        FROM minerd_line ORDER BY 1, 2, 3""",
-    f"""SELECT repo, lane, host, size, iif(lane = 'running', NULL, first),
-        iif(lane IN {lanes_schema.WORK}, running || ' ' || paused, NULL)
-        FROM minerd_lanes ORDER BY 1, 2, 3""",
-    "SELECT total FROM minerd_running",
-)
 
 
 def their_write(chance):
@@ -79,16 +69,6 @@ def our_call(chance):
     )
 
 
-def index_and_rebuilt(db):
-    db.execute("BEGIN IMMEDIATE")
-    kept = [db.execute(sql).fetchall() for sql in INDEX]
-    for statement in lanes_schema.REBUILD:
-        db.execute(statement)
-    rebuilt = [db.execute(sql).fetchall() for sql in INDEX]
-    db.execute("ROLLBACK")
-    return kept, rebuilt
-
-
 @pytest.mark.anyio
 @pytest.mark.parametrize("recursive_triggers", [0, 1])
 async def test_the_index_follows_any_mix_of_writers(root, recursive_triggers, request):
@@ -97,7 +77,7 @@ async def test_the_index_follows_any_mix_of_writers(root, recursive_triggers, re
         with closing(sqlite3.connect(daemon.app.stores.queue.path, isolation_level=None)) as db:
             db.execute(f"PRAGMA recursive_triggers = {recursive_triggers}")
             db.execute("PRAGMA synchronous = OFF")
-            for step in range(30 * request.config.getoption("walks")):
+            for step in range(40 * request.config.getoption("walks")):
                 if chance.random() < 0.5:
                     write = their_write(chance)
                     try:
@@ -109,5 +89,4 @@ async def test_the_index_follows_any_mix_of_writers(root, recursive_triggers, re
                 else:
                     write = method, params = our_call(chance)
                     check_reply(await daemon.answer(daemon_request(method, **params)))
-                kept, rebuilt = index_and_rebuilt(db)
-                assert kept == rebuilt, (step, write)
+                check_index(db, (step, write))

@@ -1,10 +1,11 @@
 """An item and its claim stay one thing through restarts, locked files and a full disk."""
 
+import os
 import resource
+from contextlib import contextmanager
 
 import pytest
 
-from minerctl import MinerdError
 from tests.support import legacy
 from tests.support.daemon import CLAIMS, QUEUE, REPO, refused
 from tests.support.waiting import until
@@ -63,25 +64,37 @@ def test_one_freed_slot_goes_to_one_of_eight_waiters(forked):
     daemon.await_waiters(QUEUE, 7)
 
 
-@pytest.mark.parametrize("full", [CLAIMS, QUEUE])
-def test_when_the_disk_fills_a_caller_holds_an_item_only_if_it_was_told(forked, full):
+@contextmanager
+def no_room_for(daemon, store):
+    """Its log is made the longest, and then no file may grow beyond that."""
+    for number in range(100, 140):
+        daemon.on(*(("claim", number) if store == CLAIMS else ("queue.add", f"pr:{number}")))
+    daemon.events()
+    size = daemon.path(store).with_suffix(".sqlite3-wal").stat().st_size
+    resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+    yield
+    resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+
+
+def test_a_take_stands_when_the_disk_fills_before_its_claim_is_written(forked):
     daemon = forked.start()
     add(daemon, 1)
-    for number in range(2, 40):
-        daemon.on(*(("claim", number) if full == CLAIMS else ("queue.add", f"pr:{number}")))
-    daemon.events()
-    size = daemon.path(full).with_suffix(".sqlite3-wal").stat().st_size
-    resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
-    try:
-        told = {daemon.take(owner="a"): "a"}
-    except MinerdError as error:
-        assert error.kind == "store_error"
-        told = {}
-    assert holders(daemon)[0] == told == ({"issue:1": "a"} if full == CLAIMS else {})
-    assert daemon.claims(owner="a") == []
-    resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-    until(lambda: len(daemon.claims(owner="a")) == len(told))
-    assert daemon.event_types().count("queue_taken") == len(told)
+    with no_room_for(daemon, CLAIMS):
+        assert daemon.take(owner="a") == "issue:1"
+        assert (holders(daemon)[0], daemon.claims(owner="a")) == ({"issue:1": "a"}, [])
+    assert holders(daemon)[1][1] == "a"
+
+
+def test_a_take_that_finds_the_disk_full_holds_nothing_and_forgets_nothing(forked):
+    daemon = forked.start()
+    daemon.on("claim", 1, owner="b")
+    add(daemon, 1)
+    with no_room_for(daemon, QUEUE):
+        daemon.on("claim.release", 1, owner="b")
+        with refused("store_error", QUEUE):
+            daemon.take(owner="a")
+        assert holders(daemon) == ({}, {})
+    assert daemon.take(owner="c") == "issue:1"
 
 
 def test_a_waiter_whose_take_cannot_be_written_hears_so_and_holds_nothing(unstarted):
@@ -154,6 +167,41 @@ def test_an_owner_can_take_its_claimed_issue_at_the_cap_however_it_came_to_be_qu
     assert daemon.take(owner="b") == "claim_cap"
     daemon.on("queue.requeue", 1)
     assert daemon.take(owner="a") == "issue:1"
+
+
+def test_an_issue_that_was_claimed_while_its_item_was_done_is_kept_for_its_owner(forked):
+    daemon = forked.start()
+    add(daemon, 1)
+    daemon.on("queue.done", 1)
+    waiters = daemon.line_up(QUEUE, "queue.next", "ba")
+    daemon.on("claim", 1, owner="a")
+    daemon.on("queue.requeue", 1)
+    assert waiters["a"].read()["result"]["entry"]["identifier"] == "issue:1"
+
+
+def test_a_supervised_command_shares_an_issue_with_no_other_process_of_its_owner(forked):
+    daemon = forked.start()
+    add(daemon, 2)
+    bound = {"owner": "a", "pid": os.getpid()}
+    supervised = bound | {"supervisorPid": os.getppid()}
+    daemon.on("claim", 1, **bound)
+    daemon.on("claim", 2, owner="a")
+    with refused("claim_held"):
+        daemon.on("claim", 1, **supervised)
+    assert [daemon.take(**supervised) for _ in range(2)] == ["issue:2", "claimed"]
+    assert daemon.take(owner="a") == "issue:1"
+
+
+def test_claims_follow_a_queue_that_has_been_replaced_by_a_new_one(forked):
+    daemon = forked.start()
+    add(daemon, 3)
+    daemon.call("queue.claimBatch", owner="a", globalWip=3, perRepoWip=3)
+    daemon.stop()
+    daemon.path(QUEUE).unlink()
+    assert holders(daemon.start()) == ({}, {})
+    add(daemon, 1)
+    daemon.take(owner="b")
+    assert holders(daemon) == ({"issue:1": "b"}, {1: "b"})
 
 
 def test_a_holder_that_waits_for_its_own_claim_is_not_kept_behind_a_stranger(forked):

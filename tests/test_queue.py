@@ -143,6 +143,15 @@ def test_claim_batch_spreads_across_repositories(daemon):
     assert len(daemon.claims(owner="a")) == 5
 
 
+def test_claim_batch_leaves_out_the_repository_just_picked_even_if_it_is_the_idlest(daemon):
+    for repo in ("x/busy", "x/idle"):
+        for number in range(1, 5):
+            daemon.on("queue.add", number, repo)
+    daemon.call("queue.claimBatch", repoFullName="x/busy", globalWip=3, perRepoWip=3)
+    claimed = daemon.call("queue.claimBatch", globalWip=7, perRepoWip=9)["claimed"]
+    assert [entry["repoFullName"] for entry in claimed] == ["x/idle", "x/busy", "x/idle", "x/idle"]
+
+
 @pytest.mark.parametrize("ending", ["queue.done", "queue.release", "queue.remove"])
 def test_an_owner_takes_the_claim_with_the_item_and_loses_it_with_the_item(daemon, ending):
     daemon.on("queue.add", 1)

@@ -1,89 +1,95 @@
-"""Coverage-guided fuzzing of the request path and the parsers, with atheris.
+"""Coverage-guided fuzzing with atheris, of one target at a time.
 
-python -m tests.bench.fuzz -max_total_time=600
+python -m tests.bench.fuzz {requests,lists,replies,tracking,brief,logs} -max_total_time=300
 """
 
 import asyncio
+import json
 import os
+import sqlite3
 import sys
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack
+from itertools import count
 
-import anyio
 import atheris
 
 with atheris.instrument_imports(include=["minerd", "minerctl"], enable_loader_override=False):
-    from minerd import settings
-    from minerd.app import App
-    from minerd.github.client import GitHub
-    from minerd.host.clock import Clock
-    from minerd.rpc.dispatch import Dispatcher
-    from minerd.rpc.handlers import METHODS
-    from minerd.stores.opening import open_stores
-
-import httpx2
+    from tests.support import briefs, fuzzing, job_logs, lists, replies
+    from tests.support.embedded import embedded
 
 from tests.bench.systems import scratch
 from tests.support.daemon import isolated_environment, request
-from tests.support.fuzzing import PLAUSIBLE, check_parsers, check_reply
 
-URL = "http://127.0.0.1"
-
-
-class ImpatientCaller:
-    pid = os.getpid()
-
-    def waiting(self, seconds=None):
-        return anyio.move_on_after(0) if seconds is not None else nullcontext()
-
-    def check_present(self):
-        pass
-
-    def holds(self, size):
-        return True
+_LIKELY = {"ttlSeconds": 1, "token": 2, "priority": 1, "limit": 5, "note": "x", "force": True}
+_LIKELY |= {"noFault": True, "result": "stopped", "forSeconds": 0.01, "log": True, "ifNew": True}
+_LISTS = [
+    "a/b#1 5\n# a comment\nhttps://github.com/a/b/issues/2\n",
+    'Title,Issue,Priority\n"One, two",a/b#1,2\n',
+    "| Issue | Title |\n|---|---|\n| #1 | One |\n",
+    "- [ ] a/b#1 One\n- [x] [Two](https://github.com/a/b/issues/2)\n",
+    "1\tOPEN\tOne\tbug\t2026-01-01T00:00:00Z\n",
+    '[{"number": 1, "url": "https://github.com/a/b/issues/1", "priority": 2}]',
+]
 
 
-def write_seeds(folder):
-    folder.mkdir()
-    extras = {"owner": "a", "ttlSeconds": 1, "token": 1, "priority": 1, "limit": 5, "after": 0}
-    for name, method in METHODS.items():
-        fields = method.params.__struct_encode_fields__
-        params = {key: value for key, value in (PLAUSIBLE | extras).items() if key in fields}
-        (folder / name).write_bytes(request(name, **params))
-    for number, text in enumerate(
-        ["https://github.com/a/b/pull/1?x#y", "git@h:a/b.git 1", "1h30m"]
-    ):
-        (folder / str(number)).write_text(text)
+def requests(folder):
+    """The request path, over stores that keep what the inputs did, and the parsers."""
+    runner, open_until_exit, tries = asyncio.Runner(), AsyncExitStack(), count()
+    daemon = runner.run(open_until_exit.enter_async_context(embedded(folder / "state")))
+    queue = sqlite3.connect(daemon.app.stores.queue.path, isolation_level=None)
+    seeds = [b"https://github.com/a/b/pull/1?x#y", b"git@h:a/b.git 1", b"1h30m"]
+    for name in fuzzing.FUZZED:
+        more = {key: value for key, value in _LIKELY.items() if key in fuzzing.fields_of(name)}
+        seeds += [request(name, **fuzzing.plausible(name), **each) for each in ({}, more)]
+
+    def try_one(data, _kept_open=open_until_exit):
+        fuzzing.check_parsers(data.decode(errors="replace"))
+        if b"waitSeconds" not in data and (reply := runner.run(daemon.answer(data))):
+            fuzzing.check_reply(reply)
+        if next(tries) % 1000 == 0:
+            fuzzing.check_index(queue)
+
+    return try_one, seeds
 
 
-async def start(stack):
-    chosen, clock = settings.load({}), Clock()
-    github = GitHub(URL, clock)
-    github.transport = httpx2.MockTransport(lambda _: httpx2.Response(404))
-    del METHODS["backup"]  # It would write wherever the fuzzer pointed it.
-    stores = await stack.enter_async_context(open_stores(chosen.store_paths, clock))
-    return Dispatcher(App(chosen, stores, github, clock))
+def brief(data):
+    texts = data[2:].decode(errors="replace").split("|")
+    briefs.check_brief(texts, int.from_bytes(data[:2]) % 20_000, count=1)
 
 
-def main(folder, runner):
-    environment = isolated_environment(folder, URL)
+def log(data):
+    briefs.check_excerpt(data[2:], int.from_bytes(data[:2]) % 5000)
+
+
+TARGETS = {
+    "requests": requests,
+    "lists": lambda _: (lists.check_list, map(str.encode, _LISTS)),
+    "replies": lambda _: (
+        replies.check_decoding,
+        (json.dumps(s).encode() for s in replies.seeds()),
+    ),
+    "tracking": lambda _: (replies.check_spoilt_replies, []),
+    "brief": lambda _: (brief, [b"\x10\0plain|```\n# heading|`\r\x1b[2J|~~~"]),
+    "logs": lambda _: (log, [b"\4\0" + job_logs.job(job_logs.pytest_run(5))]),
+}
+"""Given a folder, each gives what to call with an input, and the inputs to start from."""
+
+
+def main(folder, target, *flags):
+    environment = isolated_environment(folder, "http://127.0.0.1")
     os.environ.clear()
     os.environ.update(environment)
-    open_until_exit = AsyncExitStack()
-    dispatcher = runner.run(start(open_until_exit))
-    write_seeds(folder / "corpus")
-
-    def try_one(data):
-        check_parsers(data.decode(errors="replace"))
-        # This caller's waits end at once, so a long one would spin.
-        if b"waitSeconds" not in data and (
-            reply := runner.run(dispatcher.answer(data, ImpatientCaller()))
-        ):
-            check_reply(reply)
-
-    atheris.Setup([*sys.argv, str(folder / "corpus")], try_one)
+    del fuzzing.METHODS["backup"]
+    try_one, seeds = TARGETS[target](folder)
+    (corpus := folder / "corpus").mkdir()
+    for number, seed in enumerate(seeds):
+        (corpus / str(number)).write_bytes(seed)
+    atheris.Setup([sys.argv[0], *flags, str(corpus)], try_one)
     atheris.Fuzz()
 
 
 if __name__ == "__main__":
-    with scratch() as scratch_folder, asyncio.Runner() as event_loop:
-        main(scratch_folder, event_loop)
+    if not set(sys.argv[1:2]) & set(TARGETS):
+        sys.exit(__doc__)
+    with scratch() as scratch_folder:
+        main(scratch_folder, *sys.argv[1:])

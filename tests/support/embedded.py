@@ -1,10 +1,11 @@
-"""The daemon's parts in the test's own process, with no socket and no chores."""
+"""The daemon's parts in the test's own process, with no socket, no chores and an empty GitHub."""
 
 import json
 import os
 from contextlib import asynccontextmanager
 
 import anyio
+import httpx2
 
 from minerd import settings
 from minerd.app import App
@@ -14,7 +15,7 @@ from minerd.rpc.dispatch import Dispatcher
 from minerd.stores.opening import open_stores
 from tests.support.daemon import request
 
-URL = "http://127.0.0.1:9"
+URL = "http://127.0.0.1"
 
 
 class Embedded:
@@ -51,6 +52,7 @@ async def embedded(folder, **flags):
     given = {"state_dir": folder, "github_api_url": URL, **flags}
     chosen, clock = settings.load({name: str(value) for name, value in given.items()}), Clock()
     github = GitHub(URL, clock)
+    github.connection.transport = httpx2.MockTransport(lambda _: httpx2.Response(404))
     async with open_stores(chosen.store_paths, clock) as stores:
         app = App(chosen, stores, github, clock)
         await app.recover()

@@ -129,6 +129,11 @@ def short_busy_timeout():
     connection._OPTIONS["timeout"] = 0.01
 
 
+def http_imported():
+    """Before `forking`, for a daemon that asks GitHub at every start."""
+    importlib.import_module("httpx2").AsyncClient()
+
+
 def forking():
     """Import once, then fork a daemon for each environment on stdin: see `ForkedDaemon`."""
     importlib.import_module("minerd.daemon")
