@@ -67,6 +67,10 @@ class ListClaimsParams(AnyRepo, kw_only=True):
     limit: Limit = DEFAULT_LIMIT
     after: Count | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.owner = owner_name(self.owner)
+
 
 class ReclaimParams(AnyRepo, kw_only=True):
     max_age_ms: Count = 14 * DAY_MS
@@ -126,7 +130,7 @@ async def release(claims: Claims, settings: Settings, params: ReleaseClaimParams
 async def listed(claims: Claims, params: ListClaimsParams) -> ClaimPage:
     """A page of claims, by id."""
     page, more = await claims.page(
-        params.filter(), owner_name(params.owner), params.status, params.after or 0, params.limit
+        params.filter(), params.owner, params.status, params.after or 0, params.limit
     )
     return ClaimPage(page, page[-1].id if more else None, more)
 
