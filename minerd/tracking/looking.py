@@ -63,24 +63,22 @@ class Looker:
         if (began := anyio.current_time()) >= self._due_at:
             self._due_at = began + self._interval
             await self._look(routine=True)
-            if self._is_crowding_polls():
-                now = anyio.current_time()
-                self._due_at = max(self._due_at, now + max(now - began, _SHORT_WAIT_SECONDS))
+            self._leave_room_for_polls(began)
         elif follower.to_look_at:
             await self._look(routine=False)
             await anyio.sleep(self._interval / 10)
         else:
             await wait_at_most(woken, self._due_at - began)
 
-    def _is_crowding_polls(self) -> bool:
-        """With a short interval or many tracks, looks could leave routine polls no room at all."""
-        github = self._github
-        points = github.account.of[Resource.GRAPHQL].share
-        return (
-            github.quota.request_delay(Priority.ROUTINE) > 0
-            or github.line.delay(Priority.ROUTINE) > 0
-            or points.delay(github.clock.uptime() / 1000, Priority.ROUTINE) > 0
-        )
+    def _leave_room_for_polls(self, began: float) -> None:
+        """With a short interval or many tracks, looks could leave routine polls none at all."""
+        github, routine = self._github, Priority.ROUTINE
+        share = github.account.of[Resource.GRAPHQL].share
+        for_points = share.delay(github.clock.uptime() / 1000, routine)
+        if for_points or github.quota.request_delay(routine) or github.line.delay(routine):
+            now = anyio.current_time()
+            pause = max(now - began, min(for_points, _SHORT_WAIT_SECONDS) + 1)
+            self._due_at = max(self._due_at, now + pause)
 
     def _keep_up_with_tracks(self) -> bool:
         before, self.lookouts = self.lookouts, {}
