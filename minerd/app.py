@@ -39,8 +39,8 @@ class App:
         self.pulls = Pulls(stores, github, settings, clock, self.leasing.settle_issue)
         self.tracking = Tracking(stores, github, settings, clock, self.pulls)
         self.fleets = Fleets(stores.queue, clock)
-        self.overview = Overview(stores, settings, self.leasing, self.pulls, self.fleets)
-        self.stories = Stories(stores, settings, self.leasing, self.relay)
+        self.overview = Overview(stores, settings, self.pulls, self.fleets)
+        self.stories = Stories(stores, settings, self.relay)
         self.briefs = Briefs(stores, github, self.pulls.poller, self.stories)
         self.admin = Admin(
             settings,
@@ -56,13 +56,9 @@ class App:
 
     def service(self, kind: type) -> object:
         """The one part of this class, for a handler that asks for it."""
-        parts = (self, *vars(self).values(), *self.leasing.services, *self.pulls.services)
+        parts = (*vars(self).values(), *self.leasing.services, *self.pulls.services)
         (found,) = {id(part): part for part in parts if isinstance(part, kind)}.values()
         return found
-
-    def api_url(self, given: str | None) -> str:
-        """The host in a key: the one that the caller gave, else our GitHub."""
-        return given or self.settings.github_api_url
 
     async def recover(self) -> None:
         """Catch up on what happened while no daemon ran, before the first call is served."""

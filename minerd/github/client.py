@@ -53,7 +53,6 @@ class Trouble(NamedTuple):
     """REST has failed, for a reason that is no one pull request's, and has not worked since."""
 
     since: int
-    last_at: int
     error: MinerdError
 
 
@@ -124,8 +123,8 @@ class GitHub:
             self.trouble = None
             self._complaints.succeeded()
         else:
-            now = self.clock.now()
-            self.trouble = Trouble(self.trouble.since if self.trouble else now, now, error)
+            since = self.trouble.since if self.trouble else self.clock.now()
+            self.trouble = Trouble(since, error)
             self._complaints.failed(error)
 
 

@@ -2,7 +2,6 @@
 
 from itertools import islice
 
-from minerd.leasing.service import Leasing
 from minerd.overview.fleets import Fleets
 from minerd.pulls import portfolio
 from minerd.pulls.portfolio import Row
@@ -97,9 +96,7 @@ def _by_repository(states: list[RunState], rows: list[Row]) -> list[RepoRun]:
 
 
 class Overview:
-    def __init__(
-        self, stores: Stores, settings: Settings, leasing: Leasing, pulls: Pulls, fleets: Fleets
-    ) -> None:
+    def __init__(self, stores: Stores, settings: Settings, pulls: Pulls, fleets: Fleets) -> None:
         self._stores = stores
         self._pulls = pulls
         self._fleets = fleets

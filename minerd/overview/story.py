@@ -6,7 +6,6 @@ from typing import Any
 import msgspec
 
 from minerd.leasing import attempt_logs
-from minerd.leasing.service import Leasing
 from minerd.ledger.relay import Relay
 from minerd.pulls import portfolio
 from minerd.pulls.portfolio import Row
@@ -75,7 +74,7 @@ def attempts_in(history: list[Event], state_dir: Path) -> list[Attempt]:
 
 
 class Stories:
-    def __init__(self, stores: Stores, settings: Settings, leasing: Leasing, relay: Relay) -> None:
+    def __init__(self, stores: Stores, settings: Settings, relay: Relay) -> None:
         self._stores = stores
         self._state_dir = settings.state_dir
         self._relay = relay

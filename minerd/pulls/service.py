@@ -41,7 +41,7 @@ class Pulls:
         self._discovery = Discovery(ledger, github, settings.poll_interval)
         self.watch_list = WatchList(stores, self._discovery, settings.github_api_url)
         asking = Asking(ledger, self.poller, self.recorder, settings)
-        self.services: tuple[object, ...] = (self, self.watch_list, asking)
+        self.services: tuple[object, ...] = (self.watch_list, asking)
         """What handlers may ask for."""
 
     async def recover(self) -> None:

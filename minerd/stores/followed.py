@@ -65,10 +65,6 @@ class Cause(Struct, frozen=True):
     def key(self) -> str:
         return f"{self.kind} {self.id} {self.subject}"
 
-    @property
-    def is_remark(self) -> bool:
-        return self.kind in (CauseKind.REVIEW, CauseKind.THREAD)
-
 
 class Round(Struct, omit_defaults=True):
     """From when an item is queued for a pull request's sake until an attempt at it ends `done`."""

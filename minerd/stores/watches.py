@@ -159,9 +159,8 @@ def linked_to(tx: Tx, repo: str, issue_number: int) -> list[Watch]:
     )
 
 
-def with_links(tx: Tx, repo: str | None = None) -> list[Watch]:
-    where = names.Filter(repo)
-    return _select(tx, f"issue_number IS NOT NULL AND {where.sql}", *where.values)
+def with_links(tx: Tx) -> list[Watch]:
+    return _select(tx, "issue_number IS NOT NULL")
 
 
 def open_link(tx: Tx, repo: str, issue_number: int) -> tuple[int, str | None] | None:
