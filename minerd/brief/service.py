@@ -19,7 +19,7 @@ from minerd.sqlite.connection import Tx
 from minerd.stores import followed, queue_items, tracks, watches
 from minerd.stores.claims import Issue
 from minerd.stores.opening import Stores
-from minerd.stores.prs import FINISHED
+from minerd.stores.prs import FINISHED, Outcome, state_of
 from minerd.stores.queue_items import Key
 from minerd.stores.watches import Pr
 
@@ -84,12 +84,12 @@ class Briefs:
             material.gaps.append(Gap("anything from GitHub", why))
             return
         errand = Errand(self._github, issue.repo if issue else key.repo, GITHUB_SECONDS)
-        open_pull = pull if pull and pull.state != "merged" else None
+        unmerged = pull if pull and pull.state != Outcome.MERGED else None
         async with anyio.create_task_group() as tasks:
-            if open_pull:
-                tasks.start_soon(self._read_pull, errand, open_pull)
+            if unmerged:
+                tasks.start_soon(self._read_pull, errand, unmerged)
             await material.remarks.read(
-                errand, issue.number if issue else None, open_pull.number if open_pull else None
+                errand, issue.number if issue else None, unmerged.number if unmerged else None
             )
         material.gaps += errand.gaps
 
@@ -97,7 +97,7 @@ class Briefs:
         with errand.trying("the pull request's present state", share=0.4):
             polled = await self._poller.look_now(Pr(errand.repo, pull.number))
             pull.facts, pull.as_of = polled.facts(pull.facts, False), None
-            pull.state = pull.facts.outcome if pull.facts.outcome in FINISHED else "open"
+            pull.state = state_of(pull.facts.outcome)
             pull.branch, pull.url = polled.pull.head.ref, polled.pull.html_url
             pull.base = polled.pull.base.ref if polled.pull.base else None
         if pull.facts is None or pull.state in FINISHED:

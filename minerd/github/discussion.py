@@ -4,9 +4,9 @@ from msgspec import field
 
 from minerd.github.client import Session
 from minerd.github.errors import Unreachable
-from minerd.github.graphql import Actor, PageInfo, Query, Shape
-from minerd.github.judge import milliseconds
+from minerd.github.graphql import Actor, PageInfo, PullQuery, Shape
 from minerd.github.models import Discussion
+from minerd.host.clock import parse_timestamp
 from minerd.stores.facts import Remark
 
 _MAX_PAGES = 10
@@ -52,15 +52,7 @@ class _Pull(Shape):
     latest_opinionated_reviews: _Reviews = field(default_factory=_Reviews)
 
 
-class _Repository(Shape):
-    pull_request: _Pull | None = None
-
-
-class _Data(Shape):
-    repository: _Repository | None = None
-
-
-_QUERY = Query(
+_QUERY: PullQuery[_Pull] = PullQuery(
     """query Discussion($owner: String!, $name: String!, $number: Int!, $after: String) {
       repository(owner: $owner, name: $name) { pullRequest(number: $number) {
         author { login kind: __typename }
@@ -77,7 +69,7 @@ _QUERY = Query(
         }
       } }
     }""",
-    _Data,
+    _Pull,
 )
 
 
@@ -91,22 +83,17 @@ def _remark(thread: _Thread, author: Actor | None) -> Remark | None:
                 remark.answered = True
         elif by and by.kind != "Bot" and review and review.author_can_push_to_repository:
             # A comment is drafted before its review is sent, and nobody sees it until then.
-            at = milliseconds(max(review.submitted_at or "", comment.created_at or ""))
+            at = parse_timestamp(max(review.submitted_at or "", comment.created_at or ""))
             # A change to the lines answers the comment that began the thread, but no later one.
             remark = Remark(comment.id, by.login, at, thread.is_outdated and place == 0)
     return remark
 
 
 async def read(session: Session, repo: str, number: int) -> Discussion:
-    owner, _, name = repo.partition("/")
     threads: list[_Thread] = []
     after = None
     for _ in range(_MAX_PAGES):
-        data, problems = await _QUERY.ask(
-            session, owner=owner, name=name, number=number, after=after
-        )
-        pull = data.repository.pull_request if data.repository else None
-        if pull is None or problems:
+        if (pull := await _QUERY.ask(session, repo, number, after)) is None:
             raise Unreachable(f"GraphQL did not give all the reviews of {repo}#{number}")
         threads += [thread for thread in pull.review_threads.nodes if not thread.is_resolved]
         after = pull.review_threads.page_info.end_cursor

@@ -127,6 +127,24 @@ class Query(Generic[T]):
         return await _ask(session, self._text, variables, self._shape, self._points)
 
 
+class PullQuery(Generic[T]):
+    """A query of one `repository { pullRequest }`, with $owner, $name, $number and $after."""
+
+    def __init__(self, text: str, shape: Any, points: int = 1) -> None:
+        pull: Any = shape | None
+        holder: Any = msgspec.defstruct("Holder", [("pull_request", pull, None)], bases=(Shape,))
+        data: Any = msgspec.defstruct("Data", [("repository", holder | None, None)])
+        self._query: Query[Any] = Query(text, data, points)
+
+    async def ask(self, session: Session, repo: str, number: int, after: str | None) -> T | None:
+        """None if GitHub would not give it, or gave it only in part."""
+        owner, _, name = repo.partition("/")
+        data, problems = await self._query.ask(
+            session, owner=owner, name=name, number=number, after=after
+        )
+        return None if problems or data.repository is None else data.repository.pull_request
+
+
 class Batch(Generic[T]):
     """The same `fields` of many pull requests or issues, by node id or by repository and number.
 

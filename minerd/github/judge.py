@@ -1,11 +1,11 @@
 """From what GitHub says of a pull request to a verdict. Pure functions only."""
 
 from collections.abc import Iterable
-from datetime import datetime
 from typing import NamedTuple
 
 from minerd.github.checks import AWAITING, Counted, counted_checks
-from minerd.github.models import Pull, Review, Snapshot
+from minerd.github.models import INSIDERS, STRANGERS, Pull, Review, Snapshot
+from minerd.host.clock import parse_timestamp
 from minerd.stores.facts import Remark
 from minerd.stores.prs import Outcome, Reason, WaitingOn
 
@@ -13,10 +13,7 @@ _GATE = {"failure": "block", "success": "pass", "pending": "advisory", "neutral"
 _MERGES = dict.fromkeys(("clean", "unstable", "has_hooks"), True) | dict.fromkeys(
     ("dirty", "blocked", "behind", "draft"), False
 )
-_CAN_PUSH = dict.fromkeys(("OWNER", "MEMBER", "COLLABORATOR"), True) | dict.fromkeys(
-    ("NONE", "FIRST_TIMER", "FIRST_TIME_CONTRIBUTOR", "MANNEQUIN"), False
-)
-"""A `CONTRIBUTOR` may be a private member of the organisation, or anybody with one commit."""
+_CAN_PUSH = dict.fromkeys(INSIDERS, True) | dict.fromkeys(STRANGERS, False)
 
 
 class Judgement(NamedTuple):
@@ -36,13 +33,6 @@ class Judgement(NamedTuple):
     only_behind: bool
     requests: list[Remark]
     """The standing requests for changes by people who are known to be able to push."""
-
-
-def milliseconds(text: str | None) -> int | None:
-    try:
-        return int(datetime.fromisoformat(text or "").timestamp() * 1000)
-    except (ValueError, OverflowError):
-        return None
 
 
 def last_words(reviews: list[Review] | None, state: str) -> list[Review]:
@@ -91,7 +81,7 @@ class _Reviews:
 
     def requests(self) -> list[Remark]:
         return [
-            Remark(str(r.id), login_of(r), milliseconds(r.submitted_at), self._is_answered(r))
+            Remark(str(r.id), login_of(r), parse_timestamp(r.submitted_at), self._is_answered(r))
             for r in self.standing
             if self._can_push(r) and r.user and r.user.type != "Bot"
         ]

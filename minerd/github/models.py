@@ -7,6 +7,11 @@ from msgspec import Struct, field
 
 from minerd.stores.facts import Remark
 
+INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
+STRANGERS = ("NONE", "FIRST_TIMER", "FIRST_TIME_CONTRIBUTOR", "MANNEQUIN")
+"""Values of `author_association`. A `CONTRIBUTOR` is neither: that may be a private member of the
+organisation, or anybody with one commit."""
+
 
 class Identified(Struct):
     id: int | None = None

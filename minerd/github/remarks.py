@@ -9,14 +9,12 @@ from msgspec import Struct, field
 from minerd.github import graphql
 from minerd.github.errand import Errand
 from minerd.github.errors import Refused, Unreachable
-from minerd.github.graphql import Actor, PageInfo, Query, Shape
+from minerd.github.graphql import Actor, PageInfo, PullQuery, Shape
 from minerd.github.line import Priority
-from minerd.github.models import User
+from minerd.github.models import INSIDERS, STRANGERS, User
 
 _MOST_THREAD_PAGES = 10
 _MOST_LOOKUPS = 20
-_INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
-_STRANGERS = ("NONE", "FIRST_TIMER", "FIRST_TIME_CONTRIBUTOR", "MANNEQUIN")
 
 
 class Words(Struct):
@@ -83,7 +81,7 @@ class Pushers:
 
     def wrote(self, words: Words) -> bool:
         return bool(words.login) and self.known.get(
-            words.login, words.author_association in _INSIDERS
+            words.login, words.author_association in INSIDERS
         )
 
     async def look_up(self, errand: Errand, written: Iterable[Words]) -> None:
@@ -93,9 +91,9 @@ class Pushers:
             for one in written
             if one.login.replace("-", "").replace("_", "").isalnum()
             and one.login not in self.known
-            and one.author_association not in ("OWNER", *_STRANGERS)
+            and one.author_association not in ("OWNER", *STRANGERS)
         ]
-        doubtful.sort(key=lambda one: one.author_association not in _INSIDERS)
+        doubtful.sort(key=lambda one: one.author_association not in INSIDERS)
         with errand.trying(None):  # GitHub tells only a token that can push.
             if not doubtful or (await errand.github.token()).value is None:
                 return
@@ -152,15 +150,7 @@ class _Pull(Shape):
     latest_opinionated_reviews: _Reviews = field(default_factory=_Reviews)
 
 
-class _Repository(Shape):
-    pull_request: _Pull | None = None
-
-
-class _Data(Shape):
-    repository: _Repository | None = None
-
-
-_QUERY = Query(
+_QUERY: PullQuery[_Pull] = PullQuery(
     """query Threads($owner: String!, $name: String!, $number: Int!, $after: String) {
       repository(owner: $owner, name: $name) { pullRequest(number: $number) {
         latestOpinionatedReviews(last: 100) { nodes { ...Review } }
@@ -180,7 +170,7 @@ _QUERY = Query(
     fragment Comment on PullRequestReviewComment {
       id body createdAt author { login kind: __typename } pullRequestReview { ...Review }
     }""",
-    _Data,
+    _Pull,
     points=2,
 )
 
@@ -253,14 +243,10 @@ class Remarks:
         self.threads = list(threads.values())
 
     async def _ask_for_threads(self, errand: Errand, number: int) -> list[Thread]:
-        owner, _, name = errand.repo.partition("/")
         threads: list[Thread] = []
         after = None
         for _ in range(_MOST_THREAD_PAGES):
-            data, problems = await _QUERY.ask(
-                errand.session, owner=owner, name=name, number=number, after=after
-            )
-            if problems or not (pull := data.repository and data.repository.pull_request):
+            if (pull := await _QUERY.ask(errand.session, errand.repo, number, after)) is None:
                 break
             self._note_pushers(pull.latest_opinionated_reviews.nodes)
             threads += [self._thread(t) for t in pull.review_threads.nodes if not t.is_resolved]

@@ -1,6 +1,7 @@
 """Time, as milliseconds since the epoch and as the text that records carry."""
 
 import time
+from datetime import datetime
 from functools import lru_cache
 
 DAY_MS = 86_400_000
@@ -29,6 +30,13 @@ def timestamp(ms: int) -> str:
 
 def optional_timestamp(ms: int | None) -> str | None:
     return None if ms is None else timestamp(ms)
+
+
+def parse_timestamp(text: str | None) -> int | None:
+    try:
+        return int(datetime.fromisoformat(text or "").timestamp() * 1000)
+    except (ValueError, OverflowError):
+        return None
 
 
 def file_stamp(ms: int) -> str:

@@ -133,7 +133,7 @@ def _row(tx: Tx, pr: Pr) -> tuple[Row, int]:
     name, verdict, size = prs.for_sending(tx, *pr) or (pr.repo, prs.Verdict(pr.number), _ROW_BYTES)
     row = Row(*msgspec.structs.astuple(verdict), repo_full_name=name)
     if row.outcome is not None:
-        row.state = row.outcome if row.outcome in prs.FINISHED else "open"
+        row.state = prs.state_of(row.outcome)
     if watch := watches.get(tx, pr):
         row.watched, row.issue_number = watch.watched, watch.issue_number
         row.last_error, row.last_error_at = watch.error, optional_timestamp(watch.error_at)

@@ -51,18 +51,18 @@ def _text(value: object) -> str:
 
 def _columns(polled: Polled, facts: Facts, stored_memory: str | None) -> dict[str, object]:
     pull, kept = polled.pull, polled.fetched.memory
-    finished = facts.outcome in prs.FINISHED
     columns: dict[str, object] = {
         "polled_at": polled.at,
         "error": None,
         "error_at": None,
-        "state": facts.outcome if finished else "open",
+        "state": prs.state_of(facts.outcome),
         "branch": pull.head.ref,
         "facts": _text(facts),
     }
     if facts.outcome is Outcome.MERGED:
         kept = Memory(kept.head_sha, kept.head_seen_at)
-    elif finished:  # Only the pull request itself is read again, to see whether it has reopened.
+    elif facts.outcome is Outcome.CLOSED:
+        # Only the pull request itself is read again, to see whether it has reopened.
         own = {url: page for url, page in kept.pages.items() if "?" not in url}
         kept = msgspec.structs.replace(kept, pages=own)
     if (memory := _text(kept)) != stored_memory:

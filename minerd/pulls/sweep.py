@@ -35,6 +35,11 @@ _REST = 0.5
 """After a batch, the line is left to others for this share of the time that it took."""
 
 
+def _retry_intervals(failures: int) -> int:
+    intervals: int = min(2 ** min(failures - 1, 10), _LONGEST_RETRY)
+    return intervals
+
+
 def _preview(tx: Tx, seen: list[tuple[Pr, Sighting]]) -> None:
     """Let `status` show something of those that have no verdict yet."""
     for pr, one in seen:
@@ -80,8 +85,7 @@ class Sweep:
                 return await anyio.sleep(self._interval / 10)
             self._complaints.failed(error)
             self._stop(error.detail if isinstance(error, MinerdError) else "see the daemon's log")
-            doubled = min(2 ** min(self._failures - 1, 10), _LONGEST_RETRY)
-            return await anyio.sleep(self._interval * doubled)
+            return await anyio.sleep(self._interval * _retry_intervals(self._failures))
         if wait > 0:
             await wait_at_most(grown, wait)
 
@@ -131,7 +135,7 @@ class Sweep:
             if turn.closed_until is not None:
                 period = self._schedule.closed_interval
             elif turn.misses:
-                period = interval * min(2 ** min(turn.misses - 1, 10), _LONGEST_RETRY)
+                period = interval * _retry_intervals(turn.misses)
             elif turn.is_new:
                 period = interval * _UNJUDGED
             else:

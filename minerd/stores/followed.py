@@ -30,8 +30,13 @@ class Closer(Struct, omit_defaults=True):
     """Its repository, if that is not the issue's."""
 
 
+def folded_login(name: str) -> str:
+    """REST calls an app `name[bot]`, and GraphQL calls it `name`."""
+    return name.lower().removesuffix("[bot]")
+
+
 class Seen(Struct, omit_defaults=True):
-    """An issue as GitHub last gave it. Labels and logins are in lower case."""
+    """An issue as GitHub last gave it. Labels are in lower case, and logins folded."""
 
     state: State
     reason: str | None = None

@@ -74,6 +74,11 @@ class WaitingOn(StrEnum):
 FINISHED = (Outcome.MERGED, Outcome.CLOSED)
 
 
+def state_of(outcome: str) -> str:
+    """`open`, `closed` or `merged`."""
+    return outcome if outcome in FINISHED else "open"
+
+
 class Verdict(Record):
     """The payload of a `manage_pr_update` event. Anybody may append one, so its words are open."""
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import msgspec
 
-from minerd.stores.followed import Closer, Followed, Seen, State
+from minerd.stores.followed import Closer, Followed, Seen, State, folded_login
 from minerd.stores.queue_items import HeldBecause
 from minerd.stores.tracks import Track
 
@@ -32,7 +32,7 @@ def _has_all(seen: Seen, labels: list[str]) -> bool:
 
 
 def _is_assigned(seen: Seen, login: str | None) -> bool:
-    return login is None or login.lower().removesuffix("[bot]") in seen.assignees
+    return login is None or folded_login(login) in seen.assignees
 
 
 def matches(seen: Seen, track: Track) -> bool:

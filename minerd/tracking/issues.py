@@ -14,8 +14,8 @@ from minerd.github.client import Session
 from minerd.github.decoding import decode
 from minerd.github.errors import Refused, Unreachable, VersionRetired
 from minerd.github.graphql import Batch, Query, Shape
-from minerd.github.judge import milliseconds
-from minerd.stores.followed import Closer, Seen, State
+from minerd.host.clock import parse_timestamp
+from minerd.stores.followed import Closer, Seen, State, folded_login
 from minerd.stores.names import LONGEST
 
 AT_ONCE = 49
@@ -50,11 +50,6 @@ class _Issue(Struct):
     pull_request: dict[str, object] | None = None
 
 
-def _login(name: str) -> str:
-    """REST calls an app `name[bot]`, and GraphQL calls it `name`."""
-    return name.lower().removesuffix("[bot]")
-
-
 def _seen(issue: _Issue, me: str | None) -> Seen | None:
     if issue.pull_request is not None or issue.state.lower() not in (State.OPEN, State.CLOSED):
         return None
@@ -62,9 +57,9 @@ def _seen(issue: _Issue, me: str | None) -> Seen | None:
         State(issue.state.lower()),
         issue.state_reason and issue.state_reason.lower(),
         (issue.title or "").strip()[:LONGEST] or None,
-        milliseconds(issue.updated_at) or 0,
+        parse_timestamp(issue.updated_at) or 0,
         sorted((one if isinstance(one, str) else one.name).lower() for one in issue.labels),
-        sorted(_login(user.login) for user in issue.assignees or ()),
+        sorted(folded_login(user.login) for user in issue.assignees or ()),
         me,
         issue.issue_dependencies_summary.blocked_by if issue.issue_dependencies_summary else 0,
     )
@@ -219,7 +214,7 @@ _NODES: Batch[_Node] = Batch(
 def _closer(pull: _Pull, home: _Repository, me: str | None) -> Closer:
     return Closer(
         pull.number,
-        is_ours=pull.author is not None and _login(pull.author.login) == me,
+        is_ours=pull.author is not None and folded_login(pull.author.login) == me,
         is_open=pull.state == "OPEN",
         is_merged=pull.state == "MERGED",
         elsewhere=None if pull.repository == home else pull.repository.name_with_owner,
@@ -273,4 +268,4 @@ async def own_login(session: Session, may_query: bool) -> str | None:
         if data.viewer is None:
             raise Unreachable("GitHub did not say whose token this is") from None
         login = data.viewer.login
-    return login and _login(login)
+    return login and folded_login(login)

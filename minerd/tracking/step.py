@@ -9,6 +9,7 @@ from minerd.stores.claims import Issue
 from minerd.stores.followed import Followed, Move, MoveKind, Pace, Round, Seen, State
 from minerd.stores.leases import Proof
 from minerd.stores.opening import Stores
+from minerd.stores.prs import Outcome
 from minerd.stores.tracks import Track
 from minerd.stores.watches import Pr
 from minerd.tracking import attention, holds, rounds, situation
@@ -188,7 +189,7 @@ class Step:
 
     def _is_closed_by_us(self, seen: Seen) -> bool:
         link = self._now.current(self._one)
-        return (link is not None and link.watch.state == "merged") or any(
+        return (link is not None and link.watch.state == Outcome.MERGED) or any(
             closer.is_merged and holds.is_ours(closer, self._now.linked)
             for closer in seen.closers or ()
             if closer.number not in self._one.past_prs
