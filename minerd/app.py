@@ -16,7 +16,7 @@ from minerd.overview.status import Overview
 from minerd.overview.story import Stories
 from minerd.pulls.service import Pulls
 from minerd.settings import Settings
-from minerd.stores import lookout
+from minerd.stores import patrol
 from minerd.stores.opening import Stores
 from minerd.stores.runs import RunStates
 from minerd.tasks.chores import repeat
@@ -68,7 +68,7 @@ class App:
     def start_chores(self, tasks: TaskGroup) -> None:
         settings, stores = self.settings, self.stores
         tasks.start_soon(repeat, "the event relay", self.relay.step)
-        tasks.start_soon(lookout.keep_looking, stores)
+        tasks.start_soon(patrol.keep_looking, stores)
         tasks.start_soon(repeat, "watching the fleets", self.fleets.step)
         self.leasing.start(tasks)
         self.pulls.start(tasks)

@@ -69,7 +69,7 @@ def _status_pages(call: Call) -> Iterator[Json]:
     pages = call.daemon.pages("status", {**sent, "limit": _ROWS_A_PAGE})
     try:
         yield next(pages)
-    except InvalidParams:  # A daemon of the last release has no pages.
+    except InvalidParams:  # A 0.1.0 daemon has no pages.
         yield call.daemon.call("status", sent)
     yield from pages
 

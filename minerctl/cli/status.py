@@ -104,7 +104,7 @@ class _Done:
                 for event in page["events"]:
                     self._note(event)
         except InvalidParams:
-            return []  # A daemon of the last release, until it is restarted.
+            return []  # A 0.1.0 daemon, until it is restarted.
         self._times = {n: at for n, at in self._times.items() if (seconds_since(at) or 0) < _DAY}
         return list(self._times)
 

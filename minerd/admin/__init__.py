@@ -1,1 +1,1 @@
-"""Looking after the stores: checks, backups, metrics and the systemd units."""
+"""Looking after the stores: checks, backups, restores, purges, metrics and the systemd units."""

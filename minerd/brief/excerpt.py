@@ -66,14 +66,14 @@ class _Sign(IntEnum):
     WEAK = 14
 
 
-class Line(NamedTuple):
+class LogLine(NamedTuple):
     cost: float
     number: int
     text: str
 
 
 class Digest(NamedTuple):
-    lines: list[Line]
+    lines: list[LogLine]
     """Cheapest first."""
     line_count: int
 
@@ -212,7 +212,7 @@ class _Costs:
     def __init__(self, log: bytes) -> None:
         self._log = log
         self._read: dict[int, tuple[str, bool]] = {}
-        self.lines: dict[int, Line] = {}
+        self.lines: dict[int, LogLine] = {}
 
     def _walk(self, place: _Place, direction: int, step: _Step) -> Iterator[_Place]:
         number, offset = place
@@ -240,7 +240,7 @@ class _Costs:
             text, is_fine = self._line(near)
             if (fine_lines := fine_lines + is_fine) > 2:
                 return
-            line = Line(cost + _FAR * fine_lines, near.number, text)
+            line = LogLine(cost + _FAR * fine_lines, near.number, text)
             self.lines[near.number] = min(line, self.lines.get(near.number, line))
             cost += slope
 

@@ -18,7 +18,7 @@ from minerctl.errors import printable
 from minerd.github.connection import API_VERSION, MAX_BYTES, REQUEST_SECONDS, Connection
 from minerd.github.decoding import decode
 from minerd.github.errors import BadToken, Refused, Unreachable, VersionRetired
-from minerd.github.line import Line, Priority
+from minerd.github.line import BackgroundLine, Priority
 from minerd.github.models import User
 from minerd.github.quota import Account, Quota, Resource
 from minerd.github.token import ANONYMOUS, Token, TokenFinder
@@ -71,7 +71,7 @@ class GitHub:
         self.api_url = api_url
         self.clock = clock
         self.connection = Connection(api_url)
-        self.line = Line()
+        self.line = BackgroundLine()
         self.quota = Quota(clock, self.line)
         self.tokens = TokenFinder(api_url)
         self.replies: Counter[str] = Counter()

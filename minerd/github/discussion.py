@@ -1,4 +1,7 @@
-"""What REST cannot tell of one pull request: who can push, its threads, and the merge queue."""
+"""For a poll, what REST cannot tell of a pull request: who can push, threads, the merge queue.
+
+No text is fetched. `remarks` reads that, for a brief.
+"""
 
 from msgspec import field
 

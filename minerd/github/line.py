@@ -58,7 +58,7 @@ class _Request:
     background: bool
 
 
-class Line:
+class BackgroundLine:
     def __init__(self) -> None:
         self._front = anyio.Lock(fast_acquire=True)
         self._answered = Wakeup()

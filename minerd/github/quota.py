@@ -11,7 +11,7 @@ from enum import StrEnum
 import msgspec
 
 from minerd.github.errors import RateLimited
-from minerd.github.line import Bucket, Line, Priority
+from minerd.github.line import BackgroundLine, Bucket, Priority
 from minerd.host.clock import Clock, timestamp
 from minerd.tasks.wakeup import Wakeup
 
@@ -185,7 +185,7 @@ class _Saved(msgspec.Struct):
 
 
 class Quota:
-    def __init__(self, clock: Clock, line: Line) -> None:
+    def __init__(self, clock: Clock, line: BackgroundLine) -> None:
         self._line = line
         self._clock = clock
         self._accounts: dict[str, Account] = {}

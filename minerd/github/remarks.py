@@ -1,4 +1,4 @@
-"""What people have written on an issue and its pull request, and whose words may be passed on."""
+"""For a brief, what people wrote on an issue and its pull request, and whose may be passed on."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,1 +1,1 @@
-"""All that is Linux: processes, the clock, peer credentials, the lock, systemd and the log."""
+"""All that is Linux: processes, the clock, folders, peers, the lock, systemd and the log."""

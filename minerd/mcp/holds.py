@@ -19,7 +19,7 @@ from minerctl.cli.views.words import item_name
 from minerctl.errors import LeaseLost, NotFound, Unavailable
 from minerd.mcp.link import Json, Link
 
-Result = Literal["done", "release", "later", "park"]
+Ending = Literal["done", "release", "later", "park"]
 
 _LATER_SECONDS = 60
 _CROSSING_SECONDS = 5
@@ -127,7 +127,7 @@ class Holds:
                     return _Hold(entry)
         return _Hold(claims[0]) if claims else None
 
-    async def finish(self, item: Item, token: int, result: Result, note: str | None) -> Json | None:
+    async def finish(self, item: Item, token: int, result: Ending, note: str | None) -> Json | None:
         """End a lease, and return its item's entry if it has one."""
         hold = self._held.get(token)
         # Tokens are easily guessed, and passing on another process's would be force.
@@ -141,13 +141,13 @@ class Holds:
         self._held.pop(token, None)
         return entry
 
-    async def _finish_item(self, hold: _Hold, result: Result, note: str | None) -> Json | None:
+    async def _finish_item(self, hold: _Hold, result: Ending, note: str | None) -> Json | None:
         method = f"queue.{'release' if result == 'later' else result}"
         later = {"noFault": True, "delaySeconds": _LATER_SECONDS} if result == "later" else {}
         entry: Json = (await self._link.call(method, hold.proof, note=note, **later))["entry"]
         return entry
 
-    async def _finish_claim(self, hold: _Hold, result: Result, note: str | None) -> Json | None:
+    async def _finish_claim(self, hold: _Hold, result: Ending, note: str | None) -> Json | None:
         """The claim goes last, so that nobody takes the item before it is done or parked."""
         await self._link.call("claim.release", hold.proof, dryRun=True)
         item = Item.of(hold.record).params

@@ -24,7 +24,7 @@ _SHOWN = 50
 _NEXT_SHOWN = 5
 _PAGE_BYTES = 2 * 1024 * 1024
 _WHOLE_BYTES = 20 * 1024 * 1024
-"""A caller that does not page gets them all up to this much, which 0.1.0 could not send."""
+"""A caller that does not page gets them all up to this much, and else the first page."""
 
 
 class RepoRun(Record):

@@ -37,7 +37,7 @@ _ROUTINE_PER_FIRST = 5
 """A first look costs five counted requests, and a routine poll at most one."""
 
 
-class Lane(Enum):
+class PollLane(Enum):
     URGENT = auto()
     ROUTINE = auto()
     FIRST = auto()
@@ -112,7 +112,7 @@ class Schedule:
         self.is_tracked: Callable[[str], bool] = lambda repo: False
         self.grown = Wakeup()
         self.changed = {priority: Wakeup() for priority in Priority}
-        self._heaps: dict[Lane, list[tuple[float, int, Turn]]] = {lane: [] for lane in Lane}
+        self._heaps: dict[PollLane, list[tuple[float, int, Turn]]] = {lane: [] for lane in PollLane}
         self._tickets = itertools.count(1)
         self._sweep_works = True
         self._sweeping = self._surveying = False
@@ -164,20 +164,20 @@ class Schedule:
         settled = max(_SETTLED_SECONDS, len(self.turns) * _SECONDS_PER_PR)
         return max(self.interval, min(settled, _LONGEST_SECONDS))
 
-    def _plan(self, turn: Turn) -> tuple[Lane, float]:
+    def _plan(self, turn: Turn) -> tuple[PollLane, float]:
         if turn.failures:
-            return Lane.RETRY, turn.retry_at
+            return PollLane.RETRY, turn.retry_at
         if turn.is_new or turn.facts is None:
             if turn.urgent_at < math.inf:
-                return Lane.URGENT, turn.urgent_at
-            return Lane.FIRST, math.inf if self._sweeping and turn.is_unseen else turn.rank
+                return PollLane.URGENT, turn.urgent_at
+            return PollLane.FIRST, math.inf if self._sweeping and turn.is_unseen else turn.rank
         if turn.is_stale and self._sweeping:
-            return Lane.URGENT, turn.sighted
+            return PollLane.URGENT, turn.sighted
         urgent = min(turn.urgent_at, turn.polled + self._urgent_wait(turn, turn.facts))
         routine = min(turn.routine_at, turn.polled + self._routine_wait(turn))
         if turn.closed_until is not None:
             routine = min(routine, turn.closed_until)
-        return Lane.URGENT if urgent < math.inf else Lane.ROUTINE, min(urgent, routine)
+        return PollLane.URGENT if urgent < math.inf else PollLane.ROUTINE, min(urgent, routine)
 
     def _urgent_wait(self, turn: Turn, facts: Facts) -> float:
         if turn.closed_until is not None:
@@ -219,21 +219,23 @@ class Schedule:
         for turn in self.turns.values():
             self.place(turn)
 
-    def _push(self, turn: Turn, lane: Lane, due: float) -> None:
+    def _push(self, turn: Turn, lane: PollLane, due: float) -> None:
         heap, turn.ticket = self._heaps[lane], next(self._tickets)
         if len(heap) > 2 * len(self.turns) + 100:
             heap[:] = sorted(entry for entry in heap if entry[1] == entry[2].ticket)
         if due < math.inf:
             heapq.heappush(heap, (due, turn.ticket, turn))
             if heap[0][1] == turn.ticket:
-                self.changed[Priority.ROUTINE if lane is Lane.FIRST else Priority[lane.name]].fire()
+                self.changed[
+                    Priority.ROUTINE if lane is PollLane.FIRST else Priority[lane.name]
+                ].fire()
 
-    def _wait(self, lane: Lane) -> float:
+    def _wait(self, lane: PollLane) -> float:
         heap = self._heaps[lane]
         while heap:
             due, ticket, turn = heap[0]
             if ticket == turn.ticket:
-                if lane is Lane.FIRST:
+                if lane is PollLane.FIRST:
                     return math.inf if self._surveying and due else 0
                 return due - anyio.current_time()
             heapq.heappop(heap)
@@ -242,26 +244,26 @@ class Schedule:
     def wait(self, priority: Priority) -> float:
         """Seconds until a poll of this priority is due."""
         if priority is not Priority.ROUTINE:
-            return self._wait(Lane[priority.name])
-        first = self._wait(Lane.FIRST)
-        if self._newcomers and not self._heaps[Lane.FIRST]:
+            return self._wait(PollLane[priority.name])
+        first = self._wait(PollLane.FIRST)
+        if self._newcomers and not self._heaps[PollLane.FIRST]:
             self._admit_newcomers()
-        return min(first, self._wait(Lane.ROUTINE))
+        return min(first, self._wait(PollLane.ROUTINE))
 
     def take(self, priority: Priority) -> Turn | None:
         """The next that is due. It is not given again until it is no longer `busy`."""
         while self.wait(priority) <= 0:
-            lane = Lane[priority.name]
-            if lane is Lane.ROUTINE:
+            lane = PollLane[priority.name]
+            if lane is PollLane.ROUTINE:
                 their_turn = self._routine_in_a_row >= _ROUTINE_PER_FIRST or self._wait(lane) > 0
-                lane = Lane.FIRST if their_turn and self._wait(Lane.FIRST) <= 0 else lane
-                self._routine_in_a_row = 0 if lane is Lane.FIRST else self._routine_in_a_row + 1
+                lane = PollLane.FIRST if their_turn and self._wait(PollLane.FIRST) <= 0 else lane
+                self._routine_in_a_row = 0 if lane is PollLane.FIRST else self._routine_in_a_row + 1
             _, _, turn = heapq.heappop(self._heaps[lane])
-            if lane is not Lane.RETRY and turn.pr.key.repo in self._troubled_repos:
-                self._push(turn, Lane.RETRY, anyio.current_time())
+            if lane is not PollLane.RETRY and turn.pr.key.repo in self._troubled_repos:
+                self._push(turn, PollLane.RETRY, anyio.current_time())
                 continue
             turn.busy, turn.ticket = True, 0
-            if lane is Lane.FIRST:
+            if lane is PollLane.FIRST:
                 self._newcomers.add(turn)
             return turn
         return None

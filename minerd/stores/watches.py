@@ -42,7 +42,7 @@ FORMAT_2: tuple[str, ...] = (
                 json_extract(verdict, '$.branch') AS branch
             FROM minerd_prs p WHERE p.repo_full_name = minerd_watches.repo_full_name
                 AND p.pr_number = minerd_watches.pr_number))""",
-    # Format 1 did not say when a link was made, and no review from before today is news.
+    # Format 1 did not say when a link was made, and no review from before the upgrade is news.
     """UPDATE minerd_watches SET linked_at = CAST(strftime('%s', 'now') AS INTEGER) * 1000
         WHERE issue_number IS NOT NULL""",
     # Nor whether a closed pull request had been watched; but one with a link had.
@@ -58,7 +58,7 @@ FORMAT_2: tuple[str, ...] = (
         reading TEXT NOT NULL,
         PRIMARY KEY (repo_full_name, branch)
     )""",
-    *prs.FORGET,  # A verdict has more fields now.
+    *prs.FORGET,  # A verdict has more fields than in format 1.
 )
 _WANTED = "source IN ('user', 'mine')"
 IS_WATCHED = f"{_WANTED} AND closed_at IS NULL"

@@ -175,9 +175,8 @@ class Looker:
 
         paces, looked_at = await self._queue.read(read), self._follower.looked_at
         now, by_rest = self._github.clock.now(), not self._may_query()
-        looked_at |= {
-            ref: 0 for ref, at in looked_at.items() if at > now
-        }  # The clock was set back.
+        # The clock was set back.
+        looked_at |= {ref: 0 for ref, at in looked_at.items() if at > now}
         if by_rest:  # Its list has just said all that REST can.
             paces = {ref: pace for ref, pace in paces.items() if not self._is_refused(ref)}
             looked_at |= {r: began for r in paces if r.number in self.lookouts[r.repo].listed}
