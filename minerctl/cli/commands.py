@@ -66,7 +66,7 @@ GROUPS = {
                 f"{_MINE} --ttl 2h", f"note owner ttl pid wait {_WRITE}", read.issue),
         Command("poll: REF", "poll", "pulls.polled", "Ask GitHub about a pull request now",
                 "acme/widgets#34 --wait 30m", f"branch wait {_WRITE}", read.pull, do.poll),
-        Command("show: ITEM", "show", "story.told", "Tell one issue's whole story",
+        Command("show: [ITEM]", "show", "story.told", "Tell one issue's whole story",
                 _ISSUE, "api-base-url", read.item_or_own),
         Command("logs: ITEM", "show", "log.harmless", "Print what an agent printed",
                 f"{_ISSUE} --follow", "follow attempt api-base-url", read.item, do.logs),

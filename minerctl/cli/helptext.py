@@ -52,6 +52,8 @@ def help_text(arguments: Arguments) -> str:
         command = first[0] if first else arguments.checked_command()
         parts = ["Usage: minerctl COMMAND [FLAGS]", "Exit code 0 if it completed, and 2 if not."]
         parts += _commands(groups)
+        if not arguments.words:
+            parts.append("The daemon, `minerd work` and `minerd mcp` are in `minerd --help`.")
     parts.append(_flags("Global flags", GLOBAL_FLAGS))
     terms = ""
     for term, text in _TERMS.items():

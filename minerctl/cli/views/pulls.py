@@ -68,7 +68,7 @@ def _turn(verdict: Json) -> str:
         return "can still merge"
     if _reason(verdict) or verdict["failedChecks"]:
         return ""
-    if waiting_on is None:  # Also so in a verdict of the last release, which has no `canMerge`.
+    if waiting_on is None:  # Also so in a verdict of 0.1.0, which has no `canMerge`.
         return "in the merge queue" if verdict.get("canMerge") is not None else ""
     if waiting_on == "author" and verdict["ciState"] == "pending":
         return "awaiting its author"

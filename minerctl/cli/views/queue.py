@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _NOT_READY = {"delayed": "DELAYED", "held": "HELD", "parked": "PARKED", "prRows": "PRS"}
 """What the dashboard counts as queued, though it would not be served now."""
 _HELD = {
-    "unlabelled": "it has lost its label",
+    "unlabelled": "its label is missing",
     "assigned": "it is assigned to somebody else",
     "blocked": "an open issue blocks it",
     "has_pr": "somebody else has a pull request open for it",

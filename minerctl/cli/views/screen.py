@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 _EVERY = 10**9
 _DONE_NAMED = 3
-_OUTCOMES = {"needs-work": "need work", None: "not judged"}
 
 
 class _Section:
@@ -131,7 +130,8 @@ def _pulls(rows: Iterable[Json], everything: bool, most: int) -> _Section:
     folded = 0 if everything else sum(outcomes[name] for name in pulls.FINISHED)
     known = ["needs-work", "ready", "open", None, *pulls.FINISHED]
     names = [name for name in dict.fromkeys([*known, *outcomes]) if outcomes[name]]
-    totals = ", ".join(f"{outcomes[name]} {_OUTCOMES.get(name, name)}" for name in names)
+    words = {"needs-work": f"need{'s' * (outcomes['needs-work'] == 1)} work", None: "not judged"}
+    totals = ", ".join(f"{outcomes[name]} {words.get(name, name)}" for name in names)
     summary = [f"{counted(outcomes.total(), 'pull request')}: {totals}"] if totals else []
     headings = ("PULL REQUEST", "OUTCOME", "CI?", "POLLED?", "WATCHED?", "DETAIL")
     return _Section(

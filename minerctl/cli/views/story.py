@@ -71,11 +71,18 @@ def _pulls(rows: list[Json]) -> list[str]:
     )
 
 
-def _events(story: Json) -> list[str]:
+def _event_row(event: Json, own_name: str) -> tuple[object, ...]:
+    """The events of a linked pull request say so, or they would read as the issue's."""
+    name, what = phrase(event)
+    if name and name.lower() != own_name.lower():
+        what = f"{name}: {what}"
+    return event["id"], relative(event["createdAt"]), what
+
+
+def _events(story: Json, params: Json) -> list[str]:
     events = story["events"][-_EVENTS_ON_A_TERMINAL:] if sys.stdout.isatty() else story["events"]
-    lines = Table("EVENT", "WHEN", "WHAT").lines(
-        (event["id"], relative(event["createdAt"]), phrase(event)[1]) for event in events
-    )
+    own_name = item_name(story["entry"] or params)
+    lines = Table("EVENT", "WHEN", "WHAT").lines(_event_row(event, own_name) for event in events)
     if story["more"] or len(events) < len(story["events"]):
         lines.append("earlier events are left out; `minerctl ledger list` has them")
     return lines
@@ -83,5 +90,5 @@ def _events(story: Json) -> list[str]:
 
 def told(story: Json, params: Json) -> Iterator[str]:
     yield from _standing(story, params)
-    for section in (_pulls(story["prs"]), _attempts(story, params), _events(story)):
+    for section in (_pulls(story["prs"]), _attempts(story, params), _events(story, params)):
         yield from ["", *section] if section else []
