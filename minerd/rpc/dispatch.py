@@ -1,7 +1,8 @@
 """From a request line to a reply line.
 
 The line is parsed and checked once, here, and jsonrpcserver is handed one call at a time: it would
-run a batch's members at once, and fail them all for one bad member.
+fail a whole batch for one bad member. It routes the call, and we await the handler that this has
+begun: its async entry point would do that in a task of its own, at a sixth of a claim's cost.
 """
 
 import logging
@@ -18,7 +19,7 @@ from anyio.lowlevel import checkpoint
 from msgspec import UNSET, Raw
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-    from jsonrpcserver import Error, Result, Success, async_dispatch_to_serializable
+    from jsonrpcserver import Error, Result, Success, dispatch_to_serializable
 
 from minerctl import MinerdError, __version__
 from minerd.admin.tally import Tally
@@ -51,6 +52,12 @@ class _Envelope(msgspec.Struct):
     method: Any = None
     params: Raw = Raw(b"{}")
     id: Any = UNSET
+
+
+class _Fault(msgspec.Struct):
+    code: int
+    message: str
+    data: dict[str, object]
 
 
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
@@ -126,12 +133,12 @@ def _as_it_is(request: Any) -> Any:
     return request
 
 
-def _adapt(method: Method, parts: Parts) -> Any:
-    """Wrap a handler for jsonrpcserver, which would otherwise pass on an exception's text."""
+def _adapt(method: Method, parts: Parts) -> Callable[[Caller, Raw], Result]:
+    """A method for jsonrpcserver. Its result is the call, begun, for the dispatcher to await."""
     services = {name: parts.service(kind) for name, kind in method.services.items()}
     tally = parts.tally
 
-    async def call(caller: Caller, given: Raw) -> Result:
+    async def run(caller: Caller, given: Raw) -> Raw | _Fault:
         started = time.perf_counter()
         outcome = "ok"
         try:
@@ -140,21 +147,24 @@ def _adapt(method: Method, parts: Parts) -> Any:
             result = _encode(await method.handler(params=params, **services, **extra))
             if getattr(params, "dry_run", False):
                 result = _encode({**_decode(result), "outcome": "dry_run"})
-            return Success(Raw(result))
+            return Raw(result)
         except MinerdError as error:
             outcome = error.kind
             code = _INVALID_PARAMS if outcome == "invalid_params" else OUR_ERROR_CODE
-            return Error(code, str(error), {"kind": error.kind, **error.data})
+            return _Fault(code, str(error), {"kind": error.kind, **error.data})
         except Exception:
             outcome = "internal_error"
             log.exception("%s failed", method.name)
             message = "internal_error: the call failed inside the daemon; its log has the details"
-            return Error(_INTERNAL_ERROR, message, {"kind": outcome})
+            return _Fault(_INTERNAL_ERROR, message, {"kind": outcome})
         finally:
             tally.note_call(method.name, outcome, time.perf_counter() - started)
 
-    call.__signature__ = _SIGNATURE  # type: ignore[attr-defined]
-    return call
+    def begin(caller: Caller, given: Raw) -> Result:
+        return Success(run(caller, given))
+
+    begin.__signature__ = _SIGNATURE  # type: ignore[attr-defined]
+    return begin
 
 
 def _parse(line: bytes) -> list[Raw] | _Envelope | None:
@@ -225,7 +235,10 @@ class Dispatcher:
         if name not in self._methods:
             return _no_such_method(call_id) if wants_reply else None
         request: Any = {"method": name, "params": [caller, message.params], "id": call_id}
-        response = await async_dispatch_to_serializable(
+        response: Any = dispatch_to_serializable(
             request, self._methods, deserializer=_as_it_is, validator=_as_it_is
         )
+        outcome = response["result"] = await response["result"]
+        if isinstance(outcome, _Fault):
+            response = {"jsonrpc": "2.0", "error": outcome, "id": call_id}
         return _encode(response) if wants_reply else None
