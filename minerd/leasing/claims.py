@@ -1,7 +1,6 @@
 """Claiming an issue, and renewing and releasing the claim."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from minerd.leasing import links
@@ -10,7 +9,7 @@ from minerd.leasing.turns import ClaimTurn, topic_of
 from minerd.leasing.waiters import Blocked, Obstacle, Waiter
 from minerd.settings import Settings
 from minerd.sqlite.connection import StoreError, Tx
-from minerd.sqlite.writer import Joint, run_alone
+from minerd.sqlite.writer import Joint
 from minerd.stores import claims, leases, queue, queue_items
 from minerd.stores.claims import Claim, Issue, Stored
 from minerd.stores.leases import Proof, Terms
@@ -74,11 +73,7 @@ class Claims:
     def _claim_all(self, tx: Tx, wanted: list[tuple[Issue, Terms]]) -> list[object]:
         """Most claims are of new issues, and many of those cost little more than one."""
         offers = [claims.New(i, leases.offer(tx.now, t, claims.DEFAULT_TTL)) for i, t in wanted]
-        acquire = partial(claims.acquire, item_lease=self._item_lease)
-        return [
-            (new, True) if new else run_alone(tx, partial(acquire, issue=issue, terms=terms))
-            for (issue, terms), new in zip(wanted, claims.add_new(tx, offers), strict=True)
-        ]
+        return [new and (new, True) for new in claims.add_new(tx, offers)]
 
     async def _wait_for(
         self,

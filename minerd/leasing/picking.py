@@ -66,6 +66,17 @@ def _is_nameable(repo: object, url: object) -> bool:
         return False
 
 
+def can_be_named(tx: Tx, item: Item) -> bool:
+    """Another program may store what we would refuse, and nobody could then finish it."""
+    name = item.identifier
+    if not (_is_nameable(item.repo, item.url) and isinstance(name, str)):
+        return False
+    if name != name.strip() or not 0 < len(name) <= names.LONGEST or "\0" in name:
+        return False
+    plain = item.key._replace(repo=names.folded(item.repo), url=item.url.rstrip("/"))
+    return "\ufffd" not in name or queue_items.find(tx, plain) is not None
+
+
 class Picker:
     """One request's view of the queue, inside its transaction."""
 
@@ -152,7 +163,7 @@ class Picker:
         return True
 
     def _is_kept_from_all(self, item: Item) -> bool:
-        if not self._can_be_named(item):
+        if not can_be_named(self._tx, item):
             note = "no call can name it as it is stored; `minerctl doctor` says what to correct"
             queue.set_aside(self._tx, item, note)
         elif queue_items.is_worked_on(self._tx, item.key):
@@ -160,16 +171,6 @@ class Picker:
         else:
             return False
         return True
-
-    def _can_be_named(self, item: Item) -> bool:
-        """Another program may store what we would refuse, and nobody could then finish it."""
-        name = item.identifier
-        if not (_is_nameable(item.repo, item.url) and isinstance(name, str)):
-            return False
-        if name != name.strip() or not 0 < len(name) <= names.LONGEST or "\0" in name:
-            return False
-        plain = item.key._replace(repo=names.folded(item.repo), url=item.url.rstrip("/"))
-        return "\ufffd" not in name or queue_items.find(self._tx, plain) is not None
 
     def _own(self, repo: str | None) -> Item | None:
         """The best item whose issue the caller has claimed already."""

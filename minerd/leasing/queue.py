@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from minerd.host.clock import Clock
-from minerd.leasing import attempt_logs, links
+from minerd.leasing import attempt_logs, bursts, links
 from minerd.leasing.expiry import Expiry
 from minerd.leasing.links import NO_LINK, Link
 from minerd.leasing.picking import Picker, Reason, Wish
@@ -13,6 +14,7 @@ from minerd.leasing.turns import QueueTurn, Topic
 from minerd.leasing.waiters import Blocked, Obstacle, Waiter
 from minerd.settings import Settings
 from minerd.sqlite.connection import Tx
+from minerd.sqlite.writer import Joint
 from minerd.stores import names, queue, queue_import, queue_items
 from minerd.stores.lanes import UNOWNED
 from minerd.stores.leases import Proof, Terms
@@ -23,6 +25,8 @@ from minerd.stores.queue_items import Dashboard, Entry, Item, Key, Position, Sta
 from minerd.tasks.caller import Caller
 
 T = TypeVar("T")
+_PLAIN = Wish()[2:]
+"""No cap, and the best item."""
 _BY_CLAIMS = (Reason.CLAIMED, Reason.CLAIM_CAP)
 _REQUEUED_AT_ONCE = 1000
 
@@ -48,6 +52,7 @@ class Queue:
         self._settings = settings
         self._clock = clock
         self._turn = turn
+        self._take_burst = partial(bursts.take, turn)
         self._claim_expiry = claim_expiry
         self._claimants = turn.claimants
         self._mirror = turn.other.mirror
@@ -107,7 +112,12 @@ class Queue:
 
         outcome: Taken | Blocked
         if dry_run or patience <= 0:
-            outcome = await self._store.write(attempt, dry_run)
+            write: Callable[[Tx], Taken | Blocked] = attempt
+            if wish[2:] == _PLAIN and not (
+                logged or dry_run or self._settings.max_claims_per_repo is not None
+            ):
+                write = Joint(attempt, self._take_burst, bursts.Take(wish, terms, Taken))
+            outcome = await self._store.write(write, dry_run)
             by_claims = isinstance(outcome, Blocked) and outcome.answer in _BY_CLAIMS
             if by_claims and await self._claim_expiry.sweep_now():
                 outcome = await self._store.write(attempt, dry_run)
@@ -126,7 +136,10 @@ class Queue:
         return await self._change(lambda tx: queue.renew(tx, key, proof, ttl), dry_run)
 
     async def finish(self, key: Key, proof: Proof, ending: Ending, dry_run: bool) -> Item:
-        return await self._change(lambda tx: queue.finish(tx, key, proof, ending), dry_run)
+        write: Callable[[Tx], Item] = partial(queue.finish, key=key, proof=proof, ending=ending)
+        if ending == queue.DONE and not (dry_run or proof.force):
+            write = Joint(write, bursts.finish, (key, proof))
+        return await self._change(write, dry_run)
 
     async def release(self, key: Key, proof: Proof, ending: Ending, dry_run: bool) -> Item:
         limit = self._settings.max_failures

@@ -25,13 +25,15 @@ from minerd.tasks.wakeup import Wakeup
 
 _GATHER_SECONDS = 0.05
 """Changes that come this close together reach the other file in one transaction."""
+_GATHERS_AT_LEISURE = 5
 
 
 class _Nudge:
     """Has a store run a transaction soon, for the sake of what each one begins with."""
 
-    def __init__(self, store: Database) -> None:
+    def __init__(self, store: Database, is_pressing: Callable[[], object] = lambda: True) -> None:
         self._store = store
+        self._is_pressing = is_pressing
         self._wakeup = Wakeup()
         self._due = False
 
@@ -42,7 +44,10 @@ class _Nudge:
     async def step(self) -> None:
         if not self._due:
             await self._wakeup.next().wait()
-        await anyio.sleep(_GATHER_SECONDS)
+        for _ in range(_GATHERS_AT_LEISURE):
+            await anyio.sleep(_GATHER_SECONDS)
+            if self._is_pressing():
+                break
         self._due = False
         try:
             await self._store.touch()
@@ -68,7 +73,8 @@ class Leasing:
             clock,
             settings.max_failures,
         )
-        self._nudge_queue, self._nudge_claims = _Nudge(stores.queue), _Nudge(stores.claims)
+        self._nudge_queue = _Nudge(stores.queue, partial(len, self.queue.waiters))
+        self._nudge_claims = _Nudge(stores.claims)
         stores.claims.on_change.append(self._nudge_queue)
         stores.queue.on_foreign_write.append(self._nudge_queue)
         stores.claims.on_foreign_write.append(self._nudge_claims)

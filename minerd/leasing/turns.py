@@ -74,7 +74,7 @@ class ClaimTurn(_Turn):
         lease = self.item_lease(person[0])
         return lease is not None and lease.owner == person[1]
 
-    def begin(self, tx: Tx) -> None:
+    def begin(self, tx: Tx, writes: int) -> None:
         if tx.clock_jump:
             leases.follow_clock(tx)
         issues = self.mirror.catch_up(tx)
@@ -118,13 +118,14 @@ class QueueTurn(_Turn):
         )
         self._max_failures = settings.max_failures
         self._running = self._writes = 0
-        self._none_abandoned = False
+        self._none_abandoned = self._at_once = False
 
-    def begin(self, tx: Tx) -> None:
-        self._writes, self._none_abandoned = -1, False
+    def begin(self, tx: Tx, writes: int) -> None:
+        self._writes, self._none_abandoned = writes, False
         if self.claimants.cursor is None:
             self.line.lift()
-            self.line.single_out_again()
+            for person in list(self.line.special):
+                self.line.single_out(person)
         queue_timers.run_out(tx, self._max_failures)
         self.claimants.catch_up(tx)
         self.forget_changes(tx, self.other.mirror.cursor)
@@ -135,15 +136,12 @@ class QueueTurn(_Turn):
         if not self._none_abandoned:
             self._none_abandoned = not queue_timers.take_back_abandoned(tx, self._max_failures)
 
-    def after_write(self, tx: Tx) -> None:
-        self._writes += 1
-        super().after_write(tx)
-
     def lift_obstacles(self, tx: Tx) -> None:
         opened, running = lanes.take_fresh(tx)
         topics: list[Hashable] = [repo for repo, kind in opened if kind != lanes.Kind.CLAIMED]
-        if len(topics) < len(opened):
-            self.line.single_out_again()
+        if self.line.special and (repos := [r for r, kind in opened if kind == lanes.Kind.CLAIMED]):
+            for person in lanes.claimants_in(tx, repos, list(self.line.special)):
+                self.line.single_out(person)
         if topics:
             topics.append(Topic.ANY_REPO)
         if running < self._running:
@@ -152,13 +150,15 @@ class QueueTurn(_Turn):
         self.line.lift(topics)
 
     def end(self, tx: Tx) -> None:
-        self.other.mirror.wanted = changes.latest(tx)
+        mirror, latest = self.other.mirror, changes.latest(tx)
+        self._at_once = latest != mirror.wanted and self._writes < _A_CROWD
+        mirror.wanted = latest
 
     def aborted(self) -> None:
         self.claimants.cursor = None
 
     def settled(self, error: Exception | None) -> None:
-        self.other.mirror.follow(at_once=self._writes < _A_CROWD)
+        self.other.mirror.follow(self._at_once)
         super().settled(error)
 
 

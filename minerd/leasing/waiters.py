@@ -11,7 +11,7 @@ in between, and they share its commit.
 import heapq
 from bisect import insort
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -206,10 +206,10 @@ class Line:
             self._lifted.add(Obstacle(None, own_wish))
             self._special.add(person)
 
-    def single_out_again(self) -> None:
-        """Something has changed for those who have a claim."""
-        for person in list(self._special):
-            self.single_out(person)
+    @property
+    def special(self) -> Collection[Any]:
+        """The people who wait, and have a claim."""
+        return self._special
 
     def serve(self, tx: Tx) -> bool:
         """Let those behind the lifted obstacles look, earliest first. True if any did."""

@@ -20,6 +20,8 @@ from minerd.rpc.stream import Stream
 from minerd.tasks.wakeup import Wakeup, wait_at_most
 
 _HANG_UP_CHECK_SECONDS = 0.25
+_TRIFLE_BYTES = 1024
+"""A call that holds no more is not counted: the limits on calls bound those already."""
 
 
 class Host(Protocol):
@@ -180,8 +182,10 @@ class Call:
         self._held = 0
 
     def holds(self, size: int) -> bool:
-        self._connection.count(size - self._held)
-        self._held = size
+        size = size if size > _TRIFLE_BYTES else 0
+        if size != self._held:
+            self._connection.count(size - self._held)
+            self._held = size
         return not self._connection.dropped
 
     def check_present(self) -> None:

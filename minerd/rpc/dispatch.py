@@ -10,7 +10,7 @@ import re
 import time
 import warnings
 from collections.abc import Callable
-from inspect import Parameter, Signature
+from inspect import Signature
 from itertools import accumulate
 from typing import Any, Protocol, get_args
 
@@ -19,7 +19,7 @@ from anyio.lowlevel import checkpoint
 from msgspec import UNSET, Raw
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-    from jsonrpcserver import Error, Result, Success, dispatch_to_serializable
+    from jsonrpcserver import Result, Success, dispatch_to_serializable
 
 from minerctl import MinerdError, __version__
 from minerd.admin.tally import Tally
@@ -125,8 +125,11 @@ def _read_params(method: Method, given: Raw) -> Any:
         raise MinerdError("invalid_params", f"{detail}; {hint}") from None
 
 
-# jsonrpcserver would otherwise work this out again for each call.
-_SIGNATURE = Signature([Parameter("arguments", Parameter.VAR_POSITIONAL)])
+class _AnyArguments(Signature):
+    """Spares jsonrpcserver inspecting each call, which the typed parameters make needless."""
+
+    def bind(self, *args: Any, **kwargs: Any) -> Any:
+        return None
 
 
 def _as_it_is(request: Any) -> Any:
@@ -163,7 +166,7 @@ def _adapt(method: Method, parts: Parts) -> Callable[[Caller, Raw], Result]:
     def begin(caller: Caller, given: Raw) -> Result:
         return Success(run(caller, given))
 
-    begin.__signature__ = _SIGNATURE  # type: ignore[attr-defined]
+    begin.__signature__ = _AnyArguments()  # type: ignore[attr-defined]
     return begin
 
 

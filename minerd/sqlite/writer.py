@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -28,19 +27,24 @@ Write = tuple[Callable[[Tx], Any], bool]
 
 @dataclass(slots=True)
 class Joint(Generic[T]):
-    """A write that is cheaper when several that come in a row are made at once."""
+    """A write that is cheaper when several are made at once, ahead of the rest of their commit."""
 
     alone: Callable[[Tx], T]
     together: Callable[[Tx, list[Any]], list[Any]]
-    """Given their requests as `wanted`, it gives each one's result or exception."""
+    """Given their requests as `wanted`, it gives each one's result, or None to run it alone."""
     request: object
 
     def __call__(self, tx: Tx) -> T:
         return self.alone(tx)
 
 
-def _joint_function(write: Write) -> Any:
-    return write[0].together if isinstance(write[0], Joint) else None
+def _joinable(writes: Sequence[Write]) -> dict[Any, dict[int, object]]:
+    """The requests, by their place, of each kind of which there are enough."""
+    kinds: dict[Any, dict[int, object]] = {}
+    for place, (function, _) in enumerate(writes):
+        if isinstance(function, Joint):
+            kinds.setdefault(function.together, {})[place] = function.request
+    return {kind: joints for kind, joints in kinds.items() if len(joints) >= _WORTH_JOINING}
 
 
 class Rules:
@@ -49,7 +53,7 @@ class Rules:
     turn: AbstractContextManager[object] = nullcontext()
     """Held from when the file's own lock has been won until after the commit."""
 
-    def begin(self, tx: Tx) -> None:
+    def begin(self, tx: Tx, writes: int) -> None:
         pass
 
     def after_write(self, tx: Tx) -> None:
@@ -137,15 +141,15 @@ class Writer:
                 self.rules.after_write(tx)
             return outcome
 
-        self.rules.begin(tx)
-        outcomes: list[Any] = []
-        for together, grouped in groupby(writes, _joint_function):
-            row: list[Any] = list(grouped)
-            if together is not None and len(row) >= _WORTH_JOINING:
-                joined = run(partial(together, wanted=[joint.request for joint, _ in row]))
-                outcomes += [joined] * len(row) if isinstance(joined, Exception) else joined
-            else:
-                outcomes += [run(*write) for write in row]
+        self.rules.begin(tx, len(writes))
+        outcomes: list[Any] = [None] * len(writes)
+        for together, joints in _joinable(writes).items():
+            joined = run(partial(together, wanted=list(joints.values())))
+            for place, outcome in zip(
+                joints, joined if isinstance(joined, list) else (), strict=False
+            ):
+                outcomes[place] = outcome
+        outcomes = [made or run(*write) for made, write in zip(outcomes, writes, strict=True)]
         self.rules.end(tx)
         return outcomes, tx.total_changes - start > undone
 

@@ -219,44 +219,34 @@ class New(NamedTuple):
 
 
 _SURVEY = f"""SELECT json_group_array(iif({has_row_sql(field(0), field(2))}, NULL,
-        {names.stored_spelling_sql("miner_claims", field(0))})),
-    (SELECT seq FROM sqlite_sequence WHERE name = 'minerd_leases') FROM json_each(?)"""
-_ADD_LEASES = f"""INSERT INTO minerd_leases (api_base_url, repo_full_name, issue_number,
-    {leases.COLUMNS}) SELECT {", ".join(map(field, range(12)))} FROM json_each(?)"""
+    {names.stored_spelling_sql("miner_claims", field(0))})) FROM json_each(?)"""
 _ADD_CLAIMS = f"""INSERT INTO miner_claims (api_base_url, repo_full_name, issue_number, status,
     claimed_at) SELECT {", ".join(map(field, range(4)))}, ? FROM json_each(?)"""
 
 
 def add_new(tx: Tx, wanted: list[New]) -> list[Stored | None]:
-    """Claim those of these issues that have never had a row, all in three statements.
+    """Claim those of these issues that have never had a row, all in a few statements.
 
     The others give None.
     """
     if not wanted:
         return []
-    found, token = tx.execute(_SURVEY, (names.as_json([each[0] for each in wanted]),)).fetchone()
+    found = tx.value(_SURVEY, names.as_json([each.issue for each in wanted]))
     now, seen, spellings = timestamp(tx.now), set(), dict[str, str]()
-    rows: dict[int, tuple[str, str, int, str, Lease]] = {}
+    rows: dict[int, tuple[str, str, int, Lease]] = {}
     for place, spelling in enumerate(msgspec.json.decode(found)):
-        (repo, url, number), offered, ending = wanted[place]
-        if spelling is not None and (repo.lower(), number) not in seen:
-            seen.add((repo.lower(), number))
-            token += 2
-            repo = spellings.setdefault(repo.lower(), spelling)
-            rows[place] = (
-                url,
-                repo,
-                number,
-                ending or "active",
-                Lease._make((token, *offered[1:])),
-            )
+        (repo, url, number), offered, _ = wanted[place]
+        if spelling is not None and (name := (repo.lower(), number)) not in seen:
+            seen.add(name)
+            rows[place] = url, spellings.setdefault(name[0], spelling), number, offered
     made: list[Stored | None] = [None] * len(wanted)
     if rows:
-        tx.execute(_ADD_LEASES, (names.as_json([row[:3] + row[4] for row in rows.values()]),))
-        cursor = tx.execute(_ADD_CLAIMS, (now, names.as_json([row[:4] for row in rows.values()])))
-        for claim_id, place in enumerate(rows, (cursor.lastrowid or 0) - len(rows) + 1):
-            url, repo, number, status, lease = rows[place]
-            made[place] = Stored(claim_id, url, repo, number, now, status, None, lease)
+        granted = leases.grant_all(tx, "issue_number", list(rows.values()))
+        added = [(*row[:3], wanted[place].ending or "active") for place, row in rows.items()]
+        last = tx.execute(_ADD_CLAIMS, (now, names.as_json(added))).lastrowid or 0
+        for n, (place, (url, repo, number, status)) in enumerate(zip(rows, added, strict=True)):
+            claim_id = last - len(rows) + 1 + n
+            made[place] = Stored(claim_id, url, repo, number, now, status, None, granted[n])
     return made
 
 

@@ -157,6 +157,15 @@ def is_claimant(tx: Tx, claimant: str) -> bool:
     return tx.value("SELECT 1 FROM minerd_line WHERE claimant = ? LIMIT 1", claimant) is not None
 
 
+def claimants_in(tx: Tx, repos: list[str], among: list[str]) -> list[str]:
+    """Which of these claimants have an item in one of these repositories."""
+    sql = """SELECT value FROM json_each(?1) c WHERE EXISTS (
+        SELECT 1 FROM minerd_line INDEXED BY minerd_line_by_claimant
+        WHERE claimant = c.value AND lane = 'claimed'
+        AND repo IN (SELECT value FROM json_each(?2)))"""
+    return [name for (name,) in tx.execute(sql, (as_json(among), as_json(repos)))]
+
+
 def set_claimants(tx: Tx, line_ids: Mapping[str | None, list[int]]) -> None:
     sql = f"UPDATE minerd_line SET claimant = ? WHERE line_id {leases.AMONG}"
     for claimant, among in line_ids.items():

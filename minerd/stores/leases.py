@@ -13,7 +13,7 @@ from minerd.host.clock import optional_timestamp, timestamp
 from minerd.host.processes import any_alive
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.schema import highest_id, skip_ids
-from minerd.stores.names import as_json
+from minerd.stores.names import as_json, field
 
 COLUMNS = "token, owner, since, expires_at, ttl, pid, processes, supervised, follows"
 AMONG = "IN (SELECT value FROM json_each(?))"
@@ -156,6 +156,22 @@ def grant(tx: Tx, url: str, repo: str, item: int | str, offered: Lease) -> Lease
         (url, repo, item, *offered),
     )
     return Lease._make((cursor.lastrowid, *offered[1:]))
+
+
+_GRANTED = f"{COLUMNS}) SELECT {', '.join(map(field, range(12)))} FROM json_each(?)"
+
+
+def grant_all(
+    tx: Tx, item_column: str, rows: Sequence[tuple[str, str, int | str, Lease]]
+) -> list[Lease]:
+    """As `grant` for each URL, repository, item and offer."""
+    last = tx.value("SELECT seq FROM sqlite_sequence WHERE name = 'minerd_leases'")
+    granted = [Lease(last + 2 * n, *row[3][1:]) for n, row in enumerate(rows, 1)]
+    tx.execute(
+        f"INSERT INTO minerd_leases (api_base_url, repo_full_name, {item_column}, {_GRANTED}",
+        (as_json([row[:3] + lease for row, lease in zip(rows, granted, strict=True)]),),
+    )
+    return granted
 
 
 def rewrite(tx: Tx, lease: Lease) -> Lease:

@@ -7,7 +7,7 @@ from minerd.host.clock import timestamp
 from minerd.sqlite.connection import Tx
 from minerd.stores import leases, names, needs, outbox
 from minerd.stores.lanes_schema import AHEAD
-from minerd.stores.leases import Proof, Terms
+from minerd.stores.leases import Lease, Proof, Terms
 from minerd.stores.queue_items import HeldBecause, Item, Key, find, in_line
 
 DEFAULT_TTL = 30 * 60_000
@@ -149,16 +149,23 @@ def remove(tx: Tx, key: Key) -> Item:
     return item
 
 
+TAKE = "status = 'in_progress', leased_at = ?, attempts_count = attempts_count + 1"
+FINISH = "status = 'done', leased_at = NULL, consecutive_failures = 0"
+
+
+def as_taken(item: Item, lease: Lease) -> Item:
+    return item._replace(status="in_progress", attempts=item.attempts + 1, lease=lease)
+
+
+def as_done(item: Item) -> Item:
+    return item._replace(status="done", not_before=None, parked=None, lease=None)
+
+
 def take(tx: Tx, item: Item, terms: Terms) -> Item:
     offered = leases.offer(tx.now, terms, DEFAULT_TTL)
     lease = leases.grant(tx, item.url, item.repo, item.identifier, offered)
-    _update(
-        tx,
-        item,
-        "status = 'in_progress', leased_at = ?, attempts_count = attempts_count + 1",
-        timestamp(tx.now),
-    )
-    return item._replace(status="in_progress", attempts=item.attempts + 1, lease=lease)
+    _update(tx, item, TAKE, timestamp(tx.now))
+    return as_taken(item, lease)
 
 
 def note_log(tx: Tx, name: str) -> None:
@@ -208,10 +215,10 @@ def finish(
     if item.attempts or item.lease is not None or proof.token is not None:
         _check_holder(tx, key, item, proof)
     _let_go(tx, item, proof.force and stop_command)
-    _update(tx, item, "status = 'done', leased_at = NULL, consecutive_failures = 0")
+    _update(tx, item, FINISH)
     if ending != DONE:
         _explain(tx, ending, item.status == "in_progress")
-    return item._replace(status="done", not_before=None, parked=None, lease=None)
+    return as_done(item)
 
 
 def release(tx: Tx, key: Key, proof: Proof, ending: Ending, max_failures: int) -> Item:

@@ -158,15 +158,15 @@ def in_line(tx: Tx, condition: str, *values: object) -> Iterator[Item]:
     return map(_item, tx.execute(sql, values))
 
 
-def _in_either_spelling(query: str) -> str:
+def in_either_spelling(query: str) -> str:
     """For a query that ends in WHERE. It is quicker than an IN, which needs a temporary table."""
     same = f"{query} repo_full_name COLLATE NOCASE = {{}} AND {names.SAME_URL} AND identifier = ?3"
     return f"""{same.format("?1")} UNION ALL {same.format("?1 || '.git'")}"""
 
 
-_BY_ITEM = "miner_portfolio_queue q INDEXED BY minerd_queue_by_item"
-_FIND = _in_either_spelling(
-    f"SELECT {_COLUMNS} FROM {_BY_ITEM} LEFT JOIN minerd_line USING {KEY} {_SIDES} WHERE"
+BY_ITEM = "miner_portfolio_queue q INDEXED BY minerd_queue_by_item"
+_FIND = in_either_spelling(
+    f"SELECT {_COLUMNS} FROM {BY_ITEM} LEFT JOIN minerd_line USING {KEY} {_SIDES} WHERE"
 )
 
 
@@ -184,17 +184,17 @@ def by_token(tx: Tx, token: int) -> Item | None:
     return next(select(tx, f"{KEY} = ({row}) AND status = 'in_progress'", token), None)
 
 
-_OWNED = _in_either_spelling(
-    f"SELECT 1 FROM {_BY_ITEM} CROSS JOIN minerd_leases USING {KEY} WHERE owner IS NOT NULL AND"
+_OWNED = in_either_spelling(
+    f"SELECT 1 FROM {BY_ITEM} CROSS JOIN minerd_leases USING {KEY} WHERE owner IS NOT NULL AND"
 )
-_LOST = _in_either_spelling("SELECT 1 FROM minerd_ended WHERE NOT given_up AND")
-_ENDED = _in_either_spelling("SELECT 1 FROM minerd_ended WHERE")
-_WORKED_ON = f"SELECT EXISTS ({_LOST}) OR ?3 GLOB 'issue:*' AND EXISTS ({_OWNED})"
+_LOST = in_either_spelling("SELECT 1 FROM minerd_ended WHERE NOT given_up AND")
+_ENDED = in_either_spelling("SELECT 1 FROM minerd_ended WHERE")
+WORKED_ON = f"SELECT EXISTS ({_LOST}) OR ?3 GLOB 'issue:*' AND EXISTS ({_OWNED})"
 
 
 def is_worked_on(tx: Tx, key: Key) -> bool:
     """Whether an owner holds a twin of it, or a command that lost it has not yet gone."""
-    return bool(tx.value(_WORKED_ON, names.folded(key.repo), key.url.rstrip("/"), key.identifier))
+    return bool(tx.value(WORKED_ON, names.folded(key.repo), key.url.rstrip("/"), key.identifier))
 
 
 def has_command(tx: Tx, key: Key) -> bool:
