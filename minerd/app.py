@@ -57,7 +57,7 @@ class App:
     def service(self, kind: type) -> object:
         """The one part of this class, for a handler that asks for it."""
         parts = (*vars(self).values(), *self.leasing.services, *self.pulls.services)
-        (found,) = {id(part): part for part in parts if isinstance(part, kind)}.values()
+        (found,) = (part for part in parts if isinstance(part, kind))
         return found
 
     async def recover(self) -> None:

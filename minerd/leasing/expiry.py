@@ -20,6 +20,8 @@ _AT_ONCE = 1000
 """Other callers get their turn between batches."""
 _PROCESS_CHECK_SECONDS = 0.25
 _SETTLE_SECONDS = 0.05
+_BUSY_SECONDS, _SOON_MS = 0.15, 1000
+"""A longer rest while changes keep coming, unless something is due soon."""
 _LONGEST_SLEEP_SECONDS = 60
 _REFRESH_MS = 5 * 60_000
 
@@ -78,6 +80,8 @@ class Expiry:
         changed = self._store.changed.next()
         deadline, bound = await self.sweep()
         await anyio.sleep(_SETTLE_SECONDS)
+        if changed.is_set() and (deadline is None or deadline > self._clock.now() + _SOON_MS):
+            await anyio.sleep(_BUSY_SECONDS)
         while not changed.is_set() and all(map(processes.any_alive, bound)):
             left = float("inf") if deadline is None else (deadline - self._clock.now()) / 1000
             if left <= 0:

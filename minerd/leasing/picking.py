@@ -60,7 +60,7 @@ def _is_nameable(repo: object, url: object) -> bool:
     if not (isinstance(repo, str) and isinstance(url, str)):
         return False
     try:
-        same_repo = refs.parse_repo(repo).lower() == repo.lower().removesuffix(".git")
+        same_repo = refs.parse_repo(repo).lower() == names.folded(repo)
         return same_repo and refs.parse_api_url(url).lower() == url.rstrip("/").lower()
     except ValueError:
         return False

@@ -48,7 +48,7 @@ class Queue:
         claim_expiry: Expiry,
     ) -> None:
         self._store = stores.queue
-        self._ledger = stores.events
+        self._events = stores.events
         self._settings = settings
         self._clock = clock
         self._turn = turn
@@ -129,7 +129,7 @@ class Queue:
         await self._mirror.written()
         if not terms.supervised:
             return outcome
-        link = await links.for_command(self._ledger, outcome.items[0].issue)
+        link = await links.for_command(self._events, outcome.items[0].issue)
         return outcome._replace(link=link)
 
     async def renew(self, key: Key, proof: Proof, ttl: int | None, dry_run: bool) -> Item:

@@ -23,6 +23,7 @@ from minerd.stores.opening import Stores
 from minerd.tasks.chores import repeat
 from minerd.tasks.wakeup import Wakeup
 
+_MERGED = queue.Ending("done", "its pull request was merged")
 _GATHER_SECONDS = 0.05
 """Changes that come this close together reach the other file in one transaction."""
 _GATHERS_AT_LEISURE = 5
@@ -63,7 +64,7 @@ class Leasing:
         self._claim_expiry = Expiry.of_claims(stores.claims, clock)
         self.claims = Claims(stores, settings, claim_turn)
         self.queue = Queue(stores, settings, clock, queue_turn, self._claim_expiry)
-        self.services: tuple[object, ...] = (self, self.claims, self.queue, Pausing(stores.queue))
+        self.services: tuple[object, ...] = (self.claims, self.queue, Pausing(stores.queue))
         """What handlers may ask for."""
         self._queue_expiry = Expiry.of_queue(stores.queue, clock, settings.max_failures)
         self._take_back = partial(
@@ -99,14 +100,14 @@ class Leasing:
         for subject, step in chores.items():
             tasks.start_soon(repeat, subject, step)
 
-    async def settle_issue(self, issue: Issue, note: str = "its pull request was merged") -> None:
+    async def settle_issue(self, issue: Issue) -> None:
         """Finish its item and free its claim, whoever holds them. A command is left to finish."""
         key, force = queue_items.key_of(issue), Proof(force=True)
 
         def finish(tx: Tx) -> None:
             item = queue_items.find(tx, key)
             if item is not None and item.status != "done":
-                queue.finish(tx, key, force, queue.Ending("done", note), stop_command=False)
+                queue.finish(tx, key, force, _MERGED, stop_command=False)
 
         def free(tx: Tx) -> None:
             if claims.find_active(tx, issue):

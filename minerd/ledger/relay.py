@@ -14,6 +14,8 @@ from minerd.tasks.wakeup import Wakeup
 
 _GATHER_SECONDS = 0.05
 """Changes that come this close together share one commit to the ledger."""
+_BUSY_SECONDS = 0.15
+"""More, while they keep coming. A reader never waits for it: it drains the outboxes itself."""
 
 
 class Relay:
@@ -34,7 +36,10 @@ class Relay:
         changed = self._changed.next()
         await self.drain()
         await changed.wait()
+        changed = self._changed.next()
         await anyio.sleep(_GATHER_SECONDS)
+        if changed.is_set():
+            await anyio.sleep(_BUSY_SECONDS)
 
     async def drain(self) -> None:
         """Relay every change made before this call. One failing store holds up no other."""

@@ -28,7 +28,7 @@ from minerd.tasks.wakeup import Wakeup
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 _ENOUGH_FOR_A_COMMIT = 64
-_TURNS_TO_ARRIVE = 3
+_TURNS_TO_ARRIVE = 8
 """Turns of the event loop for a reply to go out, and the next request to come in and be queued."""
 
 

@@ -47,7 +47,7 @@ def own_tables(tx: Tx) -> list[str]:
 
 
 def missing_table(tx: Tx, schema: Schema) -> str | None:
-    """One of ours that a file in today's format should have, and has not."""
+    """One of ours that a file in the current format should have, and has not."""
     if own_version(tx) < len(schema.side_tables):
         return None
     with closing(connect_directly(Path("/"), "mode=memory")) as new:

@@ -142,14 +142,12 @@ class Writer:
             return outcome
 
         self.rules.begin(tx, len(writes))
-        outcomes: list[Any] = [None] * len(writes)
+        made_jointly: dict[int, object] = {}
         for together, joints in _joinable(writes).items():
             joined = run(partial(together, wanted=list(joints.values())))
-            for place, outcome in zip(
-                joints, joined if isinstance(joined, list) else (), strict=False
-            ):
-                outcomes[place] = outcome
-        outcomes = [made or run(*write) for made, write in zip(outcomes, writes, strict=True)]
+            if isinstance(joined, list):
+                made_jointly.update(zip(joints, joined, strict=True))
+        outcomes = [made_jointly.get(place) or run(*write) for place, write in enumerate(writes)]
         self.rules.end(tx)
         return outcomes, tx.total_changes - start > undone
 
