@@ -1,6 +1,5 @@
 """What the fleet guide tells people to type works, and so does the example unit."""
 
-import json
 import re
 import shutil
 
@@ -48,7 +47,8 @@ def test_the_guide(daemon):
     fleet.terminate()
     assert fleet.wait(30) == 0
     assert f"{REPO}#7" in fleet.stdout.readline()
-    assert json.loads(text_of(daemon.root / "notified"))["payload"]["identifier"] == "issue:3"
+    told = text_of(daemon.root / "notified")
+    assert told == f"{REPO}#3: needs you, parked: Keep the old API too?"
     before = daemon.entries()
     shell(fill.splitlines()[0])
     assert daemon.entries() == before

@@ -45,6 +45,17 @@ def test_an_event_of_any_shape_has_a_phrase(payload):
         assert events.phrase({"type": kind, "repoFullName": REPO, "payload": payload})[1]
 
 
+def test_a_story_says_which_events_are_the_pull_requests(daemon, github):
+    github.add(2, checks=[check("test", "failure")])
+    daemon.on("queue.add", 1)
+    daemon.on("watch.add", 2, issueNumber=1)
+    daemon.on("poll", 2)
+    story = seen(daemon, "show", REF.upper())
+    assert "ago  queued\n" in story
+    assert f"ago  {REPO}#2: needs-work (CI failure)\n" in story
+    assert "1 pull request: 1 needs work" in seen(daemon, "status")
+
+
 def test_a_poll_begins_with_the_outcome(daemon, github):
     github.add(1, checks=[check("test")], fields={"mergeable": False})
     github.add(2, checks=[check("test")], fields={"state": "closed"})
