@@ -75,8 +75,10 @@ def _option(field: str, parse: Callable[[str], object], metavar: str, help: str)
 OPTIONS = (
     _option("github_api_url", _github_url, "URL", f"GitHub's API ({PUBLIC_API_URL})"),
     _option("global_wip", refs.parse_count, "N", "most items in progress (unlimited)"),
-    _option("per_repo_wip", refs.parse_count, "N", "most in progress a repository (unlimited)"),
-    _option("max_claims_per_repo", refs.parse_count, "N", "most active claims (unlimited)"),
+    _option("per_repo_wip", refs.parse_count, "N", "the same, for each repository (unlimited)"),
+    _option(
+        "max_claims_per_repo", refs.parse_count, "N", "most active claims a repository (unlimited)"
+    ),
     _option("max_failures", _at_least_one, "N", "failures in a row that park an item (5)"),
     _option("poll_interval", _interval, "DURATION", "how often running CI is polled (30s)"),
     _option("no_checks_grace", refs.parse_duration, "DURATION", "wait for a first check (5m)"),

@@ -3,6 +3,7 @@ import socket
 import stat
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -133,7 +134,12 @@ def test_starting_waits_for_another_process_to_let_go_of_a_store(unstarted):
     other.execute("BEGIN IMMEDIATE")
     daemon = unstarted.launch()
     open_files = Path(f"/proc/{daemon.process.pid}/fd")
-    until(lambda: any(link.resolve() == daemon.path(CLAIMS) for link in open_files.iterdir()))
+
+    def has_it_open():
+        with suppress(FileNotFoundError):  # A descriptor may close while it is being read.
+            return daemon.path(CLAIMS) in map(Path.readlink, open_files.iterdir())
+
+    until(has_it_open)
     other.execute("COMMIT")
     assert '"ok": true' in daemon.process.stdout.readline()
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 PASSING_ERRORS = (Unavailable, Overloaded)
 """The same call may well succeed later."""
+_SINCE_0_2 = ("exitCode", "note", "result", "noFault")
 
 
 class Result(StrEnum):
@@ -90,10 +91,12 @@ class Held:
         self, daemon: Connection, ending: Ending, is_patient: Callable[[MinerdError], bool]
     ) -> Json:
         """The daemon's reply, or nothing if the lease had ended. Tries while `is_patient`."""
-        interval = 0.05
+        interval, (method, params) = 0.05, self.closing_call(ending)
+        if "attempt" not in self._taken:  # A daemon of 0.1.0, not yet restarted after an upgrade.
+            params = {name: params[name] for name in params if name not in _SINCE_0_2}
         while True:
             try:
-                return daemon.call(*self.closing_call(ending))
+                return daemon.call(method, params)
             except (LeaseLost, NotFound) as error:
                 if isinstance(error, LeaseLost) and not error.given_up:
                     raise

@@ -43,14 +43,14 @@ def take(turn: QueueTurn, tx: Tx, wanted: list[Take]) -> list[object]:
 
 
 def finish(tx: Tx, wanted: list[tuple[Key, Proof]]) -> list[Item | None]:
-    held: dict[int, Item] = {}
     answers: list[Item | None] = []
+    held, seen = [], set()
     for (_, proof), item in zip(wanted, bursts.find(tx, [key for key, _ in wanted]), strict=True):
-        lease = item.lease if item and item.rowid not in held else None
-        if item and lease and not lease.supervised and leases.is_holder(lease, proof):
-            held[item.rowid] = item
-            answers.append(queue.as_done(item))
-        else:
-            answers.append(None)
-    bursts.finish(tx, list(held.values()))
+        answers.append(None)
+        if item is not None and item.rowid not in seen:
+            seen.add(item.rowid)
+            if item.lease and not item.lease.supervised and leases.is_holder(item.lease, proof):
+                held.append(item)
+                answers[-1] = queue.as_done(item)
+    bursts.finish(tx, held)
     return answers

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from minerctl import refs
 from minerd.leasing import attempt_logs
 from minerd.ledger.relay import Relay
 from minerd.pulls import portfolio
@@ -16,6 +17,7 @@ from minerd.stores.events import Event
 from minerd.stores.opening import Stores
 from minerd.stores.queue_items import Entry, Key
 from minerd.stores.records import Record
+from minerd.stores.watches import Pr
 
 _EVENTS = 200
 _ATTEMPT_EVENTS = 2000
@@ -93,6 +95,10 @@ class Stories:
         if issue := queue_items.issue_of(*key):
             claim = await self._stores.claims.read(lambda tx: claims.find(tx, issue))
             prs = await portfolio.linked(self._stores, issue)
+        number = issue.number if issue else refs.number_in(key.identifier, "pr:")
+        if number and not prs:  # `status` calls a pull request what `show` takes for an issue.
+            rows = await portfolio.rows_of(self._stores, [Pr(key.repo, number)])
+            prs = [row for row in rows if row.watched or row.outcome]
         attempts = await self.attempts(key)
         subjects = [key.identifier, *(f"pr:{row.pr_number}" for row in prs)]
         latest, more = await self._stores.events.read(

@@ -2,7 +2,7 @@
 
 The line is parsed and checked once, here, and jsonrpcserver is handed one call at a time: it would
 fail a whole batch for one bad member. It routes the call, and we await the handler that this has
-begun: its async entry point would do that in a task of its own, at a sixth of a claim's cost.
+begun: its async entry point would do that in a task of its own, and cancel through its shields.
 """
 
 import logging

@@ -78,6 +78,7 @@ def _select_from(table: str) -> str:
 
 _SELECT = _select_from("miner_claims")
 _ACTIVE = "miner_claims INDEXED BY minerd_claims_active"
+_ACTIVE_BY_REPO = "miner_claims INDEXED BY minerd_claims_active_by_repo"
 _FIND = f"{_SELECT} WHERE {names.SAME_PLACE} AND issue_number = ?3"
 
 
@@ -120,7 +121,7 @@ def look_up(tx: Tx, issue: Issue) -> tuple[Stored | None, str]:
 
 def active_in(tx: Tx, repo: str, url: str) -> dict[int, int | None]:
     """The claimed issues of a repository, each with the item's token if it is a mirror."""
-    sql = f"""SELECT issue_number, follows FROM {_ACTIVE}
+    sql = f"""SELECT issue_number, follows FROM {_ACTIVE_BY_REPO}
         LEFT JOIN minerd_leases USING (repo_full_name, issue_number, api_base_url)
         WHERE status = 'active' AND {names.SAME_PLACE}"""
     return dict(tx.execute(sql, (repo, url)))
@@ -128,7 +129,7 @@ def active_in(tx: Tx, repo: str, url: str) -> dict[int, int | None]:
 
 def has_at_least(tx: Tx, repo: str, url: str, count: int) -> bool:
     sql = f"""SELECT count(*) FROM
-        (SELECT 1 FROM {_ACTIVE} WHERE status = 'active' AND {names.SAME_PLACE} LIMIT ?3)"""
+        (SELECT 1 FROM {_ACTIVE_BY_REPO} WHERE status = 'active' AND {names.SAME_PLACE} LIMIT ?3)"""
     return bool(tx.value(sql, repo, url, max(count, 0)) >= count)
 
 
@@ -328,22 +329,22 @@ def reclaim(tx: Tx, max_age: int, where: names.Filter) -> tuple[list[Claim], int
     return [_stored(row)._replace(status="expired").record() for row in rows], count
 
 
+def _active(where: names.Filter) -> str:
+    return _ACTIVE_BY_REPO if where.repo else _ACTIVE
+
+
 def page(
     tx: Tx, where: names.Filter, owner: str | None, status: Status | None, after: int, limit: int
 ) -> tuple[list[Claim], bool]:
     where.add("owner = ?", owner)
     only = f"AND status = '{status}'" if status else ""
-    # In id order, since the index by issue would mean a sort for every page.
-    table, chosen = "miner_claims NOT INDEXED", f"{where.sql} {only} AND id > ? ORDER BY id LIMIT ?"
-    if status == "active" and (where.repo or owner or where.url):
-        table = _ACTIVE
-    elif status == "active":  # The index alone gives their ids, however few they are.
-        chosen = f"id IN (SELECT id FROM {_ACTIVE} WHERE {chosen}) ORDER BY id"
-    sql = f"{_select_from(table)} WHERE {chosen}"
+    # Each of these runs in id order. The index by issue would mean a sort for every page.
+    table = _active(where) if status == "active" else "miner_claims NOT INDEXED"
+    sql = f"{_select_from(table)} WHERE {where.sql} {only} AND id > ? ORDER BY id LIMIT ?"
     rows, more = take_page(tx.execute(sql, (*where.values, after, limit + 1)), limit, 6)
     return [_stored(row).record() for row in rows], more
 
 
 def count_active(tx: Tx, where: names.Filter) -> int:
-    sql = f"SELECT count(*) FROM {_ACTIVE} WHERE status = 'active' AND {where.sql}"
+    sql = f"SELECT count(*) FROM {_active(where)} WHERE status = 'active' AND {where.sql}"
     return int(tx.value(sql, *where.values))

@@ -60,7 +60,8 @@ SCHEMA = Schema(
         "CREATE INDEX minerd_leases_following ON minerd_leases (follows) WHERE follows IS NOT NULL",
         "CREATE INDEX minerd_claims_by_issue ON miner_claims "
         "(repo_full_name COLLATE NOCASE, issue_number)",
-        "CREATE INDEX minerd_claims_active ON miner_claims "
+        "CREATE INDEX minerd_claims_active ON miner_claims (id) WHERE status = 'active'",
+        "CREATE INDEX minerd_claims_active_by_repo ON miner_claims "
         "(repo_full_name COLLATE NOCASE) WHERE status = 'active'",
         f"""CREATE TRIGGER minerd_claim_added AFTER INSERT ON miner_claims WHEN NOT {_FLEETING}
             BEGIN {_note(_EVENT_TYPE, "NEW")} {_change("NEW", _CLAIMANT)} END""",
