@@ -4,6 +4,7 @@ It loads the daemon only once it knows that it is wanted, since `work` and `mcp`
 """
 
 import argparse
+import gc
 import json
 import os
 import sys
@@ -102,8 +103,11 @@ def _run_here(argv: list[str]) -> int:
     try:
         logs.configure()
         flags = vars(parser().parse_args(argv))
+        gc.disable()  # Importing makes no garbage, and looking for it is a tenth of the start.
         from minerd import commands
 
+        gc.freeze()
+        gc.enable()
         commands.run(flags, systemd)
         print(end="", flush=True)
     except Exception as error:

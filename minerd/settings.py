@@ -77,7 +77,7 @@ OPTIONS = (
     _option("global_wip", refs.parse_count, "N", "most items in progress (unlimited)"),
     _option("per_repo_wip", refs.parse_count, "N", "the same, for each repository (unlimited)"),
     _option(
-        "max_claims_per_repo", refs.parse_count, "N", "most active claims a repository (unlimited)"
+        "max_claims_per_repo", refs.parse_count, "N", "most claims in a repository (unlimited)"
     ),
     _option("max_failures", _at_least_one, "N", "failures in a row that park an item (5)"),
     _option("poll_interval", _interval, "DURATION", "how often running CI is polled (30s)"),

@@ -92,7 +92,7 @@ class Held:
     ) -> Json:
         """The daemon's reply, or nothing if the lease had ended. Tries while `is_patient`."""
         interval, (method, params) = 0.05, self.closing_call(ending)
-        if "attempt" not in self._taken:  # A daemon of 0.1.0, not yet restarted after an upgrade.
+        if "since" not in self.record:  # A daemon of 0.1.0, not yet restarted after an upgrade.
             params = {name: params[name] for name in params if name not in _SINCE_0_2}
         while True:
             try:
