@@ -6,12 +6,13 @@ A note only saves `picking` a look: it asks the claim ledger itself before it ta
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from minerd.sqlite.connection import StoreError, Tx
 from minerd.sqlite.database import Database
 from minerd.stores import claims, lanes, mirrors, queue_items
 from minerd.stores.claims import Issue
-from minerd.stores.lanes import NOBODY, UNOWNED, Lane
+from minerd.stores.lanes import NOBODY, UNOWNED, Kind, Lane
 from minerd.stores.mirrors import Claimant
 from minerd.stores.queue_items import Item
 
@@ -67,13 +68,24 @@ class Claimants:
             kept, end, whole = self._ledger.peek(lambda tx: mirrors.changed_claims(tx, self.cursor))
             if whole:
                 self._note_issues(tx, kept)
-            after = 0
-            while not whole and (items := lanes.with_claimant(tx, after, BATCH)):
-                self.check(tx, items)
-                after = items[-1].line_id or 0
+            else:
+                self._note_everything(tx)
             if not whole or (kept and self._cap is not None):
                 lanes.clear_full(tx, list({issue.repo for issue in kept}) if whole else None)
             self.cursor = end
+
+    def _note_everything(self, tx: Tx) -> None:
+        after = 0
+        while items := lanes.with_claimant(tx, after, BATCH):
+            self.check(tx, items)
+            after = items[-1].line_id or 0
+        after = 0
+        while any(lane.kind == Kind.ISSUE for lane in lanes.leading(tx, None, None)):
+            kept, after = self._ledger.peek(partial(mirrors.plain_claims, after=after, limit=BATCH))
+            queued = lanes.queued_for(tx, list(kept))
+            self.note(tx, [(place, kept[issue]) for issue, place, old in queued if old is None])
+            if not after:
+                return
 
     def close_if_full(self, tx: Tx, lane: Lane) -> bool:
         """Whether the repository is at its cap, counting each mirror as it is going to be."""

@@ -16,7 +16,7 @@ from minerd.sqlite.database import Database
 from minerd.stores import claims, leases, queue_timers
 from minerd.tasks.wakeup import wait_at_most
 
-_AT_ONCE = 1000
+_AT_ONCE = 500
 """Other callers get their turn between batches."""
 _PROCESS_CHECK_SECONDS = 0.25
 _SETTLE_SECONDS = 0.05

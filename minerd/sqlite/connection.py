@@ -2,7 +2,8 @@
 
 import logging
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
@@ -59,6 +60,17 @@ class Tx(sqlite3.Connection):
         """The first column of the first row, or None."""
         row = self.execute(sql, parameters).fetchone()
         return None if row is None else row[0]
+
+
+@contextmanager
+def roomy_cache(tx: Tx) -> Iterator[None]:
+    """For a statement that would otherwise write out the same pages again and again."""
+    usual = tx.value("PRAGMA cache_size")
+    tx.execute(f"PRAGMA cache_size = -{32 * 1024}")
+    try:
+        yield
+    finally:
+        tx.execute(f"PRAGMA cache_size = {usual}")
 
 
 _OPTIONS: dict[str, Any] = {

@@ -107,6 +107,18 @@ def changed_claims(tx: Tx, cursor: int | None) -> tuple[dict[Issue, str | None],
     return {Issue(r.removesuffix(".git"), u, n): who for r, u, n, who in rows}, end, whole
 
 
+def plain_claims(tx: Tx, after: int, limit: int) -> tuple[dict[Issue, str | None], int]:
+    """A page of the active claims that are no mirrors, with their owners, and its last id."""
+    rows = tx.execute(
+        """SELECT id, repo_full_name, api_base_url, issue_number, coalesce(owner, '')
+        FROM miner_claims LEFT JOIN minerd_leases USING (repo_full_name, issue_number, api_base_url)
+        WHERE status = 'active' AND follows IS NULL AND id > ? ORDER BY id LIMIT ?""",
+        (after, limit),
+    ).fetchall()
+    issues = ((issue_of(repo, url, f"issue:{n}"), owner) for _, repo, url, n, owner in rows)
+    return {issue: owner for issue, owner in issues if issue}, rows[-1][0] if rows else 0
+
+
 class Claimant(NamedTuple):
     """A plain claim, or a command that has lost one and is not yet gone."""
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from minerd.host.clock import timestamp
-from minerd.sqlite.connection import Tx
+from minerd.sqlite.connection import Tx, roomy_cache
 from minerd.stores import names
 from minerd.stores.names import as_json, field
 from minerd.stores.queue import Effect, add
@@ -42,7 +42,9 @@ def _insert_unknown(tx: Tx, wanted: list[tuple[Key, float]]) -> dict[int, Item]:
                 priority,
             )
         seen.add((repo.lower(), identifier))
-    last = tx.execute(_INSERT, (now, as_json(list(rows.values())))).lastrowid or 0
+    # In many repositories, it comes back to each page of each index several times.
+    with roomy_cache(tx):
+        last = tx.execute(_INSERT, (now, as_json(list(rows.values())))).lastrowid or 0
     return {
         place: Item(rowid, *row, "queued", now, 0, 0)
         for rowid, (place, row) in enumerate(rows.items(), last - len(rows) + 1)

@@ -41,10 +41,14 @@ def _crowd(daemon):
         SELECT ?, 'claimed/r' || (n % 10), n, '2026-07-01T10:00:00.000Z' FROM s""",
         daemon.env["MINERD_GITHUB_API_URL"],
     )
+    first = elapsed_ms(lambda: daemon.call("queue.next", repoFullName="no/such"))
+    row(
+        "Catching up with another program's claims on 100,000 queued issues (once)",
+        " ms",
+        first,
+    )
     holders = ({"owner": "holder", "repoFullName": f"capped/r{n}"} for n in range(REPOS))
     in_batches(daemon, (("queue.next", params) for params in holders))
-    first = elapsed_ms(lambda: daemon.call("queue.next", owner="first"))
-    row("The first `queue.next` after another program has made 100,000 claims (once)", " ms", first)
     # Half wait for a capped repository each. The rest wait for anything, under a lower cap.
     waiting = daemon.raw()
     for n in range(WAITERS):
@@ -139,7 +143,7 @@ def measure_bulk(rounds):
         title = "`status` with 100,000 queued items, against 100"
         compare(rounds, title, lambda line: line.call(b"status", b"{}"), large, small)
     title = "`queue add --from`, 100,000 lines in 1,000 repositories, against 10,000 (once)"
-    row(title, " ms", _import_ms(100_000), _import_ms(10_000))
+    row(title, " ms", _import_ms(100_000), median(_import_ms(10_000) for _ in range(3)))
     for method, what in (("claim", "claims"), ("queue.next", "items")):
         freed, worst = _mass_death(method)
         row(f"10,000 {what} of 500 processes that all die are free (once)", " ms", freed)
