@@ -103,9 +103,10 @@ def _run_here(argv: list[str]) -> int:
     try:
         logs.configure()
         flags = vars(parser().parse_args(argv))
-        gc.disable()  # Importing makes no garbage, and looking for it is a tenth of the start.
+        gc.disable()  # One collection after the imports is cheaper than many during them.
         from minerd import commands
 
+        gc.collect()
         gc.freeze()
         gc.enable()
         commands.run(flags, systemd)

@@ -11,11 +11,9 @@ import anyio
 import msgspec
 
 from minerctl import paths
-from minerctl.cli.views import show_findings
 from minerctl.errors import printable
 from minerd import daemon, settings
-from minerd.admin import doctor, units
-from minerd.admin.restore import restore
+from minerd.admin import doctor
 from minerd.github.client import GitHub
 from minerd.host.clock import Clock
 from minerd.host.lock import lock_state_folder
@@ -47,6 +45,8 @@ def _serve(chosen: settings.Settings, flags: Flags, systemd: Systemd) -> None:
 
 
 async def _check(chosen: settings.Settings, flags: Flags) -> None:
+    from minerctl.cli.views import show_findings
+
     github = GitHub(chosen.github_api_url, Clock())
     try:
         findings = await doctor.examine(chosen, github, live=False)
@@ -60,6 +60,10 @@ async def _check(chosen: settings.Settings, flags: Flags) -> None:
 
 
 def _change(chosen: settings.Settings, flags: Flags) -> None:
+    # Imported here, so that the daemon does not carry them.
+    from minerd.admin import units
+    from minerd.admin.restore import restore
+
     dry_run = flags["dry_run"]
     if flags["command"] == "restore":
         untouched = dry_run and not chosen.state_dir.exists()

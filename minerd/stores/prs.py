@@ -120,8 +120,8 @@ def _verdict(number: int, payload: dict[str, Any]) -> Verdict:
     return verdict
 
 
-def _rows(updates: Iterable[tuple[int, Any, Any]]) -> Iterator[tuple[str, int, int, str]]:
-    """A row for each event that counts, one at a time: together they may be very large."""
+def _that_count(updates: Iterable[tuple[int, Any, Any]]) -> Iterator[tuple[str, int, int, Any]]:
+    """One at a time: together they may be very large."""
     for event_id, repo, text in updates:
         try:
             payload = msgspec.json.decode(text)
@@ -131,7 +131,16 @@ def _rows(updates: Iterable[tuple[int, Any, Any]]) -> Iterator[tuple[str, int, i
         if isinstance(number, float) and number.is_integer():
             number = int(number)
         if type(number) is int and 0 < number <= MAX_NUMBER and isinstance(repo, str) and repo:
-            yield repo, number, event_id, msgspec.json.encode(_verdict(number, payload)).decode()
+            yield repo, number, event_id, payload
+
+
+def _rows(tx: Tx, updates: Iterable[tuple[int, Any, Any]]) -> Iterator[tuple[str, int, int, str]]:
+    """A row for each pull request's latest event. Only those are read in full."""
+    latest = {(repo.lower(), number): event for repo, number, event, _ in _that_count(updates)}
+    sql = "SELECT id, repo_full_name, payload_json FROM miner_event_ledger WHERE id = ?"
+    again = (tx.execute(sql, (event,)).fetchone() for event in latest.values())
+    for repo, number, event, payload in _that_count(again):
+        yield repo, number, event, msgspec.json.encode(_verdict(number, payload)).decode()
 
 
 def _updates(tx: Tx, after: int, through: int, repo: str | None = None) -> Iterator[Any]:
@@ -145,7 +154,7 @@ def _updates(tx: Tx, after: int, through: int, repo: str | None = None) -> Itera
 
 
 def _project(tx: Tx, updates: Iterable[Any]) -> None:
-    tx.executemany("INSERT OR REPLACE INTO minerd_prs VALUES (?, ?, ?, ?)", _rows(updates))
+    tx.executemany("INSERT OR REPLACE INTO minerd_prs VALUES (?, ?, ?, ?)", _rows(tx, updates))
 
 
 def cursor(tx: Tx) -> int:
@@ -215,7 +224,7 @@ def mismatches(tx: Tx) -> list[str]:
     def digests(rows: Iterable[tuple[str, int, int, str]]) -> set[tuple[str, int, int]]:
         return set({(row[0].lower(), row[1]): (*row[:2], hash(row)) for row in rows}.values())
 
-    expected = digests(_rows(_updates(tx, 0, cursor(tx))))
+    expected = digests(_rows(tx, _updates(tx, 0, cursor(tx))))
     stale = {repo.lower() for repo in _stale_repos(tx) if repo}
     differing = expected ^ digests(tx.execute("SELECT * FROM minerd_prs"))
     return sorted({f"{repo}#{n}" for repo, n, *_ in differing if repo.lower() not in stale})
