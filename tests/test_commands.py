@@ -19,7 +19,7 @@ from minerctl.cli.flags import FLAGS, GLOBAL_FLAGS
 from minerd.rpc.handlers import METHODS
 
 PACKAGE = Path(minerctl.__file__).parent
-DOCS = PACKAGE.parent / "docs"
+DOCS = Path(__file__).parents[1] / "docs"
 CLIENT_SIDE = {
     "status": {"all", "watch"},
     "logs": {"attempt", "follow"},

@@ -219,7 +219,7 @@ def act_as_agent_and_maintainer(daemon, issues):
 def test_no_kill_loses_or_repeats_a_step_from_label_to_merge(daemon, github, request):
     kills, chance, issues = request.config.getoption("kills"), random.Random(1), github.part(Issues)
     for quota in github.quotas.values():
-        quota.period = 1
+        quota.limit, quota.period = 1_000_000, 1  # The daemon paces itself by the hourly limit.
     daemon.start(GH_TOKEN="test-token", MINERD_POLL_INTERVAL=0.2)
     daemon.call("track.add", repoFullName=REPO, labels=["agent"])
     for kill in range(kills):
@@ -235,13 +235,13 @@ def test_no_kill_loses_or_repeats_a_step_from_label_to_merge(daemon, github, req
         daemon.start().forget_ended()
     numbers = list(issues.by_repo[REPO])
 
-    def all_merged():
+    def merged():
         act_as_agent_and_maintainer(daemon, issues)
-        return [row["outcome"] for row in daemon.call("status")["rows"]] == ["merged"] * len(
-            numbers
-        )
+        return sum(row["outcome"] == "merged" for row in daemon.call("status")["rows"])
 
-    until(all_merged, patience=60)
+    # A long run leaves a backlog, so the patience is for each step of progress, not for all.
+    while (count := merged()) < len(numbers):
+        until(lambda count=count: merged() > count, patience=60)
     for number in numbers:
         story = daemon.call("show", repoFullName=REPO, identifier=f"issue:{number}")
         own = [e for e in story["events"] if e["payload"].get("identifier") == f"issue:{number}"]

@@ -6,11 +6,11 @@ import shutil
 import pytest
 
 from minerd.fleet import cli
-from tests.support.daemon import BIN, REPO, SOURCE
+from tests.support.daemon import BIN, CHECKOUT, REPO
 from tests.support.fleet import results
 from tests.support.waiting import text_of, until
 
-GUIDE = (SOURCE / "docs/fleet.md").read_text()
+GUIDE = (CHECKOUT / "docs/fleet.md").read_text()
 READS = 'minerd_rpc_calls_total{method="events.read",outcome="ok"}'
 CLONE = """
 git init -q origin
@@ -64,7 +64,7 @@ def test_every_flag_is_in_the_guide():
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
 def test_the_example_unit_verifies(unstarted):
-    units = shutil.copytree(SOURCE / "systemd", unstarted.root / "units")
+    units = shutil.copytree(CHECKOUT / "systemd", unstarted.root / "units")
     (unstarted.root / "home/.local/bin").mkdir(parents=True)
     (unstarted.root / "home/.local/bin/minerd").symlink_to(BIN / "minerd")
     verify = ("systemd-analyze", "--user", "--man=no", "verify", units / "minerd-work.service")

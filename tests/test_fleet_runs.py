@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.bench.outage import SCENARIOS, simulate
-from tests.support.daemon import SOURCE
+from tests.support.daemon import CHECKOUT
 
 
 @pytest.mark.parametrize("name", ["an outage from the start", "an outage after an hour's work"])
@@ -26,7 +26,7 @@ def test_items_that_always_fail_are_parked_and_do_not_hold_up_the_rest(where):
 
 
 def test_random_signals_bring_no_overlap_and_lose_no_item(unstarted):
-    done = unstarted.run(sys.executable, "-m", "tests.bench.signals", 20, cwd=SOURCE)
+    done = unstarted.run(sys.executable, "-m", "tests.bench.signals", 20, cwd=CHECKOUT)
     assert done.returncode == 0, done.stderr
     figures = json.loads(done.stdout)
     assert (figures["overlaps"], figures["lost"]) == (0, 0)

@@ -15,7 +15,7 @@ from mcp import MCPError
 from minerd.mcp import cli, server, tools
 from minerd.mcp.holds import Holds
 from tests.support.agent import Relay, agent_of
-from tests.support.daemon import QUEUE, REPO, SOURCE, refused
+from tests.support.daemon import CHECKOUT, QUEUE, REPO, refused
 from tests.support.github import check
 from tests.support.issues import Issues
 from tests.support.waiting import is_running, until
@@ -64,7 +64,7 @@ async def the_tools_describe_themselves(agent):
     assert set(listed) - reading == {"claim", "take_next", "finish", "add", "poll", "watch"}
     assert {name for name in hints if hints[name].open_world_hint} == {"brief", "poll", "watch"}
     assert not hints["claim"].idempotent_hint
-    documented = (SOURCE / "docs/mcp.md").read_text()
+    documented = (CHECKOUT / "docs/mcp.md").read_text()
     for name, tool in listed.items():
         assert tool.description.startswith("Call this")
         assert tool.output_schema["properties"]
@@ -341,7 +341,7 @@ def test_leases_end_with_an_agent_that_is_killed(daemon):
 
 def test_the_paragraph_for_agents_with_only_a_shell(daemon, github):
     github.add(34, checks=[check("test")])
-    paragraph = (SOURCE / "docs/mcp.md").read_text().partition("```markdown")[2]
+    paragraph = (CHECKOUT / "docs/mcp.md").read_text().partition("```markdown")[2]
     commands = re.findall(r"`(minerctl [^`]*)`", paragraph)
     assert len(commands) == 6
     for command in commands:
@@ -360,7 +360,7 @@ def test_without_the_sdk_it_says_how_to_install_it(unstarted):
     assert "minerd[mcp]" in done.stderr
     *installer, wanted = shlex.split(done.stderr.rpartition("with: ")[2])
     assert sys.executable in installer
-    project = tomllib.loads((SOURCE / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
     assert [wanted] == project["optional-dependencies"]["mcp"]
     assert unstarted.run("minerd", "mcp", "--help").returncode == 0
     assert "--help" in unstarted.fails("mcp", "--force", program="minerd")

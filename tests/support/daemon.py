@@ -21,6 +21,7 @@ from tests.support.waiting import PATIENCE, until
 BIN = Path(sys.executable).parent
 SOURCE = Path(minerd.__file__).parent.parent
 """Every process runs the code that the tests imported, whatever else is installed."""
+CHECKOUT = Path(__file__).parents[2]
 REPO = "acme/widgets"
 RUNS, CLAIMS, QUEUE, EVENTS = STORE_NAMES
 
