@@ -2,8 +2,8 @@
 
 from anyio.abc import TaskGroup
 
+from minerd.admin.call_metrics import CallMetrics
 from minerd.admin.service import Admin
-from minerd.admin.tally import Tally
 from minerd.brief.service import Briefs
 from minerd.github.client import GitHub
 from minerd.host.clock import Clock
@@ -16,10 +16,10 @@ from minerd.overview.status import Overview
 from minerd.overview.story import Stories
 from minerd.pulls.service import Pulls
 from minerd.settings import Settings
-from minerd.stores import patrol
+from minerd.stores import monitor
 from minerd.stores.opening import Stores
-from minerd.stores.runs import RunStates
-from minerd.tasks.chores import repeat
+from minerd.stores.runs.runs import RunStates
+from minerd.tasks.background import repeat
 from minerd.tracking.service import Tracking
 
 
@@ -31,7 +31,7 @@ class App:
         self.stores = stores
         self.github = github
         self.clock = clock
-        self.tally = Tally()
+        self.tally = CallMetrics()
         self.relay = Relay(stores)
         self.ledger = Ledger(stores.events, self.relay, clock)
         self.run_states = RunStates(stores.runs)
@@ -68,7 +68,7 @@ class App:
     def start_chores(self, tasks: TaskGroup) -> None:
         settings, stores = self.settings, self.stores
         tasks.start_soon(repeat, "the event relay", self.relay.step)
-        tasks.start_soon(patrol.keep_looking, stores)
+        tasks.start_soon(monitor.keep_looking, stores)
         tasks.start_soon(repeat, "watching the fleets", self.fleets.step)
         self.leasing.start(tasks)
         self.pulls.start(tasks)

@@ -10,7 +10,9 @@ from minerd.sqlite import files
 from minerd.sqlite.connection import Tx, explain
 from minerd.sqlite.integrity import damage, missing_table, open_untouched, shared_version
 from minerd.sqlite.schema import Schema, SchemaError, own_version, transaction, verify
-from minerd.stores import events, lanes_check, oddities, prs, queue_schema
+from minerd.stores import invalid_rows
+from minerd.stores.events import events, prs
+from minerd.stores.queue import lanes_check, queue_schema
 from minerd.stores.records import Record
 
 _EXAMPLES = 5
@@ -83,16 +85,16 @@ def _contents(tx: Tx, path: Path, schema: Schema) -> Iterator[Finding]:
 
 
 def _unreadable_rows(tx: Tx, path: Path, schema: Schema) -> Finding:
-    if odd := oddities.odd_rows(tx, schema, _EXAMPLES):
+    if odd := invalid_rows.odd_rows(tx, schema, _EXAMPLES):
         rows = ", ".join(f"{rowid} ({', '.join(columns)})" for rowid, columns in odd.items())
-        command = shlex.join(["sqlite3", str(path), oddities.deletion_sql(schema, odd)])
+        command = shlex.join(["sqlite3", str(path), invalid_rows.deletion_sql(schema, odd)])
         detail = f"unreadable values in row {rows} of {schema.table}; correct them, or run "
         return Finding(f"{schema.name} rows", False, f"{detail}`{command}`")
     return Finding(f"{schema.name} rows", True, "all readable")
 
 
 def _twins(tx: Tx, schema: Schema) -> Finding:
-    if twins := "; ".join(oddities.twin_spellings(tx, schema, _EXAMPLES)):
+    if twins := "; ".join(invalid_rows.twin_spellings(tx, schema, _EXAMPLES)):
         detail = (
             f"twin spellings: {twins}. minerd takes them as one, but loopover-miner does not; "
             "use one spelling in its scripts"

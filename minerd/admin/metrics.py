@@ -11,14 +11,15 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from minerctl.errors import printable
+from minerd.admin.call_metrics import BUCKET_SECONDS, CallMetrics
 from minerd.admin.service import Admin
-from minerd.admin.tally import BUCKET_SECONDS, Tally
 from minerd.github import health
 from minerd.sqlite import files
 from minerd.sqlite.connection import Tx
-from minerd.stores import gauges, lanes, leases, outbox, queue_items
-from minerd.stores.lanes import Kind
+from minerd.stores import gauges, leases, outbox
 from minerd.stores.names import Filter
+from minerd.stores.queue import lanes, queue_items
+from minerd.stores.queue.lanes import Kind
 
 
 class _Gathered(Collector):
@@ -81,7 +82,7 @@ async def _queue(admin: Admin) -> list[Metric]:
     ]
 
 
-def _calls(tally: Tally) -> list[Metric]:
+def _calls(tally: CallMetrics) -> list[Metric]:
     calls = CounterMetricFamily("minerd_rpc_calls", "Calls served.", labels=["method", "outcome"])
     for labels, count in tally.calls.items():
         calls.add_metric(labels, count)

@@ -14,9 +14,11 @@ from minerd.sqlite.connection import connect_directly, explain
 from minerd.sqlite.copying import copy_database
 from minerd.sqlite.integrity import damage, open_untouched, verify_whole
 from minerd.sqlite.schema import SchemaError, highest_id, migrate, skip_ids, transaction
-from minerd.stores import events, mirrors, survivors
+from minerd.stores import running_commands
+from minerd.stores.claims import mirrors
+from minerd.stores.events import events
 from minerd.stores.opening import SCHEMAS
-from minerd.stores.survivors import Survivor
+from minerd.stores.running_commands import Survivor
 
 
 def restore(settings: Settings, folder: Path, clock: Clock, dry_run: bool) -> dict[str, list[str]]:
@@ -64,7 +66,7 @@ def restore(settings: Settings, folder: Path, clock: Clock, dry_run: bool) -> di
 
 def _survivors(path: Path) -> list[Survivor]:
     with suppress(sqlite3.Error), closing(open_untouched(path)) as tx:
-        return survivors.find(tx)
+        return running_commands.find(tx)
     return []
 
 
@@ -94,7 +96,7 @@ def _prepare_drafts(
         mirrors.reissue(claims, queue, above)
         for tx, found in zip(opened, running, strict=True):
             if found:
-                survivors.hold_back(tx, found)
+                running_commands.hold_back(tx, found)
         # New events get ids beyond any follower's cursor.
         table = events.SCHEMA.table
         last = _highest_given(old[-1], table)

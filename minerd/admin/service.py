@@ -6,9 +6,9 @@ from pathlib import Path
 import anyio
 
 from minerd.admin import backup, doctor
+from minerd.admin.call_metrics import CallMetrics
 from minerd.admin.inspection import Finding
 from minerd.admin.purge import Purge
-from minerd.admin.tally import Tally
 from minerd.github.client import GitHub
 from minerd.host.clock import Clock
 from minerd.leasing.service import Leasing
@@ -16,8 +16,9 @@ from minerd.ledger.relay import Relay
 from minerd.pulls import portfolio
 from minerd.pulls.service import Pulls
 from minerd.settings import Settings
-from minerd.stores import lanes_check, prs
+from minerd.stores.events import prs
 from minerd.stores.opening import Stores
+from minerd.stores.queue import lanes_check
 from minerd.tracking.service import Tracking
 
 
@@ -27,7 +28,7 @@ class Admin:
     stores: Stores
     github: GitHub
     clock: Clock
-    tally: Tally
+    tally: CallMetrics
     relay: Relay
     leasing: Leasing
     pulls: Pulls

@@ -8,9 +8,9 @@ from minerd.github.errand import Gap
 from minerd.github.failures import Report
 from minerd.github.remarks import Remarks
 from minerd.overview.story import Attempt
-from minerd.stores.facts import Facts
-from minerd.stores.followed import Round
-from minerd.stores.queue_items import Entry, Key
+from minerd.stores.events.facts import Facts
+from minerd.stores.queue.followed import Round
+from minerd.stores.queue.queue_items import Entry, Key
 
 DETAILED_CHECKS = 10
 """Further failed checks are only named."""

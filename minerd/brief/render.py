@@ -12,10 +12,10 @@ from minerd.brief.material import FollowUp, Material, PullRequest
 from minerd.brief.quoting import counted, inline
 from minerd.github.errand import Gap
 from minerd.overview.story import Attempt
-from minerd.stores.facts import Facts
-from minerd.stores.followed import CauseKind
-from minerd.stores.prs import FINISHED
-from minerd.stores.queue_items import issue_of
+from minerd.stores.events.facts import Facts
+from minerd.stores.events.prs import FINISHED
+from minerd.stores.queue.followed import CauseKind
+from minerd.stores.queue.queue_items import issue_of
 
 LEAST_BYTES = 400
 """Room for the heading, and for saying that all else was cut."""

@@ -16,12 +16,13 @@ from minerd.overview.story import Stories
 from minerd.pulls import portfolio
 from minerd.pulls.poller import Poller
 from minerd.sqlite.connection import Tx
-from minerd.stores import followed, queue_items, tracks, watches
-from minerd.stores.claims import Issue
+from minerd.stores.claims.claims import Issue
+from minerd.stores.events import watches
+from minerd.stores.events.prs import FINISHED, Outcome, state_of
+from minerd.stores.events.watches import Pr
 from minerd.stores.opening import Stores
-from minerd.stores.prs import FINISHED, Outcome, state_of
-from minerd.stores.queue_items import Key
-from minerd.stores.watches import Pr
+from minerd.stores.queue import followed, queue_items, tracks
+from minerd.stores.queue.queue_items import Key
 
 GITHUB_SECONDS = 15.0
 """For all that is asked of it. A client gives up after 30."""

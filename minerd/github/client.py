@@ -23,7 +23,7 @@ from minerd.github.models import User
 from minerd.github.quota import Account, Quota, Resource
 from minerd.github.token import ANONYMOUS, Token, TokenFinder
 from minerd.host.clock import Clock
-from minerd.tasks.chores import Complaints
+from minerd.tasks.background import FailureLog
 
 if TYPE_CHECKING:
     import httpx2
@@ -77,7 +77,7 @@ class GitHub:
         self.replies: Counter[str] = Counter()
         self.trouble: Trouble | None = None
         self.last_token = ANONYMOUS
-        self._complaints = Complaints("GitHub")
+        self._complaints = FailureLog("GitHub")
 
     async def aclose(self) -> None:
         await self.connection.aclose()

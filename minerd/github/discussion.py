@@ -10,7 +10,7 @@ from minerd.github.errors import Unreachable
 from minerd.github.graphql import Actor, PageInfo, PullQuery, Shape
 from minerd.github.models import Discussion
 from minerd.host.clock import parse_timestamp
-from minerd.stores.facts import Remark
+from minerd.stores.events.facts import Remark
 
 _MAX_PAGES = 10
 

@@ -12,7 +12,7 @@ from minerd.github.errand import Errand
 from minerd.github.errors import Unreachable
 from minerd.github.models import App
 from minerd.settings import is_loopback
-from minerd.stores.facts import Failure
+from minerd.stores.events.facts import Failure
 
 if TYPE_CHECKING:
     import httpx2

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from minerd.github.checks import AWAITING, Counted, counted_checks
 from minerd.github.models import INSIDERS, STRANGERS, Pull, Review, Snapshot
 from minerd.host.clock import parse_timestamp
-from minerd.stores.facts import Remark
-from minerd.stores.prs import Outcome, Reason, WaitingOn
+from minerd.stores.events.facts import Remark
+from minerd.stores.events.prs import Outcome, Reason, WaitingOn
 
 _GATE = {"failure": "block", "success": "pass", "pending": "advisory", "neutral": "advisory"}
 _MERGES = dict.fromkeys(("clean", "unstable", "has_hooks"), True) | dict.fromkeys(

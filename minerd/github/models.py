@@ -5,7 +5,7 @@ A field that GitHub sends broken takes its default, so no default may make a ver
 
 from msgspec import Struct, field
 
-from minerd.stores.facts import Remark
+from minerd.stores.events.facts import Remark
 
 INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
 STRANGERS = ("NONE", "FIRST_TIMER", "FIRST_TIME_CONTRIBUTOR", "MANNEQUIN")

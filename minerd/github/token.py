@@ -12,7 +12,7 @@ import anyio
 
 from minerctl import MinerdError, paths
 from minerd.settings import is_loopback
-from minerd.tasks.chores import Complaints
+from minerd.tasks.background import FailureLog
 
 _GH_TRUSTED_SECONDS = 300
 _GH_FAILED_SECONDS = 20
@@ -74,7 +74,7 @@ class TokenFinder:
         self._from_gh = ANONYMOUS
         self._asked_gh_at: float | None = None
         self._asking = anyio.Lock(fast_acquire=True)
-        self._complaints = Complaints("the token")
+        self._complaints = FailureLog("the token")
         self.warning: str | None = None
         """Why `gh` gave no token when it was last asked, if it should have."""
 

@@ -6,7 +6,7 @@ from hashlib import blake2b
 from pathlib import Path
 
 from minerd.stores import names
-from minerd.stores.queue_items import Item
+from minerd.stores.queue.queue_items import Item
 
 _NAME = re.compile(r"[0-9a-f]{16}/\d+-[0-9a-f]{8}\.log")
 

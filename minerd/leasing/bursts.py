@@ -10,16 +10,17 @@ from typing import NamedTuple
 from minerd.leasing.picking import Wish, can_be_named
 from minerd.leasing.turns import QueueTurn
 from minerd.sqlite.connection import Tx
-from minerd.stores import bursts, leases, names, queue
-from minerd.stores.leases import Proof, Terms
-from minerd.stores.queue_items import Item, Key
+from minerd.stores import leases, names
+from minerd.stores.leases import Credentials, LeaseRequest
+from minerd.stores.queue import bursts, transitions
+from minerd.stores.queue.queue_items import Item, Key
 
 
 class Take(NamedTuple):
     """It has no cap to mind, and wants the best item."""
 
     wish: Wish
-    terms: Terms
+    terms: LeaseRequest
     answer: Callable[[list[Item]], object]
 
 
@@ -42,7 +43,7 @@ def take(turn: QueueTurn, tx: Tx, wanted: list[Take]) -> list[object]:
     return answers + [None] * (len(wanted) - len(answers))
 
 
-def finish(tx: Tx, wanted: list[tuple[Key, Proof]]) -> list[Item | None]:
+def finish(tx: Tx, wanted: list[tuple[Key, Credentials]]) -> list[Item | None]:
     answers: list[Item | None] = []
     held, seen = [], set()
     for (_, proof), item in zip(wanted, bursts.find(tx, [key for key, _ in wanted]), strict=True):
@@ -51,6 +52,6 @@ def finish(tx: Tx, wanted: list[tuple[Key, Proof]]) -> list[Item | None]:
             seen.add(item.rowid)
             if item.lease and not item.lease.supervised and leases.is_holder(item.lease, proof):
                 held.append(item)
-                answers[-1] = queue.as_done(item)
+                answers[-1] = transitions.as_done(item)
     bursts.finish(tx, held)
     return answers

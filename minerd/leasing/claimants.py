@@ -10,11 +10,12 @@ from functools import partial
 
 from minerd.sqlite.connection import StoreError, Tx
 from minerd.sqlite.database import Database
-from minerd.stores import claims, lanes, mirrors, queue_items
-from minerd.stores.claims import Issue
-from minerd.stores.lanes import NOBODY, UNOWNED, Kind, Lane
-from minerd.stores.mirrors import Claimant
-from minerd.stores.queue_items import Item
+from minerd.stores.claims import claims, mirrors
+from minerd.stores.claims.claims import Issue
+from minerd.stores.claims.mirrors import Claimant
+from minerd.stores.queue import lanes, queue_items
+from minerd.stores.queue.lanes import NOBODY, UNOWNED, Kind, Lane
+from minerd.stores.queue.queue_items import Item
 
 BATCH = 2000
 

@@ -10,14 +10,16 @@ from minerd.leasing.waiters import Blocked, Obstacle, Waiter
 from minerd.settings import Settings
 from minerd.sqlite.connection import StoreError, Tx
 from minerd.sqlite.writer import Joint
-from minerd.stores import claims, leases, queue, queue_items
-from minerd.stores.claims import Claim, Issue, Stored
-from minerd.stores.leases import Proof, Terms
+from minerd.stores import leases
+from minerd.stores.claims import claims
+from minerd.stores.claims.claims import Claim, Issue, Stored
+from minerd.stores.leases import Credentials, LeaseRequest
 from minerd.stores.names import Filter
 from minerd.stores.opening import Stores
+from minerd.stores.queue import queue_items, transitions
 from minerd.tasks.caller import Caller
 
-_BY_FORCE = queue.Ending("stopped", "its claim was released by force")
+_BY_FORCE = transitions.Ending("stopped", "its claim was released by force")
 
 
 class _Mirrored(NamedTuple):
@@ -47,7 +49,7 @@ class Claims:
     async def claim(
         self,
         issue: Issue,
-        terms: Terms,
+        terms: LeaseRequest,
         note: str | None,
         caller: Caller,
         patience: float,
@@ -70,7 +72,7 @@ class Claims:
         link = await links.for_command(self._events, issue) if terms.supervised else NO_LINK
         return stored.record(), acquired, link
 
-    def _claim_all(self, tx: Tx, wanted: list[tuple[Issue, Terms]]) -> list[object]:
+    def _claim_all(self, tx: Tx, wanted: list[tuple[Issue, LeaseRequest]]) -> list[object]:
         """Most claims are of new issues, and many of those cost little more than one."""
         offers = [claims.New(i, leases.offer(tx.now, t, claims.DEFAULT_TTL)) for i, t in wanted]
         return [new and (new, True) for new in claims.add_new(tx, offers)]
@@ -78,7 +80,7 @@ class Claims:
     async def _wait_for(
         self,
         issue: Issue,
-        terms: Terms,
+        terms: LeaseRequest,
         acquire: Callable[[Tx], tuple[Stored, bool]],
         caller: Caller,
         patience: float,
@@ -99,7 +101,9 @@ class Claims:
             raise outcome.answer
         return outcome
 
-    async def renew(self, issue: Issue, proof: Proof, ttl: int | None, dry_run: bool) -> Claim:
+    async def renew(
+        self, issue: Issue, proof: Credentials, ttl: int | None, dry_run: bool
+    ) -> Claim:
         def renew_claim(tx: Tx) -> Stored | _Mirrored:
             claim = claims.held_by(tx, issue, proof)
             return _mirrored(claim) or claims.extend(tx, claim, ttl)
@@ -107,14 +111,14 @@ class Claims:
         found = await self._ledger.write(renew_claim, dry_run)
         if not isinstance(found, _Mirrored):
             return found.record()
-        key, holder = queue_items.key_of(issue), Proof(token=found.item_token)
-        item = await self._queue.write(lambda tx: queue.renew(tx, key, holder, ttl), dry_run)
+        key, holder = queue_items.key_of(issue), Credentials(token=found.item_token)
+        item = await self._queue.write(lambda tx: transitions.renew(tx, key, holder, ttl), dry_run)
         await self._mirror.written()
         assert item.lease is not None and found.claim.lease is not None
         lease = found.claim.lease._replace(expires_at=item.lease.expires_at)
         return found.claim._replace(lease=lease).record()
 
-    async def release(self, issue: Issue, proof: Proof, dry_run: bool) -> tuple[Claim, bool]:
+    async def release(self, issue: Issue, proof: Credentials, dry_run: bool) -> tuple[Claim, bool]:
         """The released claim, and whether its queue item is still held."""
 
         def release_claim(tx: Tx) -> tuple[Claim, bool] | _Mirrored:
@@ -129,7 +133,7 @@ class Claims:
         def take_item_away(tx: Tx) -> None:
             # The item goes too, or its holder would work on without the claim.
             if item := queue_items.by_token(tx, found.item_token):
-                queue.give_back(tx, item, _BY_FORCE, self._max_failures)
+                transitions.give_back(tx, item, _BY_FORCE, self._max_failures)
 
         await self._queue.write(take_item_away, dry_run)
         try:

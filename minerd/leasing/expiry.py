@@ -13,7 +13,9 @@ from minerd.host import processes
 from minerd.host.clock import Clock
 from minerd.sqlite.connection import StoreError, Tx
 from minerd.sqlite.database import Database
-from minerd.stores import claims, leases, queue_timers
+from minerd.stores import leases
+from minerd.stores.claims import claims
+from minerd.stores.queue import queue_timers
 from minerd.tasks.wakeup import wait_at_most
 
 _AT_ONCE = 500

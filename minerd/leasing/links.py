@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from minerd.sqlite.connection import StoreError
 from minerd.sqlite.database import Database
-from minerd.stores import watches
-from minerd.stores.claims import Issue
+from minerd.stores.claims.claims import Issue
+from minerd.stores.events import watches
 
 Link = tuple[int | None, str | None]
 """A number and a branch."""

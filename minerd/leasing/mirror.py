@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable
 
 from minerd.sqlite.connection import StoreError, Tx
-from minerd.stores import claims, mirrors
-from minerd.stores.claims import Issue
-from minerd.stores.mirrors import ItemLease
+from minerd.stores.claims import claims, mirrors
+from minerd.stores.claims.claims import Issue
+from minerd.stores.claims.mirrors import ItemLease
 from minerd.stores.opening import Stores
 
 _LOCK_PATIENCE_SECONDS = 0.2

@@ -5,9 +5,9 @@ import anyio
 from minerctl import MinerdError
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
-from minerd.stores import lanes, pauses
 from minerd.stores.names import Filter
-from minerd.stores.pauses import Pause
+from minerd.stores.queue import lanes, pauses
+from minerd.stores.queue.pauses import Pause
 from minerd.tasks.caller import Caller
 
 _SETTLE_SECONDS = 0.05

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from minerctl import refs
 from minerd.leasing.claimants import BATCH, Claimants, name_of
 from minerd.sqlite.connection import Tx
-from minerd.stores import lanes, names, pauses, queue, queue_items
-from minerd.stores.lanes import NOBODY, UNOWNED, Kind, Lane
-from minerd.stores.leases import Terms
-from minerd.stores.queue_items import Item
+from minerd.stores import names
+from minerd.stores.leases import LeaseRequest
+from minerd.stores.queue import lanes, pauses, queue_items, transitions
+from minerd.stores.queue.lanes import NOBODY, UNOWNED, Kind, Lane
+from minerd.stores.queue.queue_items import Item
 
 MAX_BATCH = 1000
 
@@ -80,7 +81,7 @@ def can_be_named(tx: Tx, item: Item) -> bool:
 class Picker:
     """One request's view of the queue, inside its transaction."""
 
-    def __init__(self, tx: Tx, claimants: Claimants, wish: Wish, terms: Terms) -> None:
+    def __init__(self, tx: Tx, claimants: Claimants, wish: Wish, terms: LeaseRequest) -> None:
         self._tx = tx
         self._claimants = claimants
         self._wish = wish
@@ -94,7 +95,7 @@ class Picker:
         if room > 0 and self._wish.spread:
             taken = self._take_spread(room)
         elif room > 0 and (item := self._best(self._wish.repo)):
-            taken = [queue.take(self._tx, item, self._terms)]
+            taken = [transitions.take(self._tx, item, self._terms)]
         return taken or self._why_not(room)
 
     def _take_spread(self, room: int) -> list[Item]:
@@ -110,7 +111,7 @@ class Picker:
         last = None
         while choices and len(taken) < room:
             last = min(choices, key=lambda name: (name == last, running[name], top_rank[name]))
-            taken.append(queue.take(self._tx, choices.pop(last), self._terms))
+            taken.append(transitions.take(self._tx, choices.pop(last), self._terms))
             running[last] += 1
             if following := self._best(last):
                 choices[last] = following
@@ -165,7 +166,7 @@ class Picker:
     def _is_kept_from_all(self, item: Item) -> bool:
         if not can_be_named(self._tx, item):
             note = "no call can name it as it is stored; `minerctl doctor` says what to correct"
-            queue.set_aside(self._tx, item, note)
+            transitions.set_aside(self._tx, item, note)
         elif queue_items.is_worked_on(self._tx, item.key):
             self._claimants.note(self._tx, [(item.line_id, NOBODY)])
         else:

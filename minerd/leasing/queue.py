@@ -15,13 +15,14 @@ from minerd.leasing.waiters import Blocked, Obstacle, Waiter
 from minerd.settings import Settings
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.writer import Joint
-from minerd.stores import names, queue, queue_import, queue_items
-from minerd.stores.lanes import UNOWNED
-from minerd.stores.leases import Proof, Terms
+from minerd.stores import names
+from minerd.stores.leases import Credentials, LeaseRequest
 from minerd.stores.names import Filter
 from minerd.stores.opening import Stores
-from minerd.stores.queue import Effect, Ending
-from minerd.stores.queue_items import Dashboard, Entry, Item, Key, Position, Status
+from minerd.stores.queue import queue_import, queue_items, transitions
+from minerd.stores.queue.lanes import UNOWNED
+from minerd.stores.queue.queue_items import Dashboard, Entry, Item, Key, Position, Status
+from minerd.stores.queue.transitions import Effect, Ending
 from minerd.tasks.caller import Caller
 
 T = TypeVar("T")
@@ -92,7 +93,13 @@ class Queue:
         )
 
     async def take(
-        self, wish: Wish, terms: Terms, logged: bool, caller: Caller, patience: float, dry_run: bool
+        self,
+        wish: Wish,
+        terms: LeaseRequest,
+        logged: bool,
+        caller: Caller,
+        patience: float,
+        dry_run: bool,
     ) -> Taken | Reason:
         wish = self._within_caps(wish)
         alike = (wish, terms.owner is None, terms.supervised)
@@ -107,7 +114,7 @@ class Queue:
             if not logged:
                 return Taken(found)
             name = attempt_logs.new_name(found[0])
-            queue.note_log(tx, name)
+            transitions.note_log(tx, name)
             return Taken(found, os.fspath(attempt_logs.root(self._settings.state_dir) / name))
 
         outcome: Taken | Blocked
@@ -132,27 +139,31 @@ class Queue:
         link = await links.for_command(self._events, outcome.items[0].issue)
         return outcome._replace(link=link)
 
-    async def renew(self, key: Key, proof: Proof, ttl: int | None, dry_run: bool) -> Item:
-        return await self._change(lambda tx: queue.renew(tx, key, proof, ttl), dry_run)
+    async def renew(self, key: Key, proof: Credentials, ttl: int | None, dry_run: bool) -> Item:
+        return await self._change(lambda tx: transitions.renew(tx, key, proof, ttl), dry_run)
 
-    async def finish(self, key: Key, proof: Proof, ending: Ending, dry_run: bool) -> Item:
-        write: Callable[[Tx], Item] = partial(queue.finish, key=key, proof=proof, ending=ending)
-        if ending == queue.DONE and not (dry_run or proof.force):
+    async def finish(self, key: Key, proof: Credentials, ending: Ending, dry_run: bool) -> Item:
+        write: Callable[[Tx], Item] = partial(
+            transitions.finish, key=key, proof=proof, ending=ending
+        )
+        if ending == transitions.DONE and not (dry_run or proof.force):
             write = Joint(write, bursts.finish, (key, proof))
         return await self._change(write, dry_run)
 
-    async def release(self, key: Key, proof: Proof, ending: Ending, dry_run: bool) -> Item:
+    async def release(self, key: Key, proof: Credentials, ending: Ending, dry_run: bool) -> Item:
         limit = self._settings.max_failures
-        return await self._change(lambda tx: queue.release(tx, key, proof, ending, limit), dry_run)
+        return await self._change(
+            lambda tx: transitions.release(tx, key, proof, ending, limit), dry_run
+        )
 
-    async def park(self, key: Key, proof: Proof, note: str | None, dry_run: bool) -> Item:
-        return await self._change(lambda tx: queue.park(tx, key, proof, note), dry_run)
+    async def park(self, key: Key, proof: Credentials, note: str | None, dry_run: bool) -> Item:
+        return await self._change(lambda tx: transitions.park(tx, key, proof, note), dry_run)
 
     async def remove(self, key: Key, dry_run: bool) -> Item:
-        return await self._change(lambda tx: queue.remove(tx, key), dry_run)
+        return await self._change(lambda tx: transitions.remove(tx, key), dry_run)
 
     async def requeue(self, key: Key, dry_run: bool) -> Item:
-        return await self._store.write(lambda tx: queue.requeue(tx, key), dry_run)
+        return await self._store.write(lambda tx: transitions.requeue(tx, key), dry_run)
 
     async def requeue_parked(self, where: Filter, dry_run: bool) -> tuple[list[Item], int]:
         """The first of the items, and how many there were. Other calls go on between batches."""
@@ -160,8 +171,8 @@ class Queue:
         total = after = 0
 
         def batch(tx: Tx) -> list[Item]:
-            parked = queue.parked(tx, where, after, _REQUEUED_AT_ONCE)
-            return [queue.requeue_item(tx, item) for item in parked]
+            parked = transitions.parked(tx, where, after, _REQUEUED_AT_ONCE)
+            return [transitions.requeue_item(tx, item) for item in parked]
 
         while items := await self._store.write(batch, dry_run):
             first, total, after = first or items, total + len(items), items[-1].line_id or 0

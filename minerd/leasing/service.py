@@ -16,14 +16,15 @@ from minerd.leasing.turns import take_turns
 from minerd.settings import Settings
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
-from minerd.stores import claims, queue, queue_items
-from minerd.stores.claims import Issue
-from minerd.stores.leases import Proof
+from minerd.stores.claims import claims
+from minerd.stores.claims.claims import Issue
+from minerd.stores.leases import Credentials
 from minerd.stores.opening import Stores
-from minerd.tasks.chores import repeat
+from minerd.stores.queue import queue_items, transitions
+from minerd.tasks.background import repeat
 from minerd.tasks.wakeup import Wakeup
 
-_MERGED = queue.Ending("done", "its pull request was merged")
+_MERGED = transitions.Ending("done", "its pull request was merged")
 _GATHER_SECONDS = 0.05
 """Changes that come this close together reach the other file in one transaction."""
 _GATHERS_AT_LEISURE = 5
@@ -102,12 +103,12 @@ class Leasing:
 
     async def settle_issue(self, issue: Issue) -> None:
         """Finish its item and free its claim, whoever holds them. A command is left to finish."""
-        key, force = queue_items.key_of(issue), Proof(force=True)
+        key, force = queue_items.key_of(issue), Credentials(force=True)
 
         def finish(tx: Tx) -> None:
             item = queue_items.find(tx, key)
             if item is not None and item.status != "done":
-                queue.finish(tx, key, force, _MERGED, stop_command=False)
+                transitions.finish(tx, key, force, _MERGED, stop_command=False)
 
         def free(tx: Tx) -> None:
             if claims.find_active(tx, issue):

@@ -12,10 +12,12 @@ from minerd.leasing.waiters import Line
 from minerd.settings import Settings
 from minerd.sqlite.connection import StoreError, Tx
 from minerd.sqlite.writer import Rules
-from minerd.stores import changes, claims, lanes, leases, mirrors, names, queue_items, queue_timers
-from minerd.stores.claims import Issue
+from minerd.stores import changes, leases, names
+from minerd.stores.claims import claims, mirrors
+from minerd.stores.claims.claims import Issue
 from minerd.stores.leases import Lease
 from minerd.stores.opening import Stores
+from minerd.stores.queue import lanes, queue_items, queue_timers
 
 _CHANGES_KEPT = 1000
 _A_CROWD = 4

@@ -7,7 +7,8 @@ import anyio
 
 from minerctl import MinerdError
 from minerd.sqlite.database import Database
-from minerd.stores import events, outbox
+from minerd.stores import outbox
+from minerd.stores.events import events
 from minerd.stores.opening import Stores
 from minerd.stores.outbox import Note
 from minerd.tasks.wakeup import Wakeup

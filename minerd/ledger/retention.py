@@ -7,7 +7,7 @@ import anyio
 from minerd.host.clock import DAY_MS, Clock, timestamp
 from minerd.settings import Settings
 from minerd.sqlite.database import Database
-from minerd.stores import events
+from minerd.stores.events import events
 from minerd.tasks.wakeup import wait_at_most
 
 _BATCH = 500

@@ -5,8 +5,8 @@ from functools import partial
 from minerd.host.clock import Clock, timestamp
 from minerd.ledger.relay import Relay
 from minerd.sqlite.database import Database
-from minerd.stores import events
-from minerd.stores.events import Event, Page, Selection
+from minerd.stores.events import events
+from minerd.stores.events.events import Event, Page, Selection
 from minerd.tasks.caller import Caller
 
 

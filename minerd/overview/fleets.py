@@ -5,8 +5,8 @@ from minerd.host import processes
 from minerd.host.clock import Clock
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
-from minerd.stores import fleets, needs
-from minerd.stores.fleets import Fleet, Stored
+from minerd.stores.queue import fleets, needs
+from minerd.stores.queue.fleets import Fleet, Stored
 from minerd.tasks.wakeup import Wakeup, wait_at_most
 
 LONG_REST_MS = 3_600_000

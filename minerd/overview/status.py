@@ -8,17 +8,19 @@ from minerd.pulls.portfolio import Row
 from minerd.pulls.service import Pulls
 from minerd.settings import Settings
 from minerd.sqlite.connection import Tx
-from minerd.stores import claims, lanes, needs, pauses, queue_items, runs
-from minerd.stores.claims import Claim
-from minerd.stores.fleets import Fleet
-from minerd.stores.lanes import Kind
+from minerd.stores.claims import claims
+from minerd.stores.claims.claims import Claim
 from minerd.stores.names import Filter
-from minerd.stores.needs import Need
 from minerd.stores.opening import Stores
-from minerd.stores.pauses import Pause
-from minerd.stores.queue_items import Entry
+from minerd.stores.queue import lanes, needs, pauses, queue_items
+from minerd.stores.queue.fleets import Fleet
+from minerd.stores.queue.lanes import Kind
+from minerd.stores.queue.needs import Need
+from minerd.stores.queue.pauses import Pause
+from minerd.stores.queue.queue_items import Entry
 from minerd.stores.records import Record
-from minerd.stores.runs import RunState
+from minerd.stores.runs import runs
+from minerd.stores.runs.runs import RunState
 
 _SHOWN = 50
 _NEXT_SHOWN = 5

@@ -11,13 +11,15 @@ from minerd.ledger.relay import Relay
 from minerd.pulls import portfolio
 from minerd.pulls.portfolio import Row
 from minerd.settings import Settings
-from minerd.stores import claims, events, queue_items
-from minerd.stores.claims import Claim
-from minerd.stores.events import Event
+from minerd.stores.claims import claims
+from minerd.stores.claims.claims import Claim
+from minerd.stores.events import events
+from minerd.stores.events.events import Event
+from minerd.stores.events.watches import Pr
 from minerd.stores.opening import Stores
-from minerd.stores.queue_items import Entry, Key
+from minerd.stores.queue import queue_items
+from minerd.stores.queue.queue_items import Entry, Key
 from minerd.stores.records import Record
-from minerd.stores.watches import Pr
 
 _EVENTS = 200
 _ATTEMPT_EVENTS = 2000

@@ -12,12 +12,12 @@ from minerd.pulls.poller import Polled, Poller
 from minerd.pulls.recorder import Recorder
 from minerd.settings import Settings
 from minerd.sqlite.database import Database
-from minerd.stores import watches
-from minerd.stores.events import Event
-from minerd.stores.prs import Outcome, Reason, Verdict
+from minerd.stores.events import watches
+from minerd.stores.events.events import Event
+from minerd.stores.events.prs import Outcome, Reason, Verdict
+from minerd.stores.events.watches import Pr
 from minerd.stores.records import Record
-from minerd.stores.watches import Pr
-from minerd.tasks.caller import Caller, unhurried
+from minerd.tasks.caller import Caller, run_slow
 
 _MERGEABLE_TRIES, _MERGEABLE_SECONDS = 2, 2
 """A wait gives GitHub this long to work out whether a green pull request has a conflict."""
@@ -99,7 +99,7 @@ class Asking:
     async def _look(self, caller: Caller, pr: Pr, last: Polled | None, dry_run: bool) -> Polled:
         unsaved = last.fetched.memory if last and dry_run else None
         try:
-            return await unhurried(caller, partial(self._poller.look_now, pr, unsaved))
+            return await run_slow(caller, partial(self._poller.look_now, pr, unsaved))
         except GitHubError as error:
             if not dry_run:
                 await self._recorder.record_failure(pr, error)

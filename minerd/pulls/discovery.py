@@ -11,9 +11,9 @@ from minerd.github.quota import Resource
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
 from minerd.sqlite.schema import get_meta, set_meta
-from minerd.stores import prs, watches
-from minerd.stores.prs import Outcome
-from minerd.stores.watches import Pr, Source
+from minerd.stores.events import prs, watches
+from minerd.stores.events.prs import Outcome
+from minerd.stores.events.watches import Pr, Source
 from minerd.tasks.wakeup import Wakeup, wait_at_most
 
 _ENABLED = "watch mine"
@@ -58,7 +58,7 @@ class Discovery:
 
         def enable(tx: Tx) -> list[Pr]:
             set_meta(tx, _ENABLED, 1)
-            tx.announce(_Switched(on=True))
+            tx.publish(_Switched(on=True))
             return self._adopt(tx, found, asked=True)
 
         return await self._ledger.write(enable, dry_run)
@@ -66,7 +66,7 @@ class Discovery:
     def stop(self, tx: Tx) -> list[Pr]:
         """Stop searching, and stop watching what only the search asked for."""
         set_meta(tx, _ENABLED, None)
-        tx.announce(_Switched(on=False))
+        tx.publish(_Switched(on=False))
         mine = [watch for watch in watches.wanted(tx) if watch.source == Source.MINE]
         for watch in mine:
             watches.put(tx, watch.pr, watch.url, source=None, closed_at=None)

@@ -19,10 +19,10 @@ from minerd.host.clock import Clock, timestamp
 from minerd.pulls.rulebook import RuleBook
 from minerd.settings import Settings
 from minerd.sqlite.database import Database
-from minerd.stores import watches
-from minerd.stores.facts import Facts, Failure
-from minerd.stores.prs import Verdict
-from minerd.stores.watches import Pr, Watch
+from minerd.stores.events import watches
+from minerd.stores.events.facts import Facts, Failure
+from minerd.stores.events.prs import Verdict
+from minerd.stores.events.watches import Pr, Watch
 
 _PEOPLE_AT_ONCE = 4
 _MAX_FAILED_CHECKS = 50

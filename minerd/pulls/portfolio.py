@@ -11,11 +11,11 @@ from minerctl import MinerdError
 from minerd.host.clock import optional_timestamp
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
-from minerd.stores import portfolio_keys, prs, watches
-from minerd.stores.claims import Issue
+from minerd.stores.claims.claims import Issue
+from minerd.stores.events import portfolio_keys, prs, watches
+from minerd.stores.events.watches import Pr
 from minerd.stores.opening import Stores
-from minerd.stores.queue_items import plain_number
-from minerd.stores.watches import Pr
+from minerd.stores.queue.queue_items import plain_number
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)

@@ -15,14 +15,15 @@ from minerd.pulls.poller import Polled
 from minerd.pulls.portfolio import read_current
 from minerd.sqlite.connection import StoreError, Tx
 from minerd.sqlite.schema import get_meta, set_meta
-from minerd.stores import events, prs, queue, watches
-from minerd.stores.claims import Issue
-from minerd.stores.events import Event
-from minerd.stores.facts import Facts
+from minerd.stores.claims.claims import Issue
+from minerd.stores.events import events, prs, watches
+from minerd.stores.events.events import Event
+from minerd.stores.events.facts import Facts
+from minerd.stores.events.prs import Outcome, Verdict
+from minerd.stores.events.watches import ListChanged, Pr, Watch
 from minerd.stores.opening import Stores
-from minerd.stores.prs import Outcome, Verdict
-from minerd.stores.queue_items import Key
-from minerd.stores.watches import ListChanged, Pr, Watch
+from minerd.stores.queue import transitions
+from minerd.stores.queue.queue_items import Key
 
 log = logging.getLogger(__name__)
 _QUOTA = "github quota"
@@ -170,7 +171,7 @@ class Recorder:
             reopened = last is not None and last.outcome == Outcome.CLOSED and not finished
             key = Key(pr.repo, url, f"pr:{pr.number}")
             await self._stores.queue.write(
-                lambda tx: queue.ensure_pr_row(tx, key, finished, reopened)
+                lambda tx: transitions.ensure_pr_row(tx, key, finished, reopened)
             )
         if outcome is Outcome.MERGED and before.watch is not None:
             await self._settle(before.watch)
@@ -180,11 +181,11 @@ class Recorder:
 
         def store(tx: Tx) -> Event | None:
             watch = watches.get(tx, pr)
-            tx.announce(Recorded(pr, verdict, facts))
+            tx.publish(Recorded(pr, verdict, facts))
             if watch is not None and watch.issue_number == verdict.issue_number:
                 columns.update(_watching(watch, outcome, tx.now))
             elif watch is not None:
-                tx.announce(ListChanged(pr))  # Linked this very moment: it needs another poll.
+                tx.publish(ListChanged(pr))  # Linked this very moment: it needs another poll.
             watches.put(tx, pr, url, **columns)
             set_meta(tx, _QUOTA, quota)
             if polled.rules is not None:

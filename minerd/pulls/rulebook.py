@@ -12,7 +12,7 @@ from minerd.github.line import Priority
 from minerd.github.pages import Reader
 from minerd.github.rules import Reading
 from minerd.sqlite.database import Database
-from minerd.stores import watches
+from minerd.stores.events import watches
 
 _TRUSTED_MS = 10 * 60_000
 

@@ -16,8 +16,8 @@ import anyio
 
 from minerd.github.line import Priority
 from minerd.github.sightings import Fingerprint, Sighting
-from minerd.stores.facts import Facts
-from minerd.stores.watches import Pr
+from minerd.stores.events.facts import Facts
+from minerd.stores.events.watches import Pr
 from minerd.tasks.wakeup import Wakeup
 
 MOST_UNSWEPT = 10

@@ -17,9 +17,9 @@ from minerd.pulls.sweep import Sweep
 from minerd.pulls.watcher import Watcher
 from minerd.pulls.watchlist import WatchList
 from minerd.settings import Settings
-from minerd.stores.claims import Issue
+from minerd.stores.claims.claims import Issue
 from minerd.stores.opening import Stores
-from minerd.tasks.chores import repeat
+from minerd.tasks.background import repeat
 
 
 class Pulls:

@@ -17,9 +17,9 @@ from minerd.github.sightings import MERGEABILITY, SIGHTINGS, Sighting
 from minerd.pulls.schedule import MOST_UNSWEPT, Schedule, Turn
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
-from minerd.stores import watches
-from minerd.stores.watches import Pr
-from minerd.tasks.chores import Complaints
+from minerd.stores.events import watches
+from minerd.stores.events.watches import Pr
+from minerd.tasks.background import FailureLog
 from minerd.tasks.wakeup import wait_at_most
 
 # These are in poll intervals.
@@ -59,7 +59,7 @@ class Sweep:
         self._sight_at = self._examine_at = -math.inf
         self._failures = self._examining_failures = 0
         self._examining_error: GitHubError | None = None
-        self._complaints = Complaints("the GraphQL sweep")
+        self._complaints = FailureLog("the GraphQL sweep")
         self._trouble: str | None = None
         """Why REST is serving alone, if a token and a long list call for the sweep."""
 

@@ -22,10 +22,10 @@ from minerd.pulls.recorder import Recorded, Recorder
 from minerd.pulls.schedule import Schedule, Turn
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
-from minerd.stores import watches
-from minerd.stores.facts import Facts
-from minerd.stores.watches import ListChanged, Pr, Watch
-from minerd.tasks.chores import repeat
+from minerd.stores.events import watches
+from minerd.stores.events.facts import Facts
+from minerd.stores.events.watches import ListChanged, Pr, Watch
+from minerd.tasks.background import repeat
 from minerd.tasks.wakeup import Wakeup, wait_at_most
 
 log = logging.getLogger(__name__)

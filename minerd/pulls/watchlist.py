@@ -7,11 +7,11 @@ from minerd.pulls import portfolio
 from minerd.pulls.discovery import Discovery
 from minerd.pulls.portfolio import Row
 from minerd.sqlite.connection import Tx
-from minerd.stores import portfolio_keys, prs, watches
+from minerd.stores.events import portfolio_keys, prs, watches
+from minerd.stores.events.watches import Pr, Source
 from minerd.stores.opening import Stores
 from minerd.stores.records import Record
-from minerd.stores.watches import Pr, Source
-from minerd.tasks.caller import Caller, unhurried
+from minerd.tasks.caller import Caller, run_slow
 
 _REPLY_BYTES = 8 * 1024 * 1024
 
@@ -46,7 +46,7 @@ class WatchList:
                 f"issueNumber: pull requests are polled on {self._api_url}, so a merge there "
                 f"says nothing of an issue on {url}; leave out the API URL, or the issue",
             )
-        shown = await unhurried(caller, partial(self._discovery.start, dry_run)) if mine else []
+        shown = await run_slow(caller, partial(self._discovery.start, dry_run)) if mine else []
         unfinished = await self._unfinished() if everything else []
 
         def add(tx: Tx) -> list[Pr]:

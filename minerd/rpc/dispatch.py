@@ -22,7 +22,7 @@ with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
     from jsonrpcserver import Result, Success, dispatch_to_serializable
 
 from minerctl import MinerdError, __version__
-from minerd.admin.tally import Tally
+from minerd.admin.call_metrics import CallMetrics
 from minerd.rpc import limits
 from minerd.rpc.handlers import METHODS
 from minerd.rpc.registry import Method
@@ -40,7 +40,7 @@ _decode = msgspec.json.Decoder().decode
 
 
 class Parts(Protocol):
-    tally: Tally
+    tally: CallMetrics
 
     def service(self, kind: type) -> object: ...
 

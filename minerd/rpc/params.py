@@ -10,9 +10,9 @@ from minerctl import refs
 from minerd.host import processes
 from minerd.rpc import limits
 from minerd.settings import Settings
-from minerd.stores.leases import Terms
+from minerd.stores.leases import LeaseRequest
 from minerd.stores.names import LONGEST, Filter
-from minerd.stores.queue_items import Key
+from minerd.stores.queue.queue_items import Key
 from minerd.tasks.caller import Caller
 
 Number = Annotated[int, Meta(ge=1, le=refs.MAX_NUMBER)]
@@ -110,10 +110,10 @@ class AsksForLease(Protocol):
     pid_namespace: str | None
 
 
-def terms(caller: Caller, params: AsksForLease) -> Terms:
+def terms(caller: Caller, params: AsksForLease) -> LeaseRequest:
     ttl, pid, supervisor = milliseconds(params.ttl_seconds), params.pid, params.supervisor_pid
     if pid is None:
-        return Terms(params.owner, ttl)
+        return LeaseRequest(params.owner, ttl)
     pids = [pid] if supervisor is None else [pid, supervisor]
     bound = processes.bind(pids, caller.pid, params.pid_namespace)
-    return Terms(params.owner, ttl, pid, bound, supervised=supervisor is not None)
+    return LeaseRequest(params.owner, ttl, pid, bound, supervised=supervisor is not None)

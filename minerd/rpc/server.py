@@ -10,7 +10,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from minerctl import MinerdError
-from minerd.admin.tally import Tally
+from minerd.admin.call_metrics import CallMetrics
 from minerd.host.peers import credentials
 from minerd.rpc import limits
 from minerd.rpc.buffers import Buffers
@@ -22,7 +22,7 @@ _STOP_SECONDS = 8
 
 
 class Server:
-    def __init__(self, dispatcher: Dispatcher, tally: Tally, listener: socket.socket) -> None:
+    def __init__(self, dispatcher: Dispatcher, tally: CallMetrics, listener: socket.socket) -> None:
         self.dispatcher = dispatcher
         self.buffers = Buffers()
         self.stopping = False

@@ -52,7 +52,7 @@ class Tx(sqlite3.Connection):
         script.result = script.function(self)
         return self.cursor()
 
-    def announce(self, news: object) -> None:
+    def publish(self, news: object) -> None:
         """Tell the store's subscribers, if and when this write commits."""
         self.news.append(news)
 

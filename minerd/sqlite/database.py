@@ -10,7 +10,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import aiosqlite
 import anyio
@@ -30,6 +30,13 @@ log = logging.getLogger(__name__)
 _ENOUGH_FOR_A_COMMIT = 64
 _TURNS_TO_ARRIVE = 8
 """Turns of the event loop for a reply to go out, and the next request to come in and be queued."""
+
+
+class Changed(NamedTuple):
+    """The commit event that every change to a store publishes."""
+
+    external: bool
+    """Whether another process made the change, or the file was put back."""
 
 
 class Database:
@@ -164,7 +171,9 @@ class Database:
         """Hear, on the event loop, of each `Tx.announce` of this type that has committed."""
         self._subscribers.setdefault(kind, []).append(listener)
 
-    def _announce_change(self) -> None:
+    def _announce_change(self, external: bool = False) -> None:
+        for subscriber in self._subscribers.get(Changed, ()):
+            subscriber(Changed(external))
         for listener in self.on_change:
             listener()
 
@@ -212,7 +221,7 @@ class Database:
     def _announce_foreign_write(self) -> None:
         for listener in self.on_foreign_write:
             listener()
-        self._announce_change()
+        self._announce_change(external=True)
 
     def touch(self) -> asyncio.Future[None]:
         """An empty write, for the sake of what every transaction begins with."""

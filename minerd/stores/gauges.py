@@ -1,7 +1,7 @@
 """The counts behind the metrics. Each has a bounded number of labels."""
 
 from minerd.sqlite.connection import Tx
-from minerd.stores import needs
+from minerd.stores.queue import needs
 
 _EVENT_TYPES = 1000
 OTHER_TYPES = "(other)"

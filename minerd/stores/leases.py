@@ -82,7 +82,7 @@ def of_row(row: str, item_column: str) -> str:
     )
 
 
-class Terms(NamedTuple):
+class LeaseRequest(NamedTuple):
     """The lease that a caller asks for."""
 
     owner: str | None = None
@@ -112,7 +112,7 @@ class Lease(NamedTuple):
         return self.processes is not None and not any_alive(self.processes)
 
 
-class Proof(NamedTuple):
+class Credentials(NamedTuple):
     """What a caller shows to act on a lease."""
 
     owner: str | None = None
@@ -140,7 +140,7 @@ def describe_holder(lease: Lease | None) -> str:
     return f"{who} until {timestamp(lease.expires_at)}"
 
 
-def offer(now: int, terms: Terms, default_ttl: int | None) -> Lease:
+def offer(now: int, terms: LeaseRequest, default_ttl: int | None) -> Lease:
     """The lease that these terms give. It has no token until it is granted."""
     owner, ttl, pid, processes, supervised = terms
     if ttl is None and pid is None:
@@ -201,7 +201,7 @@ def forget_ended(tx: Tx, gone: list[str]) -> None:
     tx.execute(f"DELETE FROM minerd_ended WHERE processes {AMONG}", (as_json(gone),))
 
 
-def lost(tx: Tx, proof: Proof, subject: str, state: str) -> MinerdError:
+def lost(tx: Tx, proof: Credentials, subject: str, state: str) -> MinerdError:
     given_up = tx.value("SELECT given_up FROM minerd_ended WHERE token = ?", proof.token)
     return MinerdError(
         "lease_lost",
@@ -211,7 +211,7 @@ def lost(tx: Tx, proof: Proof, subject: str, state: str) -> MinerdError:
     )
 
 
-def is_holder(lease: Lease | None, proof: Proof) -> bool:
+def is_holder(lease: Lease | None, proof: Credentials) -> bool:
     if proof.token is not None:
         return lease is not None and proof.token in (lease.token, lease.follows)
     return proof.owner == (lease.owner if lease else None)

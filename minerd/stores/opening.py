@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 from minerd.host.clock import Clock
 from minerd.sqlite.database import Database
-from minerd.stores import claims_schema, events, queue_schema, runs
+from minerd.stores.claims import claims_schema
+from minerd.stores.events import events
+from minerd.stores.queue import queue_schema
+from minerd.stores.runs import runs
 
 SCHEMAS = (runs.SCHEMA, claims_schema.SCHEMA, queue_schema.SCHEMA, events.SCHEMA)
 

@@ -6,7 +6,9 @@ from minerctl import MinerdError
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.integrity import own_tables
 from minerd.sqlite.schema import columns_of
-from minerd.stores import names, tracks, watches
+from minerd.stores import names
+from minerd.stores.events import watches
+from minerd.stores.queue import tracks
 
 BATCH = 2000
 """A write keeps each page that it changes in memory, so a large purge takes many."""
@@ -41,7 +43,7 @@ def untrack(tx: Tx, target: Target) -> None:
     track = tracks.get(tx, target.repo)
     if track is not None and (target.url or track.url).lower() == track.url.lower():
         tracks.remove(tx, track)
-        tx.announce(tracks.Changed())
+        tx.publish(tracks.Changed())
 
 
 def delete_some(tx: Tx, table: str, target: Target) -> int:
@@ -54,7 +56,7 @@ def delete_some(tx: Tx, table: str, target: Target) -> int:
         if columns_of(tx, side):
             rows, values = _rows_of(tx, side, target)
             tx.execute(f"DELETE {rows}", values)
-    tx.announce(watches.ListChanged())
+    tx.publish(watches.ListChanged())
     return deleted
 
 

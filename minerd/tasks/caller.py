@@ -27,7 +27,7 @@ class Caller(Protocol):
         """Count this many bytes as held for the call. False once its client has been dropped."""
 
 
-async def unhurried(caller: Caller, work: Callable[[], Awaitable[T]]) -> T:
+async def run_slow(caller: Caller, work: Callable[[], Awaitable[T]]) -> T:
     """Do slow work without holding up the caller's other calls, for as long as it is there."""
     while True:
         with caller.waiting():  # If it is cut short, entering again raises the reason.

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from minerd.stores.facts import Facts
-from minerd.stores.followed import Followed
-from minerd.stores.needs import Kind
-from minerd.stores.prs import Outcome, Reason
+from minerd.stores.events.facts import Facts
+from minerd.stores.events.prs import Outcome, Reason
+from minerd.stores.queue.followed import Followed
+from minerd.stores.queue.needs import Kind
 from minerd.tracking import rounds
 from minerd.tracking.situation import Link, Situation
 

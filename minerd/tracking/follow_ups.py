@@ -1,11 +1,12 @@
 """The part of a step that sends an agent back: beginning, changing and ending a round."""
 
 from minerd.sqlite.connection import Tx
-from minerd.stores import needs, outbox, queue, queue_items, tracks
-from minerd.stores.followed import CauseKind, Followed, Round
-from minerd.stores.leases import Proof
-from minerd.stores.queue_items import Item
-from minerd.stores.tracks import Track
+from minerd.stores import outbox
+from minerd.stores.leases import Credentials
+from minerd.stores.queue import needs, queue_items, tracks, transitions
+from minerd.stores.queue.followed import CauseKind, Followed, Round
+from minerd.stores.queue.queue_items import Item
+from minerd.stores.queue.tracks import Track
 from minerd.tracking import rounds
 from minerd.tracking.rounds import Begin, GiveUp, Rest
 from minerd.tracking.situation import Link
@@ -60,23 +61,25 @@ class FollowUps:
                 return self._withdraw(item, f"PR #{wanted.pr_number} waits its turn to catch up")
             tracks.set_updating(tx, self._track.repo, self._number)
         if one.round is None:
-            queue.make_queued(tx, item, item.priority)
-            queue.put_ahead(tx, item.key)
+            transitions.make_queued(tx, item, item.priority)
+            transitions.put_ahead(tx, item.key)
             note = f"follow-up on PR #{wanted.pr_number}: {rounds.describe(wanted.causes)}"
             outbox.amend(tx, note=note, round=one.used + 1 if wanted.counts else None)
         one.round, one.gave_up = wanted, False
 
     def _give_up(self, item: Item, why: str, link: Link) -> None:
         head = link.facts.head if link.facts else None
-        queue.make_queued(self._tx, item, item.priority)
+        transitions.make_queued(self._tx, item, item.priority)
         queued = queue_items.find(self._tx, item.key) or item  # It has a place in the line now.
-        queue.set_aside(self._tx, queued, why, kind=needs.Kind.FOLLOW_UP_FAILED, head=head)
+        transitions.set_aside(self._tx, queued, why, kind=needs.Kind.FOLLOW_UP_FAILED, head=head)
         self._one.round, self._one.gave_up = None, True
 
     def _withdraw(self, item: Item, why: str) -> None:
         """Undo a requeue or a parking of ours whose cause has gone."""
         if item.status != "done":
-            queue.finish(self._tx, item.key, Proof(force=True), queue.Ending("done", why))
+            transitions.finish(
+                self._tx, item.key, Credentials(force=True), transitions.Ending("done", why)
+            )
         self._one.round, self._one.gave_up = None, False
 
     def pass_turn_on(self, item: Item | None, link: Link | None) -> None:

@@ -13,13 +13,16 @@ from minerd.pulls.service import Pulls
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
 from minerd.sqlite.writer import run_alone
-from minerd.stores import claims, followed, names, tracks, watches
-from minerd.stores.claims import Issue
-from minerd.stores.followed import Seen
-from minerd.stores.leases import Proof
-from minerd.stores.tracks import Track
-from minerd.stores.watches import ListChanged, Pr
-from minerd.tasks.chores import Complaints
+from minerd.stores import names
+from minerd.stores.claims import claims
+from minerd.stores.claims.claims import Issue
+from minerd.stores.events import watches
+from minerd.stores.events.watches import ListChanged, Pr
+from minerd.stores.leases import Credentials
+from minerd.stores.queue import followed, tracks
+from minerd.stores.queue.followed import Seen
+from minerd.stores.queue.tracks import Track
+from minerd.tasks.background import FailureLog
 from minerd.tasks.wakeup import Wakeup, wait_at_most
 from minerd.tracking import holds
 from minerd.tracking.step import Context, Sequel, Step
@@ -69,7 +72,7 @@ class Follower:
         self._unread = {stores.queue}
         """The files that have changed since they were read."""
         self._woken = Wakeup()
-        self._complaints = Complaints("following an issue")
+        self._complaints = FailureLog("following an issue")
         for store in (stores.queue, stores.claims):
             store.on_change.append(partial(self._hear_of_store, store))
         pulls.schedule.is_tracked = lambda repo: repo.lower() in self.tracks
@@ -248,4 +251,4 @@ def _stop(tx: Tx, issue: Issue, before: int) -> None:
     claim = claims.find_active(tx, issue)
     lease = claim.lease if claim else None
     if lease and lease.supervised and lease.follows is None and lease.since <= before:
-        claims.release(tx, issue, Proof(force=True))
+        claims.release(tx, issue, Credentials(force=True))

@@ -4,9 +4,9 @@ from collections.abc import Collection
 
 import msgspec
 
-from minerd.stores.followed import Closer, Followed, Seen, State, folded_login
-from minerd.stores.queue_items import HeldBecause
-from minerd.stores.tracks import Track
+from minerd.stores.queue.followed import Closer, Followed, Seen, State, folded_login
+from minerd.stores.queue.queue_items import HeldBecause
+from minerd.stores.queue.tracks import Track
 
 TAKEN_AWAY: dict[HeldBecause | None, str] = {
     "unlabelled": "the issue has lost its label",

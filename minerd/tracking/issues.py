@@ -15,8 +15,8 @@ from minerd.github.decoding import decode
 from minerd.github.errors import Refused, Unreachable, VersionRetired
 from minerd.github.graphql import Batch, Query, Shape
 from minerd.host.clock import parse_timestamp
-from minerd.stores.followed import Closer, Seen, State, folded_login
 from minerd.stores.names import LONGEST
+from minerd.stores.queue.followed import Closer, Seen, State, folded_login
 
 AT_ONCE = 49
 """The most issues whose three connections GitHub rounds to one point."""

@@ -19,9 +19,9 @@ from minerd.github.quota import Resource
 from minerd.host.clock import DAY_MS
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
-from minerd.stores import followed, lanes
-from minerd.stores.followed import Pace, Seen
 from minerd.stores.names import Filter
+from minerd.stores.queue import followed, lanes
+from minerd.stores.queue.followed import Pace, Seen
 from minerd.tasks.wakeup import wait_at_most
 from minerd.tracking import holds, issues
 from minerd.tracking.follower import Follower, Ref

@@ -5,8 +5,8 @@ import anyio
 from minerctl import MinerdError
 from minerd.github.client import GitHub, Session
 from minerd.github.errors import GitHubError
-from minerd.stores.followed import Seen
-from minerd.stores.tracks import Track
+from minerd.stores.queue.followed import Seen
+from minerd.stores.queue.tracks import Track
 from minerd.tracking.issues import RepoIssues
 
 # These are in poll intervals.

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from minerd.stores.facts import Facts, Remark
-from minerd.stores.followed import Cause, CauseKind, Followed, Round
+from minerd.stores.events.facts import Facts, Remark
+from minerd.stores.queue.followed import Cause, CauseKind, Followed, Round
 from minerd.tracking.situation import Link
 
 MOST_UPDATES = 10

@@ -12,12 +12,13 @@ from minerd.host.clock import Clock, optional_timestamp
 from minerd.pulls.service import Pulls
 from minerd.settings import Settings
 from minerd.sqlite.connection import Tx
-from minerd.stores import followed, names, needs, tracks
+from minerd.stores import names
 from minerd.stores.opening import Stores
-from minerd.stores.queue_items import plain_number
+from minerd.stores.queue import followed, needs, tracks
+from minerd.stores.queue.queue_items import plain_number
+from minerd.stores.queue.tracks import Track
 from minerd.stores.records import Record
-from minerd.stores.tracks import Track
-from minerd.tasks.chores import repeat
+from minerd.tasks.background import repeat
 from minerd.tracking.follower import Follower
 from minerd.tracking.looking import Looker
 from minerd.tracking.lookout import Lookout

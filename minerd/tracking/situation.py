@@ -3,15 +3,17 @@
 from typing import NamedTuple
 
 from minerd.sqlite.connection import Tx
-from minerd.stores import mirrors, queue_items, watches
-from minerd.stores.claims import Issue
-from minerd.stores.facts import Facts
-from minerd.stores.followed import Closer, Followed
-from minerd.stores.mirrors import Claimant
+from minerd.stores.claims import mirrors
+from minerd.stores.claims.claims import Issue
+from minerd.stores.claims.mirrors import Claimant
+from minerd.stores.events import watches
+from minerd.stores.events.facts import Facts
+from minerd.stores.events.prs import FINISHED, Outcome
+from minerd.stores.events.watches import Pr, Source, Watch
 from minerd.stores.opening import Stores
-from minerd.stores.prs import FINISHED, Outcome
-from minerd.stores.queue_items import Item
-from minerd.stores.watches import Pr, Source, Watch
+from minerd.stores.queue import queue_items
+from minerd.stores.queue.followed import Closer, Followed
+from minerd.stores.queue.queue_items import Item
 
 
 class Link(NamedTuple):

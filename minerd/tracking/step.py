@@ -4,19 +4,19 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from minerd.sqlite.connection import Tx
-from minerd.stores import followed, needs, queue, queue_items
-from minerd.stores.claims import Issue
-from minerd.stores.followed import Followed, Move, MoveKind, Pace, Round, Seen, State
-from minerd.stores.leases import Proof
+from minerd.stores.claims.claims import Issue
+from minerd.stores.events.prs import Outcome
+from minerd.stores.events.watches import Pr
+from minerd.stores.leases import Credentials
 from minerd.stores.opening import Stores
-from minerd.stores.prs import Outcome
-from minerd.stores.tracks import Track
-from minerd.stores.watches import Pr
+from minerd.stores.queue import followed, needs, queue_items, transitions
+from minerd.stores.queue.followed import Followed, Move, MoveKind, Pace, Round, Seen, State
+from minerd.stores.queue.tracks import Track
 from minerd.tracking import attention, holds, rounds, situation
 from minerd.tracking.attention import Call
 from minerd.tracking.follow_ups import FollowUps
 
-_FORCE = Proof(force=True)
+_FORCE = Credentials(force=True)
 _PATIENCE_INTERVALS = 10
 """For how long a step waits to hear whether it was our own merge that closed the issue."""
 
@@ -115,7 +115,7 @@ class Step:
                 if link and link.is_open and link.facts:
                     one.round = Round(link.number, link.facts.head, causes, by_hand=True)
                     if causes and self._now.item:
-                        queue.put_ahead(self._tx, self._now.item.key)
+                        transitions.put_ahead(self._tx, self._now.item.key)
             case MoveKind.TAKEN:
                 one.idle_since = None
                 if one.round is not None:
@@ -165,11 +165,11 @@ class Step:
         matches = self._seen is not None and holds.matches(self._seen, self._track)
         if item is None and matches and (comes_back or not one.was_queued):
             self._begin_afresh()
-            queue.add(tx, self._key, self._track.priority)
+            transitions.add(tx, self._key, self._track.priority)
             self._reread_item()
         elif item is not None and item.status == "done" and comes_back:
             self._begin_afresh()
-            queue.make_queued(tx, item, item.priority)
+            transitions.make_queued(tx, item, item.priority)
             self._reread_item()
         one.reopened &= not comes_back
         one.was_queued |= self._now.item is not None
@@ -201,19 +201,19 @@ class Step:
         if seen is None:
             return None
         if now.item is not None:
-            queue.describe(tx, now.item, seen.title, one.held)
+            transitions.describe(tx, now.item, seen.title, one.held)
         change = holds.TAKEN_AWAY.get(one.held) if self._is_open else holds.why_ended(seen)
         if change is None:
             return None
         by_us = seen.state is State.CLOSED and self._is_closed_by_us(seen)
         if seen.state is State.CLOSED and not by_us and now.is_busy and self._awaits_poll():
             return None
-        stopped = queue.Ending("stopped", change, fault=False)
+        stopped = transitions.Ending("stopped", change, fault=False)
         if self._is_open and now.is_running:
-            queue.release(tx, self._key, _FORCE, stopped, self._context.max_failures)
+            transitions.release(tx, self._key, _FORCE, stopped, self._context.max_failures)
         elif not self._is_open and now.item is not None and now.item.status != "done":
-            ending = queue.Ending("done", "its pull request was merged") if by_us else stopped
-            queue.finish(tx, self._key, _FORCE, ending, stop_command=not by_us)
+            ending = transitions.Ending("done", "its pull request was merged") if by_us else stopped
+            transitions.finish(tx, self._key, _FORCE, ending, stop_command=not by_us)
         if not self._is_open:
             one.round, one.gave_up, one.requeued = None, False, False
         self._reread_item()

@@ -16,7 +16,7 @@ import anyio
 
 from minerd.pulls import portfolio
 from minerd.pulls.recorder import Recorded
-from minerd.stores.prs import FINISHED
+from minerd.stores.events.prs import FINISHED
 from tests.support import simulation
 from tests.support.github import StandIn, check, review, workflow
 

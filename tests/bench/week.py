@@ -17,7 +17,7 @@ from statistics import median
 import anyio
 
 from minerctl import MinerdError
-from minerd.stores import followed
+from minerd.stores.queue import followed
 from tests.support import tracked
 from tests.support.daemon import REPO
 from tests.support.github import check, review

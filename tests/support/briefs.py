@@ -13,10 +13,10 @@ from minerd.github.failures import Annotation, Report
 from minerd.github.models import User
 from minerd.github.remarks import Issue, Review, Thread, Words
 from minerd.overview.story import Attempt
-from minerd.stores.facts import Facts, Failure, Remark
-from minerd.stores.followed import Cause, CauseKind, Round
-from minerd.stores.prs import Outcome
-from minerd.stores.queue_items import Key
+from minerd.stores.events.facts import Facts, Failure, Remark
+from minerd.stores.events.prs import Outcome
+from minerd.stores.queue.followed import Cause, CauseKind, Round
+from minerd.stores.queue.queue_items import Key
 
 THEIRS, STRANGERS = "Ж", "Щ"
 """Letters that mark every foreign text, and every text that must be left out."""

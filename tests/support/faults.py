@@ -16,7 +16,10 @@ from minerd import cli
 from minerd.admin import backup
 from minerd.host.clock import Clock
 from minerd.sqlite import connection, writer
-from minerd.stores import claims, events, mirrors, outbox, purging, queue
+from minerd.stores import outbox, purging
+from minerd.stores.claims import claims, mirrors
+from minerd.stores.events import events
+from minerd.stores.queue import transitions
 
 
 def _die():
@@ -106,11 +109,11 @@ def fail_commit_of_take():
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return original(tx, sql, *values)
 
-    def take(tx, *args, original=queue.take):
+    def take(tx, *args, original=transitions.take):
         taken.append(tx)
         return original(tx, *args)
 
-    connection.Tx.execute, queue.take = execute, take
+    connection.Tx.execute, transitions.take = execute, take
 
 
 def movable_clock():

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from minerctl import refs
 from minerd.rpc.handlers import METHODS
-from minerd.stores import lanes_schema
+from minerd.stores.queue import lanes_schema
 
 # A backup would write wherever it was told to.
 FUZZED = sorted(set(METHODS) - {"backup"})

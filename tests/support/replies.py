@@ -15,7 +15,7 @@ from minerd.github.decoding import decode
 from minerd.github.errors import Unreachable
 from minerd.github.models import Snapshot
 from minerd.github.sightings import Mergeability, Sighting
-from minerd.stores.prs import Outcome
+from minerd.stores.events.prs import Outcome
 from tests.support import simulation
 from tests.support.daemon import REPO, request
 from tests.support.embedded import Embedded

@@ -9,15 +9,16 @@ import sys
 from pathlib import Path
 
 from minerd import cli
-from minerd.stores import queue, watches
+from minerd.stores.events import watches
+from minerd.stores.queue import transitions
 from minerd.tracking import rounds
 
 STEPS = {
-    "queueing": (queue, "describe"),
+    "queueing": (transitions, "describe"),
     "linking": (watches, "watch"),
-    "requeueing": (queue, "put_ahead"),
+    "requeueing": (transitions, "put_ahead"),
     "ending": (rounds, "end"),
-    "parking": (queue, "set_aside"),
+    "parking": (transitions, "set_aside"),
 }
 
 

@@ -19,9 +19,9 @@ from minerd.app import App
 from minerd.github.client import GitHub
 from minerd.pulls import portfolio
 from minerd.pulls.asking import Asking
-from minerd.stores import watches
+from minerd.stores.events import watches
+from minerd.stores.events.watches import Pr, Source
 from minerd.stores.opening import open_stores
-from minerd.stores.watches import Pr, Source
 from tests.support import virtual_time
 from tests.support.daemon import REPO, isolated_environment
 from tests.support.github import StandIn

@@ -11,7 +11,6 @@ import msgspec
 
 from minerd.leasing import expiry
 from minerd.rpc.handlers import METHODS
-from minerd.stores import patrol
 from tests.support import simulation
 from tests.support.daemon import REPO
 from tests.support.github import StandIn, check, graph
@@ -181,7 +180,7 @@ async def _in_line(function, *arguments, **_):
 def run(main):
     """No other program writes to these stores, and looking for one would take most of the time."""
     with (
-        mock.patch.object(patrol, "keep_looking", lambda _: anyio.sleep_forever()),
+        mock.patch.object(monitor, "keep_looking", lambda _: anyio.sleep_forever()),
         mock.patch.object(expiry, "take_back_abandoned", lambda *_: anyio.sleep_forever()),
         mock.patch.object(anyio.to_thread, "run_sync", _in_line),
         mock.patch.object(graph, "cost", _cost),

@@ -10,7 +10,7 @@ from minerd.rpc import openrpc
 from minerd.rpc.params import InRepo, Params
 from minerd.rpc.registry import method
 from minerd.stores.records import Record
-from minerd.tasks.caller import Caller, unhurried
+from minerd.tasks.caller import Caller, run_slow
 
 
 class MetricsParams(Params, kw_only=True):
@@ -62,7 +62,7 @@ async def metrics(admin: Admin, params: MetricsParams) -> Metrics:
 @method("doctor")
 async def examine(admin: Admin, caller: Caller, params: Params) -> Findings:
     """Check the stores, the disk and the token."""
-    return Findings(await unhurried(caller, admin.examine))
+    return Findings(await run_slow(caller, admin.examine))
 
 
 @method("backup")

@@ -23,10 +23,10 @@ from minerd.rpc.params import (
 )
 from minerd.rpc.registry import method
 from minerd.settings import Settings
-from minerd.stores.leases import Proof
-from minerd.stores.pauses import Pause
-from minerd.stores.queue import Ending
-from minerd.stores.queue_items import Entry
+from minerd.stores.leases import Credentials
+from minerd.stores.queue.pauses import Pause
+from minerd.stores.queue.queue_items import Entry
+from minerd.stores.queue.transitions import Ending
 from minerd.stores.records import Record
 from minerd.tasks.caller import Caller
 
@@ -80,8 +80,8 @@ class ParkParams(AsHolder, kw_only=True):
         super().__post_init__()
         check_note(self.note)
 
-    def proof(self) -> Proof:
-        return Proof(self.owner, self.token, self.force)
+    def proof(self) -> Credentials:
+        return Credentials(self.owner, self.token, self.force)
 
 
 class DoneParams(ParkParams, kw_only=True):
@@ -165,7 +165,7 @@ async def take_batch(queue: Queue, caller: Caller, params: BatchParams) -> Batch
 @method("queue.renew")
 async def renew(queue: Queue, settings: Settings, params: RenewItemParams) -> OneEntry:
     """Extend the lease on an item."""
-    proof, ttl = Proof(params.owner, params.token), milliseconds(params.ttl_seconds)
+    proof, ttl = Credentials(params.owner, params.token), milliseconds(params.ttl_seconds)
     return OneEntry((await queue.renew(params.key(settings), proof, ttl, params.dry_run)).record())
 
 

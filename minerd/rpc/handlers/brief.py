@@ -10,7 +10,7 @@ from minerd.rpc.params import OnItem
 from minerd.rpc.registry import method
 from minerd.settings import Settings
 from minerd.stores.records import Record
-from minerd.tasks.caller import Caller, unhurried
+from minerd.tasks.caller import Caller, run_slow
 
 _MOST_BYTES = 1024 * 1024
 
@@ -27,4 +27,4 @@ class Brief(Record):
 async def brief(briefs: Briefs, settings: Settings, caller: Caller, params: BriefParams) -> Brief:
     """What an agent needs to know of an item, as Markdown."""
     key, max_bytes = params.key(settings), min(params.max_bytes, _MOST_BYTES)
-    return Brief(await unhurried(caller, lambda: briefs.write(key, max_bytes)))
+    return Brief(await run_slow(caller, lambda: briefs.write(key, max_bytes)))

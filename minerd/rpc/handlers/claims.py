@@ -19,8 +19,8 @@ from minerd.rpc.params import (
 )
 from minerd.rpc.registry import method
 from minerd.settings import Settings
-from minerd.stores.claims import Claim, Issue, Status
-from minerd.stores.leases import Proof
+from minerd.stores.claims.claims import Claim, Issue, Status
+from minerd.stores.leases import Credentials
 from minerd.stores.records import Record
 from minerd.tasks.caller import Caller
 
@@ -115,14 +115,14 @@ async def claim(claims: Claims, settings: Settings, caller: Caller, params: Clai
 @method("claim.renew")
 async def renew(claims: Claims, settings: Settings, params: RenewClaimParams) -> OneClaim:
     """Extend a claim that the caller still holds."""
-    proof, ttl = Proof(params.owner, params.token), milliseconds(params.ttl_seconds)
+    proof, ttl = Credentials(params.owner, params.token), milliseconds(params.ttl_seconds)
     return OneClaim(await claims.renew(params.issue(settings), proof, ttl, params.dry_run))
 
 
 @method("claim.release")
 async def release(claims: Claims, settings: Settings, params: ReleaseClaimParams) -> Released:
     """Give up a claim."""
-    proof = Proof(params.owner, params.token, params.force)
+    proof = Credentials(params.owner, params.token, params.force)
     return Released(*await claims.release(params.issue(settings), proof, params.dry_run))
 
 

@@ -17,7 +17,7 @@ from minerd.rpc.params import (
     repo_name,
 )
 from minerd.rpc.registry import method
-from minerd.stores.events import Event, Page, Selection
+from minerd.stores.events.events import Event, Page, Selection
 from minerd.stores.records import Record
 from minerd.tasks.caller import Caller
 

@@ -4,7 +4,7 @@ from minerd.pulls.asking import Asking, Poll
 from minerd.pulls.watchlist import Rows, WatchList
 from minerd.rpc.params import AnyRepo, InRepo, Name, Number, Seconds
 from minerd.rpc.registry import method
-from minerd.stores.watches import Pr
+from minerd.stores.events.watches import Pr
 from minerd.tasks.caller import Caller
 
 

@@ -19,7 +19,7 @@ from minerd.rpc.params import (
 )
 from minerd.rpc.registry import method
 from minerd.settings import Settings
-from minerd.stores.queue_items import Dashboard, Entry, Key, Position, Status
+from minerd.stores.queue.queue_items import Dashboard, Entry, Key, Position, Status
 from minerd.stores.records import Record
 
 Priority = Annotated[float, msgspec.Meta(ge=0, le=1e300)]

@@ -3,9 +3,9 @@
 from minerd.rpc.params import InRepo
 from minerd.rpc.registry import method
 from minerd.settings import Settings
-from minerd.stores import runs
 from minerd.stores.records import Record
-from minerd.stores.runs import RunState, RunStates
+from minerd.stores.runs import runs
+from minerd.stores.runs.runs import RunState, RunStates
 
 
 class SetStateParams(InRepo, kw_only=True):

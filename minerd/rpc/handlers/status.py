@@ -11,7 +11,7 @@ from minerd.overview.story import Stories, Story
 from minerd.rpc.params import AnyRepo, Limit, Name, Number, OnItem, Params, Seconds, plain_name
 from minerd.rpc.registry import method
 from minerd.settings import Settings
-from minerd.stores import fleets
+from minerd.stores.queue import fleets
 from minerd.stores.records import Record
 from minerd.tasks.caller import Caller
 

@@ -9,8 +9,8 @@ from minerd.rpc.handlers.queue import Priority
 from minerd.rpc.params import Name, Params, plain_name, repo_name
 from minerd.rpc.registry import method
 from minerd.settings import Settings
+from minerd.stores.queue.tracks import Track
 from minerd.stores.records import Record
-from minerd.stores.tracks import Track
 from minerd.tracking.service import Tracking, TrackView
 
 _LOGIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}(\[bot\])?")

@@ -1,0 +1,1 @@
+"""The claim ledger's file: claims, and the mirrors of queue items' leases."""

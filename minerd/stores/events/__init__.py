@@ -1,0 +1,1 @@
+"""The event ledger's file: events, the PR portfolio and the watch list."""

@@ -1,0 +1,1 @@
+"""The portfolio queue's file: items, pauses, needs, fleets and tracking."""

@@ -1,0 +1,90 @@
+"""The repositories that are tracked, and what is wanted of each."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from minerd.sqlite.connection import Tx
+from minerd.stores import names
+from minerd.stores.queue import needs
+from minerd.stores.queue.tracking_schema import note_move_sql
+
+
+class Track(NamedTuple):
+    repo: str
+    url: str
+    labels: list[str]
+    assignee: str | None
+    priority: float
+    follow_ups: int
+    edition: int = 0
+    """Differs each time that it is tracked, so that a look begun before then is thrown away."""
+
+    @property
+    def queues(self) -> bool:
+        """Whether it queues issues, as well as following those that are queued."""
+        return bool(self.labels or self.assignee)
+
+
+class Changed(NamedTuple):
+    """News: a repository has been tracked."""
+
+
+_SELECT = f"SELECT repo_full_name, api_base_url, {', '.join(Track._fields[2:])} FROM minerd_tracks"
+
+
+def _track(row: tuple[Any, ...]) -> Track:
+    return Track._make((*row[:2], msgspec.json.decode(row[2]), *row[3:]))
+
+
+def get(tx: Tx, repo: str) -> Track | None:
+    row = tx.execute(f"{_SELECT} WHERE repo_full_name = ?", (repo,)).fetchone()
+    return _track(row) if row else None
+
+
+def listed(tx: Tx) -> list[Track]:
+    return [_track(row) for row in tx.execute(f"{_SELECT} ORDER BY repo_full_name")]
+
+
+def put(tx: Tx, track: Track) -> Track:
+    """Track it, or change what is wanted. What has been learnt of its issues stays."""
+    old = get(tx, track.repo)
+    if old is not None and old.url.lower() != track.url.lower():
+        remove(tx, old)
+    spelling = old.repo if old else names.stored_spelling(tx, "miner_portfolio_queue", track.repo)
+    track = track._replace(repo=spelling, edition=max(tx.now, old.edition + 1 if old else 0))
+    tx.execute(
+        """INSERT OR REPLACE INTO minerd_tracks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7,
+            (SELECT updating FROM minerd_tracks WHERE repo_full_name = ?1))""",
+        (*track[:2], names.as_json(track.labels), *track[3:]),
+    )
+    unfinished = note_move_sql("l", "'other'", source="minerd_line l CROSS JOIN")
+    tx.execute(f"{unfinished} AND l.repo = ?", (names.folded(track.repo),))
+    tx.publish(Changed())
+    return track
+
+
+def remove(tx: Tx, track: Track) -> None:
+    """Its items stay as they are, but none is held any longer."""
+    place = (track.repo, track.url)
+    for table in ("minerd_tracks", "minerd_followed", "minerd_moves"):
+        tx.execute(f"DELETE FROM {table} WHERE repo_full_name = ?", place[:1])
+    tx.execute(
+        f"UPDATE minerd_issue_states SET held_because = NULL WHERE {names.SAME_PLACE}", place
+    )
+    tx.execute(
+        f"UPDATE minerd_line SET held = NULL WHERE held NOTNULL AND {names.SAME_PLACE}", place
+    )
+    needs.drop_all_of(tx, track.repo, *needs.OF_ISSUES, needs.Kind.GITHUB)
+
+
+def updating(tx: Tx, repo: str) -> int | None:
+    """The issue whose pull request has the turn to catch up with its base."""
+    number: int | None = tx.value(
+        "SELECT updating FROM minerd_tracks WHERE repo_full_name = ?", repo
+    )
+    return number
+
+
+def set_updating(tx: Tx, repo: str, number: int | None) -> None:
+    tx.execute("UPDATE minerd_tracks SET updating = ? WHERE repo_full_name = ?", (number, repo))

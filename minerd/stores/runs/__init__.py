@@ -1,0 +1,1 @@
+"""The run state's file: what each repository's miner is doing."""
