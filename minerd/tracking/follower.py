@@ -11,7 +11,7 @@ from minerd.host.clock import Clock
 from minerd.pulls.recorder import Recorded
 from minerd.pulls.service import Pulls
 from minerd.sqlite.connection import Tx
-from minerd.sqlite.database import Database
+from minerd.sqlite.database import Changed, Database
 from minerd.sqlite.writer import run_alone
 from minerd.stores import names
 from minerd.stores.claims import claims
@@ -74,9 +74,8 @@ class Follower:
         self._woken = Wakeup()
         self._complaints = FailureLog("following an issue")
         for store in (stores.queue, stores.claims):
-            store.on_change.append(partial(self._hear_of_store, store))
+            store.subscribe(Changed, partial(self._hear_of_store, store))
         pulls.schedule.is_tracked = lambda repo: repo.lower() in self.tracks
-        stores.queue.on_foreign_write.append(self._reload)
         stores.queue.subscribe(tracks.Changed, lambda _: self._reload())
         stores.events.subscribe(Recorded, self._hear_of_poll)
         stores.events.subscribe(ListChanged, self._hear_of_list)
@@ -85,8 +84,9 @@ class Follower:
         self._unread.add(self._stores.queue)
         self._woken.fire()
 
-    def _hear_of_store(self, store: Database) -> None:
-        if self.tracks:
+    def _hear_of_store(self, store: Database, change: Changed) -> None:
+        # Another process may have written the first track.
+        if self.tracks or (change.external and store is self._stores.queue):
             self._unread.add(store)
             self._woken.fire()
 
