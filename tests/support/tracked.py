@@ -11,6 +11,7 @@ import msgspec
 
 from minerd.leasing import expiry
 from minerd.rpc.handlers import METHODS
+from minerd.stores import monitor
 from tests.support import simulation
 from tests.support.daemon import REPO
 from tests.support.github import StandIn, check, graph
