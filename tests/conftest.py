@@ -1,12 +1,14 @@
 import os
 import shutil
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.daemon import Daemon, isolated_environment
+from tests.support.daemon import SOURCE, Daemon, isolated_environment
+from tests.support.fork_server import ForkServer
 from tests.support.forked import ForkedDaemon
 from tests.support.github import Server
 
@@ -55,9 +57,15 @@ def isolation(root, monkeypatch):
         monkeypatch.setenv(name, value)
 
 
+@pytest.fixture(scope="session")
+def fork_server():
+    with closing(ForkServer(SOURCE)) as server:
+        yield server
+
+
 @pytest.fixture
-def unstarted(root, github):
-    daemon = Daemon(root, github.url)
+def unstarted(root, github, fork_server):
+    daemon = Daemon(root, github.url, fork_server)
     yield daemon
     daemon.clean_up()
 

@@ -72,8 +72,10 @@ def request(method, id=1, **params):
 
 
 class Daemon:
-    def __init__(self, root, api_url):
+    def __init__(self, root, api_url, fork_server=None):
+        """With a `ForkServer`, a start skips the imports. Leave it out to measure a real start."""
         self.root = root
+        self._fork_server = fork_server
         self.env = isolated_environment(root, api_url)
         self.process = None
         self._client = None
@@ -95,15 +97,25 @@ class Daemon:
     def path(self, store):
         return self.state / f"{store}.sqlite3"
 
-    def launch(self, *flags, fault=None, wrapper=(), **env):
+    def launch(self, *flags, fault=None, wrapper=(), script=BIN / "minerd", **env):
         """`fault` names a function in `faults.py` to apply inside the daemon."""
         self.env.update({name: str(value) for name, value in env.items()})
-        program = (
-            [sys.executable, Path(__file__).with_name("faults.py"), fault] if fault else ["minerd"]
-        )
         with open(self.root / "log", "a") as log:
-            self.process = self.spawn(*wrapper, *program, "--json", *flags, stderr=log)
+            if fault:
+                program = sys.executable, Path(__file__).with_name("faults.py"), fault
+                self.process = self.spawn(*wrapper, *program, "--json", *flags, stderr=log)
+            elif wrapper or not self._can_fork():
+                self.process = self.spawn(*wrapper, script, "--json", *flags, stderr=log)
+            else:
+                argv = script, "--json", *flags
+                self.process = self._fork_server.run(argv, self.root, self.env, log)
+                self._children.append(self.process)
         return self
+
+    def _can_fork(self):
+        """Python reads its own variables at start, so a fork would ignore a change to them."""
+        for_python = {name: self.env[name] for name in self.env if name.startswith("PYTHON")}
+        return self._fork_server and for_python == {"PYTHONPATH": str(SOURCE)}
 
     def start(self, *flags, **options):
         self.launch(*flags, **options)
