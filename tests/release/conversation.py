@@ -7,7 +7,7 @@ import shlex
 from tests.support.github import check
 
 # One line for each kind of reply that a script may read, in an order that reaches it.
-COMMANDS = """
+_SINCE_0_1 = """
 ping
 state get acme/widgets
 state set acme/widgets planning
@@ -44,15 +44,32 @@ rebuild
 backup copy
 purge --repo acme/gone
 """.strip().splitlines()
+_SINCE_0_2 = """
+queue add acme/widgets#20 --if-new
+queue add acme/widgets#20 --if-new
+queue park acme/widgets#20 --note which
+queue list --status parked
+show acme/widgets#20
+logs acme/widgets#20
+pause --repo acme/widgets --for 1h --note freeze
+queue next --owner a --repo acme/widgets
+status
+resume --repo acme/widgets
+queue requeue --parked
+track
+track acme/gears --label agent --follow-ups 2 --dry-run
+untrack acme/gears
+""".strip().splitlines()
+COMMANDS = {"0.1.0": _SINCE_0_1, "0.2.0": _SINCE_0_1 + _SINCE_0_2}
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
 _UNSTEADY = re.compile(r"(token|pid|minerd|event) [\d.]+|\b\d+(?:ms|[smhd])\b|^\d+(?=  )", re.M)
 
 
-def converse(daemon, github, as_json):
+def converse(release, daemon, github, as_json):
     """Each command's exit code and output, less what differs from one run to the next."""
     pull = github.add(7, checks=[check("tests", "failure")])
     said = {}
-    for number, line in enumerate(COMMANDS):
+    for number, line in enumerate(COMMANDS[release]):
         done = daemon.ctl(*["--json"] * as_json, *shlex.split(line))
         output = _TIME.sub("TIME", done.stdout)
         for text, name in (github.url, "URL"), (str(daemon.root), "ROOT"), (pull.sha, "SHA"):

@@ -1,9 +1,9 @@
-"""Writes this folder's files by running the released code, commit 7c92c47.
+"""Writes a release's folder of fixtures, by running that release's code.
 
-    git worktree add ../released 7c92c47
-    python -m tests.release.record ../released
+    git worktree add ../released 277a719    # 0.1.0 is 7c92c47
+    python -m tests.release.record 0.2.0 ../released
 
-They pin what users have, so they are written again only to pin more.
+The fixtures pin what users have, so they are written again only to pin more.
 """
 
 import json
@@ -16,26 +16,41 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from minerd.settings import STORE_NAMES
-from tests.release import pinned
+from tests.release import pinned, scene
 from tests.release.conversation import converse
 from tests.support.daemon import EVENTS, REPO, Daemon
 from tests.support.github import Server, check
+from tests.support.waiting import until
 
 _DAY_SECONDS = 86_400
 _DESCRIBE_COMMANDS = """
 import json
-from minerctl.commands import ALIASES, COMMANDS, FLAGS
+from {commands} import ALIASES, COMMANDS
+from {flags} import FLAGS
 from minerd.settings import OPTIONS
-print(json.dumps({
-    "minerctl": {c.name: c.flags for c in COMMANDS.values()},
-    "aliases": ALIASES,
-    "values": {name: flag.metavar for name, flag in FLAGS.items()},
-    "minerd": {option.flag: option.variable for option in OPTIONS},
-}))
+print(json.dumps(dict(
+    minerctl=dict((command.name, command.flags) for command in COMMANDS.values()),
+    aliases=ALIASES,
+    values=dict((name, flag.metavar) for name, flag in FLAGS.items()),
+    minerd=dict((option.flag, option.variable) for option in OPTIONS),
+)))
 """
-_AS_NO_MACHINE = """
+_MODULES = {
+    "0.1.0": {
+        "commands": "minerctl.commands",
+        "flags": "minerctl.commands",
+        "processes": "minerd.processes",
+    },
+    "0.2.0": {
+        "commands": "minerctl.cli.commands",
+        "flags": "minerctl.cli.flags",
+        "processes": "minerd.host.processes",
+    },
+}
+_WITHOUT_BOOT_ID = """
 import sys
-from minerd import cli, processes
+import {processes} as processes
+from minerd import cli
 processes._boot_id = lambda: "00000000-0000-0000-0000-000000000000"
 sys.argv.pop(1)
 sys.exit(cli.main())
@@ -47,10 +62,11 @@ _VALUES = {
     "REPO": REPO,
     "FILE": "list",
     **dict.fromkeys(("N", "ID", "MS", "PID", "SEQ", "TOKEN"), "3"),
-    **dict.fromkeys(("NAME", "TEXT", "TYPE"), "word"),
+    **dict.fromkeys(("NAME", "TEXT", "TYPE", "LABEL", "LOGIN"), "word"),
 }
+_INSTEAD_OF_OPERANDS = ("from", "next", "mine", "all", "parked")
 _OPERANDS = {
-    "state get": REPO,
+    **dict.fromkeys(("state get", "track", "untrack"), REPO),
     "state set": f"{REPO} idle",
     "ledger append": "deployed",
     "backup": "copy",
@@ -59,6 +75,7 @@ _OPERANDS = {
     **dict.fromkeys(
         (
             *("claim", "claim renew", "claim release", "run", "poll", "watch", "unwatch"),
+            *("show", "logs", "brief", "queue park"),
             *(f"queue {verb}" for verb in ("add", "renew", "done", "release", "requeue", "remove")),
         ),
         f"{REPO}#1",
@@ -67,11 +84,12 @@ _OPERANDS = {
 
 
 @contextmanager
-def released(source):
+def released(release, source):
     with tempfile.TemporaryDirectory() as root, Server() as github:
         daemon = Daemon(Path(root), github.url)
         daemon.env["PYTHONPATH"] = str(source)
         try:
+            assert daemon.ok("--version", program="minerd")["version"] == release
             yield daemon, github
         finally:
             daemon.clean_up()
@@ -87,7 +105,11 @@ def command_lines(commands):
             value = _VALUES.get(commands["values"].get(flag), "")
             if flag == "status":
                 value = "active" if name == "claim list" else "queued"
-            operands = "" if flag in ("from", "next", "mine", "all") else _OPERANDS.get(name, "")
+            operands = "" if flag in _INSTEAD_OF_OPERANDS else _OPERANDS.get(name, "")
+            if name == "queue requeue" and flag == "repo":
+                operands = "--parked"
+            if name == "track" and flag not in (None, "label", "assignee"):
+                operands += " --label word"
             if name == "run" and flag in ("repo", "global-wip", "per-repo-wip"):
                 operands = "--next"
             words = (spelling, operands, flag and f"--{flag}", value, name == "run" and "-- true")
@@ -96,47 +118,63 @@ def command_lines(commands):
     return [line for line in lines if line != "completion"]
 
 
-def record_interface(source):
-    with released(source) as (daemon, _):
-        commands = json.loads(daemon.run(sys.executable, "-c", _DESCRIBE_COMMANDS).stdout)
+def record_interface(release, source):
+    with released(release, source) as (daemon, _):
+        describe = _DESCRIBE_COMMANDS.format(**_MODULES[release])
+        commands = json.loads(daemon.run(sys.executable, "-c", describe).stdout)
         interface = {
             "minerdFlags": commands["minerd"],
             "requests": pinned.requests_of(daemon, command_lines(commands)),
             "python": pinned.python_names(daemon),
         }
-        _save("openrpc", daemon.start().call("rpc.discover"))
-        lines = daemon.call("metrics")["text"].splitlines()
+        _save(release, "openrpc", daemon.start().call("rpc.discover"))
         interface["metrics"] = [
-            x[7:] for x in lines if x.startswith("# TYPE") and "process_" not in x
+            line.removeprefix("# TYPE ")
+            for line in daemon.call("metrics")["text"].splitlines()
+            if line.startswith("# TYPE") and "process_" not in line
         ]
+        if release in pinned.WITH_TRACKING:
+            interface["mcpTools"] = pinned.mcp_tools(daemon)
+            interface["minerdCommands"] = {
+                command: pinned.minerd_flags(daemon, command)
+                for command in ("work", "mcp", "check", "restore", "install-service")
+            }
     for key, as_json in ("text", False), ("json", True):
-        with released(source) as (daemon, github):
-            interface[key] = converse(daemon.start(), github, as_json)
-    _save("interface", interface)
+        with released(release, source) as (daemon, github):
+            interface[key] = converse(release, daemon.start(), github, as_json)
+    _save(release, "interface", interface)
 
 
-def record_stores(source):
-    with released(source) as (daemon, github):
-        as_no_machine = (sys.executable, "-c", _AS_NO_MACHINE)
-        daemon.start(wrapper=as_no_machine, MINERD_MAX_FAILURES=2)
+def record_stores(release, source):
+    with_tracking = release in pinned.WITH_TRACKING
+    with released(release, source) as (daemon, github):
+        wrapper = (sys.executable, "-c", _WITHOUT_BOOT_ID.format(**_MODULES[release]))
+        daemon.start(wrapper=wrapper, MINERD_MAX_FAILURES=2, **scene.SETTINGS)
         _work(daemon, github)
-        contents = {"writtenAt": time.time(), "backup": _contents(daemon)}
+        if with_tracking:
+            _track(daemon, github)
+            _hold_back(daemon)
+        github.rules[""] = (503, {}, {})  # So that no poll changes the stores from here on.
+        until(lambda: any(row["lastError"] for row in daemon.call("status")["rows"]))
+        backup = pinned.contents_of(daemon, with_tracking)
         daemon.call("backup", dir=str(daemon.root / "backup"))
+        assert pinned.contents_of(daemon, with_tracking) == backup
         with closing(daemon.connect(EVENTS)) as ledger:
-            ledger.execute("BEGIN IMMEDIATE")  # So these three notes stay in their outboxes.
+            ledger.execute("BEGIN IMMEDIATE")  # So these three changes stay in their outboxes.
             daemon.on("claim", 30, owner="late", ttlSeconds=_DAY_SECONDS)
             daemon.on("queue.add", 31)
             daemon.call("state.set", repoFullName=REPO, state="idle")
             late = {"claims": daemon.claims(), "entries": daemon.entries(), "state": "idle"}
-            contents["stores"] = contents["backup"] | late
             daemon.kill()
         for name in STORE_NAMES:
             daemon.sql(name, "PRAGMA wal_checkpoint(TRUNCATE)")
-        for kept, folder in ("stores", daemon.state), ("backup", daemon.root / "backup"):
-            (pinned.FOLDER / kept).mkdir(exist_ok=True)
+        for kind, folder in ("stores", daemon.state), ("backup", daemon.root / "backup"):
+            (pinned.FOLDER / release / kind).mkdir(exist_ok=True)
             for file in folder.glob("*.sqlite3"):
-                shutil.copyfile(file, pinned.FOLDER / kept / file.name)
-        _save("contents", contents)
+                assert str(daemon.root).encode() not in file.read_bytes()
+                shutil.copyfile(file, pinned.FOLDER / release / kind / file.name)
+        contents = {"writtenAt": time.time(), "backup": backup, "stores": backup | late}
+        _save(release, "contents", contents)
 
 
 def _work(daemon, github):
@@ -172,20 +210,48 @@ def _work(daemon, github):
     daemon.call("events.append", type="deployed", payload={"ok": True})
 
 
-def _contents(daemon):
-    return {
-        "claims": daemon.claims(),
-        "entries": daemon.entries(),
-        "events": daemon.events(),
-        "rows": daemon.call("status")["rows"],
-        "state": daemon.call("state.get", repoFullName=REPO)["state"],
-    }
+def _track(daemon, github):
+    """Leave a round under way, a round queued, a pull request that can merge and a held item."""
+
+    def status(number):
+        story = daemon.call("show", repoFullName=scene.TRACKED, identifier=f"issue:{number}")
+        return story["entry"] and (story["entry"]["heldBecause"] or story["entry"]["status"])
+
+    def take():
+        return daemon.take(repoFullName=scene.TRACKED, owner="agent", ttlSeconds=_DAY_SECONDS)
+
+    scene.add_issues(github)
+    daemon.call("track.add", repoFullName=scene.TRACKED, labels=["agent"])
+    until(lambda: status(scene.HELD) == "queued")
+    scene.block(github)
+    until(lambda: status(scene.HELD) != "queued")
+    assert {take() for _ in scene.CI_STATES} == {f"issue:{number}" for number in scene.CI_STATES}
+    for number in scene.CI_STATES:
+        scene.open_pull(github, number)
+        daemon.on("queue.done", number, repo=scene.TRACKED, owner="agent")
+        if number == scene.IN_ROUND:
+            until(lambda: take() == f"issue:{scene.IN_ROUND}")
+    until(lambda: status(scene.ROUND_QUEUED) == "queued")
+    until(lambda: "pr_can_merge" in [need["kind"] for need in daemon.call("status")["needsYou"]])
+    daemon.on("queue.add", "urgent", repo=scene.TRACKED, priority=100)
 
 
-def _save(name, value):
-    (pinned.FOLDER / f"{name}.json").write_text(json.dumps(value, indent=1) + "\n")
+def _hold_back(daemon):
+    """Leave items that may not be served: parked with a note, claimed, and paused."""
+    daemon.on("queue.add", 16)
+    daemon.on("queue.park", 16, note="which database?")
+    daemon.on("queue.add", 17)
+    daemon.on("claim", 17, owner="plain")
+    daemon.on("queue.add", 1, repo="acme/paused")
+    daemon.call("queue.pause", repoFullName="acme/paused", forSeconds=_DAY_SECONDS, note="freeze")
+
+
+def _save(release, name, value):
+    (pinned.FOLDER / release).mkdir(exist_ok=True)
+    (pinned.FOLDER / release / f"{name}.json").write_text(json.dumps(value, indent=1) + "\n")
 
 
 if __name__ == "__main__":
-    record_interface(Path(sys.argv[1]).resolve())
-    record_stores(Path(sys.argv[1]).resolve())
+    release, source = sys.argv[1], Path(sys.argv[2]).resolve()
+    record_interface(release, source)
+    record_stores(release, source)

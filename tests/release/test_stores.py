@@ -1,0 +1,150 @@
+"""What a release stored opens whole, and the work that it had begun goes on."""
+
+import pytest
+
+from tests.release import pinned, scene
+from tests.release.scene import TRACKED
+from tests.support.daemon import REPO, refused
+from tests.support.github import check
+from tests.support.waiting import until
+
+LATE_EVENTS = ["claim_acquired", "queue_added", "run_state_changed"]
+each_release = pytest.mark.parametrize("release", pinned.RELEASES)
+each_release_with_tracking = pytest.mark.parametrize("release", pinned.WITH_TRACKING)
+
+
+def start_without_github(daemon, github, release):
+    """GitHub is down, so the stored verdicts stay."""
+    github.rules[""] = (503, {}, {})
+    return daemon.start(**pinned.at_time_of_writing(release, github))
+
+
+def put_in_place(daemon, github, release, kind):
+    """Give the daemon a release's stores, or restore its backup. Returns what they hold."""
+    folder = daemon.state if kind == "stores" else daemon.root / "backup"
+    contents = pinned.copy_files(kind, folder, github.url, release)
+    pinned.revive_holders(folder)
+    if kind == "backup":
+        daemon.ok("restore", "backup", program="minerd")
+    return contents
+
+
+@each_release
+def test_released_stores_open_whole_and_their_leases_go_on(unstarted, github, release):
+    contents = put_in_place(unstarted, github, release, "stores")
+    daemon = start_without_github(unstarted, github, release)
+    pinned.assert_whole(daemon, contents)
+    later = daemon.events(after=contents["events"][-1]["id"])
+    assert sorted(event["type"] for event in later) == LATE_EVENTS
+
+    tokens = {entry["identifier"]: entry["token"] for entry in contents["entries"]}
+    with refused("claim_held"):
+        daemon.on("claim", 10, owner="another")
+    daemon.on("queue.renew", 11, token=tokens["issue:11"])
+    daemon.on("queue.done", 12, token=tokens["issue:12"])
+    taken = daemon.call("queue.claimBatch", globalWip=99, perRepoWip=99, owner="new")["claimed"]
+    untracked = {entry["identifier"] for entry in taken if entry["repoFullName"] != TRACKED}
+    assert untracked == {"chore", "issue:31"}
+    assert min(entry["token"] for entry in taken) > max(filter(None, tokens.values()))
+
+    github.rules.clear()
+    github.add(7, checks=[check("tests")]).merge()
+    daemon.on("poll", 7)
+    until(lambda: "issue:10" in [entry["identifier"] for entry in daemon.entries(status="done")])
+
+
+@each_release
+def test_released_leases_of_processes_that_have_gone_end(unstarted, github, release):
+    contents = pinned.copy_files("stores", unstarted.state, github.url, release)
+    daemon = start_without_github(unstarted, github, release)
+    in_progress = daemon.entries(status="in_progress", repoFullName=REPO)
+    assert [entry["owner"] for entry in in_progress] == ["claimless", "owned"]
+    active = {claim["id"]: claim for claim in contents["claims"] if claim["status"] == "active"}
+    unbound = {id for id, claim in active.items() if claim["owner"] != "bound"}
+    assert len(unbound) == len(active) - 2
+    until(lambda: {claim["id"] for claim in daemon.claims(status="active")} == unbound)
+
+
+@each_release
+def test_a_released_backup_is_restored_whole(unstarted, github, release):
+    contents = put_in_place(unstarted, github, release, "backup")
+    for record in contents["claims"] + contents["entries"]:
+        del record["token"]  # A restore gives out new ones.
+        record.pop("itemToken", None)
+    pinned.assert_whole(start_without_github(unstarted, github, release), contents)
+    assert len(unstarted.events()) == len(contents["events"])
+
+
+_FAILS_ON_FOLLOW_UPS = pytest.mark.xfail(strict=True, reason="doctor misjudges a queued follow-up")
+
+
+@pytest.mark.parametrize("release", ["0.1.0", pytest.param("0.2.0", marks=_FAILS_ON_FOLLOW_UPS)])
+@pytest.mark.parametrize("kind", ["stores", "backup"])
+def test_doctor_finds_no_fault_in_what_a_release_stored(unstarted, github, release, kind):
+    put_in_place(unstarted, github, release, kind)
+    daemon = start_without_github(unstarted, github, release)
+    assert all(finding["ok"] for finding in daemon.call("doctor")["checks"])
+
+
+@each_release_with_tracking
+def test_each_item_that_could_not_be_served_is_served_once_it_can_be(unstarted, github, release):
+    put_in_place(unstarted, github, release, "stores")
+    scene.as_recorded(github)
+    daemon = unstarted.start(**pinned.at_time_of_writing(release, github), **scene.SETTINGS)
+    follow_up = f"issue:{scene.ROUND_QUEUED}"
+    assert [daemon.take(repoFullName=TRACKED) for _ in range(2)] == [follow_up, "urgent"]
+    assert {daemon.take(), daemon.take()} == {"chore", "issue:31"}
+    assert daemon.call("queue.next")["entry"] is None
+
+    daemon.on("claim.release", 17, owner="plain")
+    assert daemon.take(waitSeconds=20) == "issue:17"
+    daemon.call("queue.resume", repoFullName="acme/paused")
+    assert daemon.take() == "issue:1"
+    for delayed_or_parked in 13, 14, 16:
+        daemon.on("queue.requeue", delayed_or_parked)
+        assert daemon.take() == f"issue:{delayed_or_parked}"
+    github.part(scene.Issues).get(TRACKED, scene.BLOCKER).close()
+    assert daemon.take(waitSeconds=20) == f"issue:{scene.HELD}"
+
+
+@each_release_with_tracking
+@pytest.mark.parametrize("kind", ["stores", "backup"])
+def test_the_round_under_way_finishes_exactly_once(unstarted, github, release, kind):
+    put_in_place(unstarted, github, release, kind)
+    pull = scene.as_recorded(github)[scene.IN_ROUND]
+    options = pinned.at_time_of_writing(release, github) | scene.SETTINGS
+    daemon = unstarted.start(**options)
+    item = {"repoFullName": TRACKED, "identifier": f"issue:{scene.IN_ROUND}"}
+
+    def attempts():
+        return [attempt["result"] for attempt in daemon.call("show", **item)["attempts"]]
+
+    def events(type):
+        found = daemon.call("events.read", type=type, repoFullName=TRACKED)["events"]
+        payloads = [event["payload"] for event in found]
+        return [payload for payload in payloads if payload["identifier"] == item["identifier"]]
+
+    def rounds():
+        return sum("note" in payload for payload in events("queue_added"))
+
+    def let_it_poll():
+        requests = github.count()
+        until(lambda: github.count() > requests + 20)
+
+    let_it_poll()
+    assert (attempts(), rounds()) == (["done", None], 1)
+    assert "follow-up 1 of 3" in daemon.call("brief", **item)["text"]
+    github.push(pull, [check("unit")])
+    daemon.call("queue.done", **item, owner="agent")
+    until(lambda: events("needs_you"))
+
+    assert daemon.stop() == 0
+    daemon.start(**options)
+    let_it_poll()
+    assert (attempts(), rounds()) == (["done", "done"], 1)
+    assert [need["kind"] for need in events("needs_you")] == ["pr_can_merge"]
+
+    github.push(pull, [check("unit", "failure")])
+    until(lambda: rounds() == 2)
+    assert "follow-up 2 of 3" in daemon.call("brief", **item)["text"]
+    assert "Traceback" not in daemon.log
