@@ -1,195 +1,165 @@
-"""One client's connection: lines in, replies out.
+"""One client's connection: request lines in, reply lines out.
 
 A task reads a line, answers it, and reads the next, so a client that sends faster than it reads
 is simply not read from. A call that has to wait first starts a new task to read in its place.
 """
 
-import select
 import socket
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from typing import Protocol
+from contextlib import closing, contextmanager
 
 import anyio
 
 from minerctl import MinerdError
 from minerd.rpc import limits
-from minerd.rpc.buffers import Buffers
+from minerd.rpc.budget import Budget
 from minerd.rpc.dispatch import Dispatcher, refusal
 from minerd.rpc.stream import Stream
-from minerd.tasks.wakeup import Wakeup, wait_at_most
 
-_HANG_UP_CHECK_SECONDS = 0.25
-_TRIFLE_BYTES = 1024
-"""A call that holds no more is not counted: the limits on calls bound those already."""
-
-
-class Host(Protocol):
-    """What a connection needs of the server."""
-
-    dispatcher: Dispatcher
-    buffers: Buffers
-    stopping: bool
-    waits: int
+_UNCOUNTED_BYTES = 1024
+"""A call that holds no more than this is not counted, since the limits on calls bound those."""
 
 
 class Connection:
-    def __init__(self, host: Host, sock: socket.socket, peer_pid: int) -> None:
-        self.host = host
+    def __init__(
+        self, sock: socket.socket, peer_pid: int, dispatcher: Dispatcher, budget: Budget
+    ) -> None:
         self.peer_pid = peer_pid
-        self.buffered = 0
+        self.budget = budget
+        self.stream = Stream(sock, on_input=self._add_input, on_lost=self._end_waits)
         self.waits: set[anyio.CancelScope] = set()
-        self.reader: Call | None = None
-        self._socket = sock
-        self._descriptor = sock.fileno()
-        self._stream = Stream(self._note_input)
-        self._input = bytearray()
-        self._calls = 0
-        self._call_ended = Wakeup()
+        self.reader: _Caller | None = None
+        """The caller whose task reads the next line."""
+        self.stopping = False
         self.dropped = False
+        self._dispatcher = dispatcher
+        self._input = bytearray()
 
     async def serve(self) -> None:
         try:
-            with closing(self._stream):
-                await self._stream.attach(self._socket)
-                async with anyio.create_task_group() as self._tasks:
-                    await self._read_and_answer()
+            await self.stream.attach()
+            with closing(self.stream):
+                async with anyio.create_task_group() as self._watcher:
+                    async with anyio.create_task_group() as self._readers:
+                        await self._read_and_answer()
+                    self._watcher.cancel_scope.cancel()
         finally:
             self.dropped = True
-            self.host.buffers.end_turn(self)
-            self.count(-self.buffered)
-
-    def count(self, change: int) -> None:
-        self.buffered += change
-        self.host.buffers.note(self, change)
-
-    def awaited(self) -> tuple[int, int] | None:
-        """How far the client has got with what we wait for it to send or read, if anything."""
-        unsent = self._stream.unsent
-        if unsent or (self._input and self._stream.is_receiving):
-            return self._stream.received, unsent
-        return None
-
-    def has_hung_up(self) -> bool:
-        """False for a client that has only finished sending, as `socat` does, and still listens."""
-        poller = select.poll()
-        poller.register(self._descriptor, 0)
-        return self.dropped or self._stream.lost or bool(poller.poll(0))
+            self.budget.forget(self)
 
     def stop_reading(self) -> None:
         """What has arrived is still answered. A later send fails, so the client may repeat it."""
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RD)
+        self.stopping = True
+        self.stream.shutdown(socket.SHUT_RD)
         self._end_waits()
 
     def drop(self) -> None:
         self.dropped = True
-        self.count(-len(self._input))
-        self._input.clear()
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+        self._consume(len(self._input))
+        self.stream.shutdown(socket.SHUT_RDWR)
+        self._end_waits()
+
+    def has_hung_up(self) -> bool:
+        return self.dropped or self.stream.has_hung_up()
+
+    def progress(self) -> tuple[int, int] | None:
+        """The bytes received and the bytes unsent, or None if we are not waiting for the client."""
+        if self.stream.unsent or (self._input and self.stream.is_receiving):
+            return self.stream.received, self.stream.unsent
+        return None
+
+    def start_new_reader(self) -> None:
+        self.reader = None
+        self._readers.start_soon(self._read_and_answer)
+
+    async def _read_and_answer(self) -> None:
+        caller = self.reader = _Caller(self)
+        while self.reader is caller:
+            line = await self._next_line()
+            if line is None:
+                self.budget.release_slot(self)
+                self._watcher.start_soon(self._end_waits_on_hang_up)
+                return
+            if line.strip():
+                await self._answer(line, caller)
+            del line  # Otherwise it would stay in memory for as long as the client is idle.
+
+    async def _answer(self, line: bytes, caller: "_Caller") -> None:
+        try:
+            caller.holds(len(line))
+            if reply := await self._dispatcher.answer(line, caller):
+                reply += b"\n"
+                caller.holds(len(reply))
+                await self.stream.send(reply)
+        finally:
+            caller.holds(0)
+
+    async def _end_waits_on_hang_up(self) -> None:
+        await self.stream.wait_for_hang_up()
         self._end_waits()
 
     def _end_waits(self) -> None:
         for scope in self.waits:
             scope.cancel()
 
-    def hand_over(self) -> None:
-        self.reader = None
-        self._tasks.start_soon(self._read_and_answer)
-
-    async def _read_and_answer(self) -> None:
-        call = self.reader = Call(self)
-        while self.reader is call:
-            line = await self._next_line()
-            if line is None:
-                self.host.buffers.end_turn(self)
-                await self._outlast_calls()
-                return
-            self._calls += 1
-            try:
-                call.holds(len(line))
-                if reply := await self.host.dispatcher.answer(line, call):
-                    reply += b"\n"
-                    call.holds(len(reply))
-                    await self._stream.send(reply)
-            finally:
-                line = reply = None  # Else they stay for as long as the client is idle.
-                call.holds(0)
-                self._calls -= 1
-                self._call_ended.fire()
-
-    async def _outlast_calls(self) -> None:
-        while self._calls:
-            if self.has_hung_up():
-                self._end_waits()
-            await wait_at_most(self._call_ended.next(), _HANG_UP_CHECK_SECONDS)
-
     async def _next_line(self) -> bytes | None:
-        """The next line that is not blank. One that is too long is refused and skipped."""
-        searched, skipping = 0, False
-        self.host.buffers.end_turn(self)
+        """None at the end of the input. A line that is too long is refused, and reads as blank."""
+        self.budget.release_slot(self)
+        searched = 0
         while not self.dropped:
-            end = self._input.find(b"\n", searched)
-            length = len(self._input) if end < 0 else end
-            if length > limits.LINE_BYTES and not skipping:
-                skipping = True
-                error = limits.exceeded("a line is limited to 1 MiB; send less at once")
-                await self._stream.send(refusal(error) + b"\n")
-                continue  # More may have come meanwhile.
-            if end >= 0 or skipping:
-                line = self._take(length + 1)
-                if not skipping and not line.isspace():
-                    return line
-                skipping = skipping and end < 0
-            searched = 0 if end >= 0 else len(self._input)
-            if end >= 0:
-                continue
-            if searched > limits.SMALL_BYTES:
-                await self.host.buffers.take_turn(self)
-                if len(self._input) != searched:
-                    continue  # More came meanwhile.
-            else:
-                self.host.buffers.end_turn(self)
-            if not await self._stream.more():
-                return self._unended_line()
+            if (end := self._input.find(b"\n", searched, limits.LINE_BYTES + 1)) >= 0:
+                return self._consume(end + 1)
+            searched = len(self._input)
+            if searched > limits.LINE_BYTES:
+                await self._refuse_long_line()
+                return b""
+            if searched > limits.LARGE_REQUEST_BYTES and not self.budget.has_slot(self):
+                await self.budget.acquire_slot(self)
+            elif not await self.stream.receive():
+                # The last line needs no newline, if the client is still there to read the reply.
+                was_cut_off = self.stopping or self.has_hung_up()
+                return None if was_cut_off else self._consume(len(self._input)) or None
         return None
 
-    def _unended_line(self) -> bytes | None:
-        """A last line needs no newline from a client that is there to read the reply."""
-        line = self._take(len(self._input))
-        cut_off = self.host.stopping or self.has_hung_up()
-        return line if line.strip() and not cut_off else None
+    async def _refuse_long_line(self) -> None:
+        error = limits.exceeded("a line is limited to 1 MiB; send less at once")
+        await self.stream.send(refusal(error) + b"\n")
+        self.budget.release_slot(self)
+        while (end := self._input.find(b"\n")) < 0:
+            self._consume(len(self._input))
+            if not await self.stream.receive():
+                return
+        self._consume(end + 1)
 
-    def _take(self, length: int) -> bytes:
-        line = bytes(self._input[:length])
-        del self._input[:length]
-        self.count(-len(line))
-        return line
-
-    def _note_input(self, chunk: memoryview) -> None:
+    def _add_input(self, chunk: memoryview) -> None:
         if not self.dropped:
             self._input += chunk
-            self.count(len(chunk))
+            self.budget.count(self, len(chunk))
+
+    def _consume(self, length: int) -> bytes:
+        consumed = bytes(self._input[:length])
+        del self._input[:length]
+        self.budget.count(self, -len(consumed))
+        return consumed
 
 
-class Call:
-    """The `Caller` that handlers see: a connection, for as long as one task answers on it."""
+class _Caller:
+    """The `Caller` that handlers see. Each task that answers on a connection has its own."""
 
     def __init__(self, connection: Connection) -> None:
         self.pid = connection.peer_pid
         self._connection = connection
-        self._held = 0
+        self._held_bytes = 0
 
     def holds(self, size: int) -> bool:
-        size = size if size > _TRIFLE_BYTES else 0
-        if size != self._held:
-            self._connection.count(size - self._held)
-            self._held = size
+        size = size if size > _UNCOUNTED_BYTES else 0
+        if size != self._held_bytes:
+            self._connection.budget.count(self._connection, size - self._held_bytes)
+            self._held_bytes = size
         return not self._connection.dropped
 
     def check_present(self) -> None:
-        if self._connection.host.stopping:
+        if self._connection.stopping:
             raise MinerdError(
                 "daemon_unreachable",
                 "the daemon is stopping, and gave up this wait; repeat the call when it is back",
@@ -199,19 +169,19 @@ class Call:
 
     @contextmanager
     def waiting(self, seconds: float | None = None) -> Iterator[anyio.CancelScope]:
-        connection, host = self._connection, self._connection.host
+        connection, budget = self._connection, self._connection.budget
         self.check_present()
-        if len(connection.waits) >= limits.WAITS_PER_CONNECTION or host.waits >= limits.WAITS:
+        if len(connection.waits) >= limits.WAITS_PER_CONNECTION or budget.waits >= limits.WAITS:
             raise limits.exceeded(
                 "waiting calls are limited to 1,024 a connection and 4,096 in all; let some finish"
             )
         if connection.reader is self:
-            connection.hand_over()
+            connection.start_new_reader()
         with anyio.move_on_after(seconds) as scope:
             connection.waits.add(scope)
-            host.waits += 1
+            budget.waits += 1
             try:
                 yield scope
             finally:
                 connection.waits.remove(scope)
-                host.waits -= 1
+                budget.waits -= 1

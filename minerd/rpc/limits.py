@@ -11,11 +11,11 @@ NOTE_BYTES = 64 * 1024
 CONNECTIONS = 1024
 WAITS_PER_CONNECTION = 1024
 WAITS = 4096
-SMALL_BYTES = 16 * 1024
-"""A longer request is read in its turn."""
+LARGE_REQUEST_BYTES = 16 * 1024
 LARGE_REQUESTS = 16
+"""How many requests longer than `LARGE_REQUEST_BYTES` are read at a time."""
 BUFFERED_BYTES = 32 * 1024 * 1024
-"""Requests half received or being answered, and replies not yet read, over all connections."""
+"""The total, over all connections, of unanswered requests and unread replies."""
 
 
 def exceeded(detail: str) -> MinerdError:

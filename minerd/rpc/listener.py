@@ -1,4 +1,4 @@
-"""Getting the listening socket: ours, made private from its first moment, or systemd's."""
+"""The listening socket: one that we create, or one that systemd passes to us."""
 
 import errno
 import os
@@ -15,13 +15,13 @@ from minerd.host.folders import make_folder
 _BACKLOG = 2048
 
 
-def is_live(path: Path) -> bool:
+def _is_listening(path: Path) -> bool:
     with socket.socket(socket.AF_UNIX) as probe, SocketAddress(str(path)) as address:
         probe.setblocking(False)
         return probe.connect_ex(address) not in (errno.ECONNREFUSED, errno.ENOENT)
 
 
-def _clear_stale(path: Path) -> None:
+def _remove_stale_socket(path: Path) -> None:
     try:
         mode = path.lstat().st_mode
     except FileNotFoundError:
@@ -30,7 +30,7 @@ def _clear_stale(path: Path) -> None:
         raise MinerdError(
             "socket_error", f"{path} exists and is not a socket; move it, or set MINERD_SOCKET"
         )
-    if is_live(path):
+    if _is_listening(path):
         raise MinerdError(
             "already_running",
             f"something is already listening at {path}; stop it, or set MINERD_SOCKET",
@@ -43,7 +43,7 @@ def listen(path: Path) -> Iterator[socket.socket]:
     with socket.socket(socket.AF_UNIX) as listener:
         try:
             make_folder(path.parent)
-            _clear_stale(path)
+            _remove_stale_socket(path)
             # On Linux the file takes this mode when it is bound, so it is never any wider.
             os.fchmod(listener.fileno(), 0o600)
             with SocketAddress(str(path)) as address:
@@ -65,7 +65,7 @@ def listen(path: Path) -> Iterator[socket.socket]:
 
 @contextmanager
 def adopt(descriptor: int) -> Iterator[socket.socket]:
-    """systemd's socket. Its file is systemd's too, and stays when we stop."""
+    """Use the socket that systemd passed. Its file belongs to systemd, and stays when we stop."""
     with socket.socket(fileno=os.dup(descriptor)) as listener:
         listening = listener.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
         if (

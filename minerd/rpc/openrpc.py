@@ -1,4 +1,4 @@
-"""The OpenRPC document, made from the types that check each call."""
+"""The OpenRPC document of `rpc.discover`, made from the types that check each call."""
 
 from functools import cache
 from typing import Any
@@ -6,44 +6,109 @@ from typing import Any
 import msgspec
 
 from minerctl import __version__
-from minerd.rpc.descriptions import describe
-from minerd.rpc.registry import METHODS
+from minerd.rpc.registry import METHODS, Method
+
+# A parameter means the same in every method, unless it is also listed as "method parameter".
+_DESCRIPTIONS = {
+    "after": "The `cursor` of the page before.",
+    "agoSeconds": "Start with the events of this long ago, unless `after` is given.",
+    "all": "Every pull request in the portfolio that is not finished.",
+    "apiBaseUrl": "The GitHub host in the key, which is never contacted.",
+    "assignee": "Queue the open issues that are assigned to this login.",
+    "backoff": "Delay the item by a time that doubles with each failure in a row.",
+    "branch": "Record this branch instead of GitHub's.",
+    "delaySeconds": "Do not serve the item again before this has passed.",
+    "detail": "Why the fleet rests.",
+    "dir": "An absolute path on the daemon's machine.",
+    "dryRun": "Answer as the real call would, and change nothing.",
+    "exitCode": "The command's exit code, for the attempt's record.",
+    "followUps": "How many rounds a linked pull request may get.",
+    "force": "Act whoever the holder is.",
+    "forSeconds": "End the pause after this long.",
+    "fromNow": "Start after the newest event, unless `after` is given.",
+    "globalWip": "Take nothing while this many items are in progress.",
+    "identifier": "`issue:N`, `pr:N` or free text.",
+    "ifNew": "Leave an item that exists, in any state, untouched.",
+    "issueNumber": "The issue's number.",
+    "watch.add issueNumber": "Link the pull request to this issue, which its merge then finishes.",
+    "items": "Several items, added in one transaction.",
+    "jobs": "How many commands the fleet runs at once.",
+    "labels": "Queue the open issues that have all of these.",
+    "leastTried": "Prefer the item with the fewest attempts.",
+    "limit": "The most records in a page.",
+    "log": "Name a file for the attempt's output, which the caller then writes.",
+    "maxAgeMs": "How old a claim must be.",
+    "maxBytes": "The most bytes of text to give.",
+    "mine": "The token's own open pull requests.",
+    "name": "What the fleet is called.",
+    "nextTrySeconds": "How long until the resting fleet tries an item.",
+    "noFault": "Count no failure.",
+    "note": "Text to keep with it, for people.",
+    "owner": "Who holds the lease, or asks for it.",
+    "claim.list owner": "Only this owner's claims.",
+    "parked": "Every parked item, or those of `repoFullName`.",
+    "payload": "Any JSON object.",
+    "perRepoWip": "Pass over repositories with this many items in progress.",
+    "pid": "The lease lasts as long as this process.",
+    "pidNamespace": "The caller's, as `BOOT_ID/INODE`, so that a foreign pid is refused.",
+    "priority": "Higher goes first.",
+    "prNumber": "The pull request's number.",
+    "prs": "Several pull requests.",
+    "repoFullName": "`owner/repo`, in any letter case, or its clone URL.",
+    "events.read repoFullName": "Only this repository's events, or those of any in a list.",
+    "restingSeconds": "How long the fleet has rested so far.",
+    "result": "How the attempt ended.",
+    "rows": "False leaves the pull requests out.",
+    "scope": "Only the queue's metrics, or the ledger's.",
+    "since": "Only events with a higher `seq`.",
+    "state": "What it is doing now.",
+    "status": "Only those with this status.",
+    "supervisorPid": "A second process that keeps the lease alive, and stops `pid` if it is lost.",
+    "token": "The lease's token, which proves who holds it.",
+    "ttlSeconds": "How long the lease lasts unless it is renewed.",
+    "type": "The event's type.",
+    "events.read type": "Only events of this type, or of any in a list.",
+    "waitSeconds": "Wait up to this long.",
+}
 
 
 @cache
 def document() -> dict[str, Any]:
-    methods = list(METHODS.values())
-    types = [kind for method in methods for kind in (method.params, method.result)]
+    types = [kind for method in METHODS.values() for kind in (method.params, method.result)]
     schemas, components = msgspec.json.schema_components(
         types, ref_template="#/components/schemas/{name}"
     )
-    described = []
-    for method, params, result in zip(methods, schemas[::2], schemas[1::2], strict=True):
-        shape = components[params["$ref"].rpartition("/")[2]]
-        described.append(
+    schema_of = dict(zip(types, schemas, strict=True))
+    return {
+        "openrpc": "1.3.2",
+        "info": {"title": "minerd", "version": __version__},
+        "methods": [
             {
                 "name": method.name,
                 "summary": method.summary,
                 "x-writes": method.writes,
                 "paramStructure": "by-name",
-                "params": [
-                    {
-                        "name": name,
-                        "description": describe(method.name, name),
-                        "required": name in shape["required"],
-                        "schema": schema,
-                    }
-                    for name, schema in sorted(
-                        shape["properties"].items(),
-                        key=lambda item: item[0] not in shape["required"],
-                    )
-                ],
-                "result": {"name": "result", "schema": result},
+                "params": _params(method, components[_component_name(schema_of[method.params])]),
+                "result": {"name": "result", "schema": schema_of[method.result]},
             }
-        )
-    return {
-        "openrpc": "1.3.2",
-        "info": {"title": "minerd", "version": __version__},
-        "methods": described,
+            for method in METHODS.values()
+        ],
         "components": {"schemas": components},
     }
+
+
+def _component_name(reference: dict[str, str]) -> str:
+    return reference["$ref"].rpartition("/")[2]
+
+
+def _params(method: Method, schema: dict[str, Any]) -> list[dict[str, Any]]:
+    """The method's parameters, with the required ones first."""
+    return [
+        {
+            "name": name,
+            "description": _DESCRIPTIONS.get(f"{method.name} {name}", _DESCRIPTIONS.get(name, "")),
+            "required": name in schema["required"],
+            "schema": schema["properties"][name],
+        }
+        for name in sorted(schema["properties"], key=lambda name: name not in schema["required"])
+    ]

@@ -71,7 +71,7 @@ class OnHost(Params, kw_only=True):
         self.api_base_url = api_url(self.api_base_url)
 
     def url(self, settings: Settings) -> str:
-        """The host in a key: the one that the caller gave, else our GitHub."""
+        """The API URL that the call names, or else the daemon's own."""
         return self.api_base_url or settings.github_api_url
 
 
@@ -80,7 +80,7 @@ class InRepo(OnHost, kw_only=True):
 
     def __post_init__(self) -> None:
         self.repo_full_name = repo_name(self.repo_full_name)
-        self.api_base_url = api_url(self.api_base_url)
+        super().__post_init__()
 
 
 class AnyRepo(OnHost, kw_only=True):
@@ -89,7 +89,7 @@ class AnyRepo(OnHost, kw_only=True):
     def __post_init__(self) -> None:
         if self.repo_full_name is not None:
             self.repo_full_name = repo_name(self.repo_full_name)
-        self.api_base_url = api_url(self.api_base_url)
+        super().__post_init__()
 
     def filter(self) -> Filter:
         return Filter(self.repo_full_name, self.api_base_url)
@@ -115,5 +115,5 @@ def terms(caller: Caller, params: AsksForLease) -> LeaseRequest:
     if pid is None:
         return LeaseRequest(params.owner, ttl)
     pids = [pid] if supervisor is None else [pid, supervisor]
-    bound = processes.bind(pids, caller.pid, params.pid_namespace)
-    return LeaseRequest(params.owner, ttl, pid, bound, supervised=supervisor is not None)
+    identities = processes.bind(pids, caller.pid, params.pid_namespace)
+    return LeaseRequest(params.owner, ttl, pid, identities, supervised=supervisor is not None)

@@ -1,9 +1,10 @@
-"""Accepting connections, deciding who gets in, and keeping them all within bounds."""
+"""Accepting connections, deciding who gets in, and closing them all when the daemon stops."""
 
 import errno
 import logging
 import os
 import socket
+import struct
 from contextlib import suppress
 
 import anyio
@@ -11,23 +12,23 @@ from anyio.abc import TaskGroup
 
 from minerctl import MinerdError
 from minerd.admin.call_metrics import CallMetrics
-from minerd.host.peers import credentials
 from minerd.rpc import limits
-from minerd.rpc.buffers import Buffers
+from minerd.rpc.budget import Budget
 from minerd.rpc.connection import Connection
 from minerd.rpc.dispatch import Dispatcher, refusal
 
 log = logging.getLogger(__name__)
 _STOP_SECONDS = 8
+_PEER_CREDENTIALS = struct.Struct("iII")
 
 
 class Server:
-    def __init__(self, dispatcher: Dispatcher, tally: CallMetrics, listener: socket.socket) -> None:
-        self.dispatcher = dispatcher
-        self.buffers = Buffers()
-        self.stopping = False
-        self.waits = 0
-        self._tally = tally
+    def __init__(
+        self, dispatcher: Dispatcher, metrics: CallMetrics, listener: socket.socket
+    ) -> None:
+        self._dispatcher = dispatcher
+        self._metrics = metrics
+        self._budget = Budget()
         self._listener = listener
         self._connections: set[Connection] = set()
         self._accepting = anyio.CancelScope()
@@ -40,14 +41,15 @@ class Server:
         """Serve until `stop`, then finish the calls that have arrived."""
         self._listener.setblocking(False)
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self.buffers.drop_stalled)
+            tasks.start_soon(self._budget.drop_stalled)
             with self._accepting:
                 while True:
                     self._keep_spare()
                     await anyio.wait_readable(self._listener)
-                    if not self._accept(tasks):
+                    try:
+                        self._accept(tasks)
+                    except OSError:  # The client has gone, or the kernel is short of something.
                         await anyio.sleep(0.05)
-            self.stopping = True
             for connection in self._connections:
                 connection.stop_reading()
             with anyio.move_on_after(_STOP_SECONDS):
@@ -56,7 +58,7 @@ class Server:
             for connection in self._connections:
                 connection.drop()
             tasks.cancel_scope.cancel()
-        self._use_spare()
+        self._free_spare()
 
     def _keep_spare(self) -> None:
         """One descriptor is held back, so that a client can be told when there are no more."""
@@ -64,54 +66,49 @@ class Server:
             with suppress(OSError):
                 self._spare = os.open(os.devnull, os.O_RDONLY)
 
-    def _use_spare(self) -> None:
+    def _free_spare(self) -> None:
         if self._spare is not None:
             os.close(self._spare)
             self._spare = None
 
-    def _accept(self, tasks: TaskGroup) -> bool:
+    def _accept(self, tasks: TaskGroup) -> None:
         try:
             sock, _ = self._listener.accept()
-        except (BlockingIOError, ConnectionError):
-            return True
         except OSError as error:
             if error.errno not in (errno.EMFILE, errno.ENFILE):
-                return False
-            self._use_spare()
-            try:
-                sock, _ = self._listener.accept()
-            except OSError:
-                return False
+                raise
+            self._free_spare()
             detail = (
                 "the daemon has no file descriptors left; close connections, or raise its limit"
             )
-            _turn_away(sock, limits.exceeded(detail))
-            return True
-        pid, uid = credentials(sock)
+            sock, _ = self._listener.accept()
+            _refuse(sock, limits.exceeded(detail))
+            return
+        credentials = sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size)
+        pid, uid, _ = _PEER_CREDENTIALS.unpack(credentials)
         if uid not in (os.geteuid(), 0):
             detail = f"this daemon serves uid {os.geteuid()} only; run your own minerd"
-            _turn_away(sock, MinerdError("permission_denied", detail))
+            _refuse(sock, MinerdError("permission_denied", detail))
         elif len(self._connections) >= limits.CONNECTIONS:
-            _turn_away(sock, limits.exceeded("connections are limited to 1,024; close some"))
+            _refuse(sock, limits.exceeded("connections are limited to 1,024; close some"))
         else:
-            connection = Connection(self, sock, pid)
+            connection = Connection(sock, pid, self._dispatcher, self._budget)
             self._connections.add(connection)
-            self._tally.connections += 1
-            tasks.start_soon(self._serve_one, connection)
-        return True
+            self._metrics.connections += 1
+            tasks.start_soon(self._serve_connection, connection)
 
-    async def _serve_one(self, connection: Connection) -> None:
+    async def _serve_connection(self, connection: Connection) -> None:
         try:
-            # Only `drop` ends it: a cancellation would cut a backup or a purge short.
+            # Only `drop` ends a connection. A cancellation would cut a backup or a purge short.
             with anyio.CancelScope(shield=True):
                 await connection.serve()
         except Exception:
             log.exception("a connection failed")
         finally:
             self._connections.remove(connection)
-            self._tally.connections -= 1
+            self._metrics.connections -= 1
 
 
-def _turn_away(sock: socket.socket, error: MinerdError) -> None:
+def _refuse(sock: socket.socket, error: MinerdError) -> None:
     with sock, suppress(OSError):
         sock.send(refusal(error) + b"\n", socket.MSG_DONTWAIT)

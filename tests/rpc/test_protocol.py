@@ -9,7 +9,8 @@ import pytest
 
 from minerd.rpc import limits
 from tests.support import legacy
-from tests.support.daemon import EVENTS, REPO, refused, request
+from tests.support.daemon import EVENTS, QUEUE, REPO, refused, request
+from tests.support.embedded import embedded
 from tests.support.processes import memory_mib
 from tests.support.waiting import until
 
@@ -72,21 +73,25 @@ def test_a_batch_runs_in_order(daemon):
     assert gist(daemon.raw().say(json.dumps(batch))) == [(n, None) for n in range(40)]
 
 
-def test_errors_have_a_code_a_kind_and_name_the_parameter(daemon):
-    raw = daemon.raw()
+@pytest.mark.anyio
+async def test_errors_have_a_code_a_kind_and_name_the_parameter(root):
+    async def error_of(method, **params):
+        return json.loads(await daemon.answer(request(method, **params)))["error"]
+
     good = {"repoFullName": REPO, "issueNumber": 1}
-    for name, value in {
-        "ttlSeconds": -1,
-        "colour": 1,
-        "repoFullName": "a",
-        "apiBaseUrl": "x",
-    }.items():
-        error = raw.send("claim", **good | {name: value}).read()["error"]
-        assert (error["code"], error["data"]["kind"]) == (-32602, "invalid_params")
-        assert name in error["message"]
-    error = raw.send("claim.release", **good).read()["error"]
-    assert not -32768 <= error["code"] <= -32000
-    assert error["message"].startswith(f"{error['data']['kind']}: ")
+    bad = {"ttlSeconds": -1, "colour": 1, "repoFullName": "a", "apiBaseUrl": "x"}
+    async with embedded(root) as daemon:
+        for name, value in bad.items():
+            error = await error_of("claim", **good | {name: value})
+            assert (error["code"], error["data"]["kind"]) == (-32602, "invalid_params")
+            assert name in error["message"]
+        error = await error_of("claim.list", status="taken")
+        assert error["message"].endswith("use one of active, released, expired")
+        error = await error_of("no.such")
+        assert (error["code"], error["data"]["kind"]) == (-32601, "method_not_found")
+        error = await error_of("claim.release", **good)
+        assert not -32768 <= error["code"] <= -32000
+        assert error["message"].startswith(f"{error['data']['kind']}: ")
 
 
 def test_no_exception_text_reaches_a_client(unstarted):
@@ -173,7 +178,7 @@ def test_clients_that_never_read_or_never_finish_cannot_grow_the_daemon(daemon):
     until(lambda: "dropped process" in daemon.log)
 
 
-def test_clients_with_large_requests_wait_their_turn_even_behind_stalled_ones(daemon):
+def test_clients_with_large_requests_are_served_even_behind_stalled_ones(daemon):
     stalled = [daemon.raw() for _ in range(limits.LARGE_REQUESTS)]
     for raw in stalled:
         raw.socket.sendall(b"x" * 500_000)
@@ -189,6 +194,17 @@ def test_clients_with_large_requests_wait_their_turn_even_behind_stalled_ones(da
         assert list(replies) == ["dry_run"] * 120
     assert memory_mib(daemon.process.pid, "VmHWM") - before < 100
     assert 0 < daemon.log.count("dropped process") <= len(stalled)
+
+
+def test_a_wait_ends_when_a_client_that_had_finished_sending_hangs_up(daemon):
+    def waiters():
+        return daemon.metric(f'minerd_waiters{{store="{QUEUE}"}}')
+
+    raw = daemon.raw().send("queue.next", owner="a", waitSeconds=600)
+    raw.socket.shutdown(socket.SHUT_WR)
+    until(lambda: waiters() == 1)
+    raw.close()
+    until(lambda: waiters() == 0)
 
 
 def test_a_batchs_reply_is_bounded(daemon):
