@@ -1,6 +1,6 @@
 """The `minerd` command: arguments in, exit code 0 or 2 out.
 
-It loads the daemon only once it knows that it is wanted, since `work` and `mcp` are mere clients.
+The daemon's modules are imported late, since `work` and `mcp` are clients that need none of them.
 """
 
 import argparse
@@ -21,10 +21,10 @@ _COMMANDS = {
     "restore": ("Put a backup in place of the stores.", "minerd restore ~/backups/monday"),
     "install-service": ("Write the systemd user units.", "minerd install-service --global-wip 8"),
 }
-_CLIENTS = {"work": "minerd.fleet.cli", "mcp": "minerd.mcp.cli"}
-"""Commands that read their own arguments."""
+_CLIENT_MODULES = {"work": "minerd.fleet.cli", "mcp": "minerd.mcp.cli"}
+"""The modules of the commands that parse their own arguments."""
 _SWITCHES = ("--json", "--help", "--version", "--dry-run")
-_RESTART_ME = 1
+_EXIT_CRASHED = 1
 """The unit restarts the daemon after any failure but exit 2, which a restart would not mend."""
 
 
@@ -66,18 +66,19 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def _place_of_command(argv: list[str]) -> int | None:
-    """Where the first word stands that is neither a flag nor a flag's value."""
+def _command_index(argv: list[str]) -> int | None:
+    """The index of the first word that is neither a flag nor a flag's value."""
     words = enumerate(argv)
-    for place, word in words:
+    for index, word in words:
         if not word.startswith("-"):
-            return place
+            return index
         if word.startswith("--") and word not in _SWITCHES and "=" not in word:
             next(words, None)
     return None
 
 
-def _cause(error: BaseException) -> Exception:
+def _explain(error: BaseException) -> Exception:
+    """The error to show to a person. An unexpected one is logged instead."""
     import logging
 
     while isinstance(error, BaseExceptionGroup):
@@ -94,7 +95,7 @@ def _cause(error: BaseException) -> Exception:
     return MinerdError("internal_error", "minerd met a fault of its own; its log has the details")
 
 
-def _run_here(argv: list[str]) -> int:
+def _run_daemon_command(argv: list[str]) -> int:
     from minerd.host import logs
     from minerd.host.systemd import Systemd
 
@@ -110,12 +111,12 @@ def _run_here(argv: list[str]) -> int:
         gc.freeze()
         gc.enable()
         commands.run(flags, systemd)
-        print(end="", flush=True)
+        print(end="", flush=True)  # A failure to write the output is then reported like any other.
     except Exception as error:
-        cause = _cause(error)
+        cause = _explain(error)
         print_failure(cause, as_json="--json" in argv)
         if systemd.was_ready and systemd.listener is not None:
-            return _RESTART_ME
+            return _EXIT_CRASHED
         systemd.report_failed_start(cause)
         return 2
     return 0
@@ -128,10 +129,10 @@ def main() -> int:
     except MinerdError as error:
         print_failure(error, as_json="--json" in argv)
         return 2
-    place = _place_of_command(argv)
+    index = _command_index(argv)
     try:
-        if place is not None and argv[place] in _CLIENTS:
-            return int(import_module(_CLIENTS[argv.pop(place)]).main(argv))
-        return _run_here(argv)
+        if index is not None and argv[index] in _CLIENT_MODULES:
+            return int(import_module(_CLIENT_MODULES[argv.pop(index)]).main(argv))
+        return _run_daemon_command(argv)
     except KeyboardInterrupt:
         return 130

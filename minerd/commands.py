@@ -12,44 +12,45 @@ import msgspec
 
 from minerctl import paths
 from minerctl.errors import printable
-from minerd import daemon, settings
+from minerd import daemon
 from minerd.admin import doctor
 from minerd.github.client import GitHub
 from minerd.host.clock import Clock
 from minerd.host.lock import lock_state_folder
 from minerd.host.systemd import Systemd
+from minerd.settings import Settings, load
 
 Flags = Mapping[str, Any]
 
 
 def run(flags: Flags, systemd: Systemd) -> None:
-    chosen = settings.load(flags)
+    settings = load(flags)
     if flags["command"] is None:
-        _serve(chosen, flags, systemd)
+        _serve(settings, flags, systemd)
     elif flags["command"] == "check":
-        anyio.run(_check, chosen, flags)
+        anyio.run(_check, settings, flags)
     else:
-        _change(chosen, flags)
+        _restore_or_install(settings, flags)
 
 
 def _print_json(result: Mapping[str, object]) -> None:
     print(json.dumps(msgspec.to_builtins(result)), flush=True)
 
 
-def _serve(chosen: settings.Settings, flags: Flags, systemd: Systemd) -> None:
+def _serve(settings: Settings, flags: Flags, systemd: Systemd) -> None:
     def announce() -> None:
         if flags.get("json"):
-            _print_json({"ok": True, "socket": str(chosen.socket), "pid": os.getpid()})
+            _print_json({"ok": True, "socket": str(settings.socket), "pid": os.getpid()})
 
-    anyio.run(daemon.serve, chosen, systemd, announce, backend_options={"use_uvloop": True})
+    anyio.run(daemon.serve, settings, systemd, announce, backend_options={"use_uvloop": True})
 
 
-async def _check(chosen: settings.Settings, flags: Flags) -> None:
+async def _check(settings: Settings, flags: Flags) -> None:
     from minerctl.cli.views import show_findings
 
-    github = GitHub(chosen.github_api_url, Clock())
+    github = GitHub(settings.github_api_url, Clock())
     try:
-        findings = await doctor.examine(chosen, github, live=False)
+        findings = await doctor.examine(settings, github, live=False)
     finally:
         await github.aclose()
     if not flags.get("json"):
@@ -59,18 +60,18 @@ async def _check(chosen: settings.Settings, flags: Flags) -> None:
         _print_json({"ok": True, "checks": findings})
 
 
-def _change(chosen: settings.Settings, flags: Flags) -> None:
-    # Imported here, so that the daemon does not carry them.
+def _restore_or_install(settings: Settings, flags: Flags) -> None:
+    # These are imported here, so that they take none of the serving daemon's memory.
     from minerd.admin import units
     from minerd.admin.restore import restore
 
     dry_run = flags["dry_run"]
     if flags["command"] == "restore":
-        untouched = dry_run and not chosen.state_dir.exists()
-        with nullcontext() if untouched else lock_state_folder(chosen.state_dir):
-            result = restore(chosen, Path(paths.absolute(flags["dir"])), Clock(), dry_run)
+        untouched = dry_run and not settings.state_dir.exists()
+        with nullcontext() if untouched else lock_state_folder(settings.state_dir):
+            result = restore(settings, Path(paths.absolute(flags["dir"])), Clock(), dry_run)
     else:
-        result = units.install(chosen, flags, dry_run)
+        result = units.install(settings, flags, dry_run)
     if flags.get("json"):
         _print_json({"ok": True, **result, **({"outcome": "dry_run"} if dry_run else {})})
         return

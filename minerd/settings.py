@@ -57,34 +57,34 @@ def _days(text: str) -> float:
 @dataclass(frozen=True)
 class Option:
     field: str
-    variable: str
     parse: Callable[[str], object]
     metavar: str
     help: str
+    prefix: str = "MINERD_"
 
     @property
     def flag(self) -> str:
         return "--" + self.field.replace("_", "-")
 
+    @property
+    def variable(self) -> str:
+        return self.prefix + self.field.upper()
 
-def _option(field: str, parse: Callable[[str], object], metavar: str, help: str) -> Option:
-    prefix = "LOOPOVER_MINER_LEDGER_" if field.startswith("retention") else "MINERD_"
-    return Option(field, prefix + field.upper(), parse, metavar, help)
 
-
+_LEDGER_PREFIX = "LOOPOVER_MINER_LEDGER_"
 OPTIONS = (
-    _option("github_api_url", _github_url, "URL", f"GitHub's API ({PUBLIC_API_URL})"),
-    _option("global_wip", refs.parse_count, "N", "most items in progress (unlimited)"),
-    _option("per_repo_wip", refs.parse_count, "N", "the same, for each repository (unlimited)"),
-    _option(
-        "max_claims_per_repo", refs.parse_count, "N", "most claims in a repository (unlimited)"
+    Option("github_api_url", _github_url, "URL", f"GitHub's API ({PUBLIC_API_URL})"),
+    Option("global_wip", refs.parse_count, "N", "most items in progress (unlimited)"),
+    Option("per_repo_wip", refs.parse_count, "N", "the same, for each repository (unlimited)"),
+    Option("max_claims_per_repo", refs.parse_count, "N", "most claims in a repository (unlimited)"),
+    Option("max_failures", _at_least_one, "N", "failures in a row that park an item (5)"),
+    Option("poll_interval", _interval, "DURATION", "how often running CI is polled (30s)"),
+    Option("no_checks_grace", refs.parse_duration, "DURATION", "wait for a first check (5m)"),
+    Option("ignore_checks", _globs, "GLOBS", "optional checks that do not count, by commas"),
+    Option("retention_days", _days, "DAYS", "delete events older than this (off)", _LEDGER_PREFIX),
+    Option(
+        "retention_max_rows", _at_least_one, "N", "keep only this many events (off)", _LEDGER_PREFIX
     ),
-    _option("max_failures", _at_least_one, "N", "failures in a row that park an item (5)"),
-    _option("poll_interval", _interval, "DURATION", "how often running CI is polled (30s)"),
-    _option("no_checks_grace", refs.parse_duration, "DURATION", "wait for a first check (5m)"),
-    _option("ignore_checks", _globs, "GLOBS", "optional checks that do not count, by commas"),
-    _option("retention_days", _days, "DAYS", "delete events older than this (off)"),
-    _option("retention_max_rows", _at_least_one, "N", "keep only this many events (off)"),
 )
 
 
@@ -106,7 +106,7 @@ class Settings:
 
     @property
     def scratch_folder(self) -> Path:
-        """For SQLite's temporary files: beside the ledger, which is the store that grows."""
+        """Where SQLite's temporary files go: beside the event ledger, the largest store."""
         return self.store_paths["event-ledger"].resolve().parent
 
 
@@ -116,7 +116,7 @@ def store_variables(name: str) -> tuple[str, str]:
 
 
 def given(option: Option, flags: Mapping[str, str | None]) -> tuple[str, str] | None:
-    """Where this option was set, and to what."""
+    """The flag or variable that set this option, and its text."""
     if text := (flags.get(option.field) or "").strip():
         return option.flag, text
     return paths.variable(option.variable)
@@ -138,23 +138,24 @@ def load(flags: Mapping[str, str | None]) -> Settings:
 
 
 def _store_paths(state_dir: Path) -> dict[str, Path]:
-    chosen: dict[str, Path] = {}
+    store_paths: dict[str, Path] = {}
     sources: dict[object, str] = {}
     for name in STORE_NAMES:
         found = paths.variable(*store_variables(name))
         path = Path(paths.absolute(found[1])) if found else state_dir / f"{name}.sqlite3"
         source = found[0] if found else f"the default for {store_variables(name)[0]}"
-        other = sources.setdefault(_same_file_key(path), source)
+        other = sources.setdefault(_file_identity(path), source)
         if other != source:
             raise MinerdError(
                 "bad_setting",
                 f"{other} and {source} both point at {path}; give each store a file of its own",
             )
-        chosen[name] = path
-    return chosen
+        store_paths[name] = path
+    return store_paths
 
 
-def _same_file_key(path: Path) -> object:
+def _file_identity(path: Path) -> object:
+    """A value that is equal for two paths that lead to one file, even through links."""
     try:
         status = path.stat()
     except OSError:

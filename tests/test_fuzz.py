@@ -34,6 +34,7 @@ messages = calls() | calls() | st.lists(calls() | anything, max_size=3) | anythi
 lines = messages.map(lambda message: json.dumps(message).encode()) | st.binary(max_size=40)
 
 
+@pytest.mark.slow
 def test_no_line_gets_a_bad_reply_or_harms_the_daemon(daemon):
     raw = daemon.raw()
 
@@ -73,5 +74,5 @@ def test_a_reply_with_odd_fields_is_refused_or_judged_soundly():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_odd_fields_in_githubs_replies_fail_no_call_and_no_chore(seed):
+def test_odd_fields_in_githubs_replies_fail_no_call_and_no_background_task(seed):
     replies.check_spoilt_replies(seed)

@@ -14,14 +14,22 @@ from minerd.host.folders import make_folder
 from minerd.settings import OPTIONS, Settings, given, store_variables
 
 _PACKAGE = Path(__file__).parent.parent
-_MARK = "# Written by `minerd install-service`. Keep your own changes in `systemctl --user edit`.\n"
+_HEADER = (
+    "# Written by `minerd install-service`. Keep your own changes in `systemctl --user edit`.\n"
+)
 _SYSTEMD_PATH = "/usr/local/bin:/usr/bin:/bin"
 _PROXIES = [
     spelling
     for name in ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY")
     for spelling in (name, name.lower())
 ]
-_PLACES = ("GITHUB_TOKEN_FILE", "SSL_CERT_FILE", "SSL_CERT_DIR", "GH_CONFIG_DIR", "XDG_CONFIG_HOME")
+_PATH_VARIABLES = (
+    "GITHUB_TOKEN_FILE",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "GH_CONFIG_DIR",
+    "XDG_CONFIG_HOME",
+)
 
 
 def _shipped(name: str) -> str:
@@ -30,18 +38,18 @@ def _shipped(name: str) -> str:
     return (folder / name).read_text()
 
 
-def _literal(text: object) -> str:
+def _escaped(text: object) -> str:
     if not str(text).isprintable():
         raise MinerdError("bad_setting", f"a unit file cannot hold {text!r}; choose a plainer one")
     return str(text).replace("%", "%%")
 
 
 def _quoted(text: object) -> str:
-    escaped = _literal(text).replace("\\", "\\\\").replace('"', '\\"')
+    escaped = _escaped(text).replace("\\", "\\\\").replace('"', '\\"')
     return escaped if re.fullmatch(r"[\w@%+=:,./-]+", escaped) else f'"{escaped}"'
 
 
-def _with(unit: str, key: str, lines: list[str]) -> str:
+def _replace_key(unit: str, key: str, lines: list[str]) -> str:
     return re.sub(rf"^{key}=.*$", lambda _: "\n".join(lines), unit, count=1, flags=re.MULTILINE)
 
 
@@ -57,7 +65,7 @@ def _environment(settings: Settings, flags: Mapping[str, str | None]) -> dict[st
     for option in OPTIONS:
         if found := given(option, flags):
             environment[option.variable] = found[1]
-    for name in _PLACES:
+    for name in _PATH_VARIABLES:
         if found := paths.variable(name):
             environment[name] = ":".join(map(paths.absolute, found[1].split(":")))
     for name in _PROXIES:
@@ -81,8 +89,8 @@ def _is_snap(program: Path) -> bool:
     return program.resolve().name == "snap" or program.is_relative_to("/snap")
 
 
-def _left_behind(settings: Settings) -> list[str]:
-    """What works in this shell, and would not in the unit."""
+def _notes(settings: Settings) -> list[str]:
+    """A note for each thing that works in this shell and would not work in the unit."""
     config = Path(paths.config_home(), "minerd")
     try:
         lines = (config / "env").read_text(errors="replace").splitlines()
@@ -114,7 +122,7 @@ def _left_behind(settings: Settings) -> list[str]:
 def _start_command() -> str:
     script = Path(sys.executable).with_name("minerd")
     words = [str(script)] if script.exists() else [sys.executable, "-P", "-m", "minerd"]
-    if re.search(r"""['"\\$]""", words[0]):  # systemd takes these in an argument only.
+    if re.search(r"""['"\\$]""", words[0]):  # systemd refuses these in a program's path.
         words = ["/bin/sh", "-c", 'exec "$0" "$@"', *words]
     return " ".join(_quoted(word.replace("$", "$$")) for word in words)
 
@@ -128,18 +136,21 @@ def units(settings: Settings, flags: Mapping[str, str | None]) -> dict[str, str]
         )
     start = [f"ExecStart={_start_command()}"]
     start += [
-        f"Environment={_quoted(f'{k}={v}')}" for k, v in _environment(settings, flags).items()
+        f"Environment={_quoted(f'{name}={value}')}"
+        for name, value in _environment(settings, flags).items()
     ]
     config = Path(paths.config_home(), "minerd")
     if (config / "github-token").exists():
-        start.append(f"LoadCredential=github-token:{_literal(config / 'github-token')}")
+        start.append(f"LoadCredential=github-token:{_escaped(config / 'github-token')}")
         # Without a fallback, a missing file stops the unit. A blank token counts as none.
         start.append(r"SetCredential=github-token:\n")
-    service = _with(_shipped("minerd.service"), "ExecStart", start)
-    service = _with(service, "EnvironmentFile", [f"EnvironmentFile=-{_literal(config / 'env')}"])
-    listen = [f"ListenStream={_literal(settings.socket)}"]
-    socket = _with(_shipped("minerd.socket"), "ListenStream", listen)
-    return {"minerd.service": _MARK + service, "minerd.socket": _MARK + socket}
+    service = _replace_key(_shipped("minerd.service"), "ExecStart", start)
+    service = _replace_key(
+        service, "EnvironmentFile", [f"EnvironmentFile=-{_escaped(config / 'env')}"]
+    )
+    listen = [f"ListenStream={_escaped(settings.socket)}"]
+    socket = _replace_key(_shipped("minerd.socket"), "ListenStream", listen)
+    return {"minerd.service": _HEADER + service, "minerd.socket": _HEADER + socket}
 
 
 def install(
@@ -147,14 +158,15 @@ def install(
 ) -> dict[str, list[str]]:
     folder = Path(paths.config_home(), "systemd", "user")
     written = {folder / name: text for name, text in units(settings, flags).items()}
-    for path, text in () if dry_run else written.items():
+    if not dry_run:
         make_folder(folder)
-        if path.exists() and not path.read_text(errors="replace").startswith(_MARK):
-            path.rename(f"{path}.before-install")
-        path.write_text(text)
+        for path, text in written.items():
+            if path.exists() and not path.read_text(errors="replace").startswith(_HEADER):
+                path.rename(f"{path}.before-install")
+            path.write_text(text)
     return {
         "files": list(map(str, written)),
-        "notes": _left_behind(settings),
+        "notes": _notes(settings),
         "commands": [
             "systemctl --user daemon-reload",
             "systemctl --user enable --now minerd.socket minerd.service",

@@ -1,1 +1,1 @@
-"""All that is Linux: processes, the clock, folders, peers, the lock, systemd and the log."""
+"""What the daemon needs of Linux: processes, clocks, folders, the lock, systemd and the log."""

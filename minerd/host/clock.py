@@ -8,7 +8,7 @@ DAY_MS = 86_400_000
 
 
 class Clock:
-    """The wall clock, and a steady one against which its jumps show."""
+    """The wall clock, and the time since boot, which shows when the wall clock has been set."""
 
     def now(self) -> int:
         return int(time.time() * 1000)
@@ -18,7 +18,7 @@ class Clock:
         return int(time.clock_gettime(time.CLOCK_BOOTTIME) * 1000)
 
     def offset(self) -> int:
-        """Constant, until somebody sets the wall clock."""
+        """The difference between the two clocks. It changes only when the wall clock is set."""
         return self.now() - self.uptime()
 
 

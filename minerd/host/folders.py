@@ -1,4 +1,4 @@
-"""Folders that are private and durable, and the room in them."""
+"""Creating private folders durably, and checking their permissions and free space."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ def make_folder(folder: Path) -> None:
 
 
 def nearest_existing(path: Path) -> Path:
-    return next(one for one in (path, *path.parents) if one.exists())
+    return next(ancestor for ancestor in (path, *path.parents) if ancestor.exists())
 
 
 def free_bytes(folder: Path) -> int:
@@ -22,7 +22,7 @@ def free_bytes(folder: Path) -> int:
 
 
 def make_private(path: Path) -> None:
-    """Take away the group's and others' rights. Never gives any, nor touches a shared folder."""
+    """Remove the rights of the group and others, except on a shared folder such as /tmp."""
     status = path.stat()
     if status.st_mode & 0o077 and not status.st_mode & stat.S_ISVTX:
         path.chmod(status.st_mode & (0o700 if stat.S_ISDIR(status.st_mode) else 0o600))

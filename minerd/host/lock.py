@@ -1,4 +1,4 @@
-"""One daemon a state folder. The kernel holds the lock, so it cannot go stale."""
+"""The lock that allows one daemon per state folder. The kernel holds it, so it cannot go stale."""
 
 import fcntl
 import os

@@ -8,6 +8,7 @@ from minerctl.errors import printable
 from minerd.host.clock import timestamp
 
 _SYSLOG_PRIORITY = {logging.INFO: 6, logging.WARNING: 4}
+_SYSLOG_ERROR = 3
 
 
 class _Formatter(logging.Formatter):
@@ -19,8 +20,8 @@ class _Formatter(logging.Formatter):
         lines = [record.getMessage()]
         if record.exc_info:
             lines += self.formatException(record.exc_info).splitlines()
-        if self._journal:  # It adds the time itself, and reads the level from this prefix.
-            prefix = f"<{_SYSLOG_PRIORITY.get(record.levelno, 3)}>"
+        if self._journal:  # journald adds the time itself, and reads the level from this prefix.
+            prefix = f"<{_SYSLOG_PRIORITY.get(record.levelno, _SYSLOG_ERROR)}>"
         else:
             prefix = f"{timestamp(int(record.created * 1000))} {record.levelname.lower()}: "
         return "\n".join(prefix + printable(line) for line in lines)

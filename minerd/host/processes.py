@@ -1,12 +1,14 @@
 """Telling whether a process is still the one that took a lease.
 
-A process is known by its boot, pid and start time, so a reused pid is somebody else.
+A process's identity is `BOOT_ID/PID/START_TIME`, so a process that reuses a pid has another one.
 """
 
 from functools import cache
 
 from minerctl import MinerdError, paths
 
+# These are places in /proc/PID/stat, counted from the field after the command's name.
+_STATE, _THREADS, _START_TIME = 0, 17, 19
 _boot_id = cache(paths.boot_id)
 _own_namespace = cache(paths.pid_namespace)
 
@@ -19,18 +21,21 @@ def identify(pid: int) -> str | None:
             fields = file.read().rpartition(b")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
         return None
-    state, threads, started = fields[0], int(fields[17]), int(fields[19])
-    if state in (b"Z", b"X") and threads <= 1:
+    if fields[_STATE] in (b"Z", b"X") and int(fields[_THREADS]) <= 1:
         return None
-    return f"{_boot_id()}/{pid}/{started}"
+    return f"{_boot_id()}/{pid}/{int(fields[_START_TIME])}"
+
+
+def _pid_in(identity: str) -> int:
+    return int(identity.split("/")[1])
 
 
 def any_alive(identities: str) -> bool:
     """Whether one of these space-separated processes still runs."""
     try:
-        return any(identify(int(one.split("/")[1])) == one for one in identities.split())
+        return any(identify(_pid_in(identity)) == identity for identity in identities.split())
     except OSError:
-        return True  # Being out of descriptors, say, is no proof that it died.
+        return True  # An error such as running out of descriptors does not prove a death.
 
 
 def _namespace_depth(pid: int | str) -> int | None:
@@ -42,7 +47,7 @@ def _namespace_depth(pid: int | str) -> int | None:
 
 
 def bind(pids: list[int], peer_pid: int, namespace: str | None) -> str:
-    """The identities of the pids that a caller named, if they mean the same to us."""
+    """The space-separated identities of the pids that a caller in our pid namespace has named."""
     if namespace is not None:
         shared = namespace == _own_namespace()
     else:

@@ -12,28 +12,28 @@ from contextlib import suppress
 from minerctl.errors import printable
 
 _FIRST_PASSED_DESCRIPTOR = 3
-_LEAST_LINGER_SECONDS = 0.25
-"""Paces the starts that callers set off, since the units have no limit on them."""
-_MOST_LINGER_SECONDS = 2
+_MIN_LINGER_SECONDS = 0.25
+"""A failed start lasts at least this long, since the units do not limit how often it repeats."""
+_MAX_LINGER_SECONDS = 2
 
 
 class Systemd:
-    """Takes its variables out of the environment, so that no child of ours acts on them."""
+    """Removes systemd's variables from the environment, so that no child process acts on them."""
 
     def __init__(self) -> None:
-        me = str(os.getpid())
+        own_pid = str(os.getpid())
         self._address = os.environ.pop("NOTIFY_SOCKET", "")
         watchdog = os.environ.pop("WATCHDOG_USEC", "")
-        watched = os.environ.pop("WATCHDOG_PID", me) == me and watchdog.isdecimal()
+        watched = os.environ.pop("WATCHDOG_PID", own_pid) == own_pid and watchdog.isdecimal()
         self.watchdog_seconds = int(watchdog) / 1e6 if watched else 0
         passed = os.environ.pop("LISTEN_FDS", "0") != "0"
-        mine = os.environ.pop("LISTEN_PID", "") == me
-        self.listener = _FIRST_PASSED_DESCRIPTOR if passed and mine else None
+        is_for_us = os.environ.pop("LISTEN_PID", "") == own_pid
+        self.listener = _FIRST_PASSED_DESCRIPTOR if passed and is_for_us else None
         self.was_ready = False
         if self.listener is not None:
             with suppress(OSError):
                 os.set_inheritable(self.listener, False)
-        # Made now, so that the watchdog is fed even when descriptors run out.
+        # The socket is made now, so that the watchdog is fed even when descriptors run out.
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) if self._address else None
 
     def notify(self, message: str) -> None:
@@ -47,17 +47,17 @@ class Systemd:
         self.notify("READY=1\nSTATUS=Serving")
 
     def report_failed_start(self, cause: Exception) -> None:
-        """Tell the callers who wait in systemd's socket. A later one starts a new attempt."""
+        """Tell the callers that wait in systemd's socket. A later call starts the daemon again."""
         self.notify(f"STATUS=Cannot start: {printable(str(cause))}")
         if self.listener is None:
             return
         started = time.monotonic()
         with suppress(OSError), socket.socket(fileno=self.listener) as listener:
-            while (elapsed := time.monotonic() - started) < _MOST_LINGER_SECONDS:
-                listener.settimeout(max(_LEAST_LINGER_SECONDS - elapsed, 0))
+            while (elapsed := time.monotonic() - started) < _MAX_LINGER_SECONDS:
+                listener.settimeout(max(_MIN_LINGER_SECONDS - elapsed, 0))
                 caller, _ = listener.accept()
                 with suppress(OSError), caller:
-                    caller.settimeout(max(_LEAST_LINGER_SECONDS - elapsed, 0))
+                    caller.settimeout(max(_MIN_LINGER_SECONDS - elapsed, 0))
                     _refuse(caller, f"the daemon cannot start: {cause}")
 
 
