@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        # `Client` needs `typing`, which the command line cannot afford to import.
+        # `Client` imports `typing`, which would slow down every command, so it is loaded on use.
         if name == "Client":
             from minerctl.client import Client
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self, cast
 
 from minerctl import paths
-from minerctl.logs import Log
+from minerctl.logs import AttemptLog
 from minerctl.records import Claim, Claimed, Entry, Event, Pause, Row, Story, Track, Verdict
-from minerctl.wire import DEFAULT_TIMEOUT, Connection
+from minerctl.wire import DEFAULT_TIMEOUT, Connection, join_status
 
 
 class Client:
-    """One connection to the daemon. Every failure is a `MinerdError`. Use one a thread.
+    """A connection to the daemon. Use one for each thread. Every failure is a `MinerdError`.
 
-    The socket and the owner default as they do for `minerctl`. Times are in seconds.
+    The socket and the owner have the same defaults as in `minerctl`. Times are in seconds.
     """
 
     def __init__(
@@ -25,7 +25,7 @@ class Client:
     ) -> None:
         path = paths.socket_path(None if socket_path is None else os.fspath(socket_path))
         self._daemon = Connection(path, timeout)
-        self.owner = owner or os.environ.get("MINERD_OWNER", "").strip() or None
+        self.owner = owner or paths.setting("MINERD_OWNER")
 
     def __enter__(self) -> Self:
         return self
@@ -39,30 +39,22 @@ class Client:
     def call(
         self, method: str, params: Mapping[str, object] | None = None, /, **more: object
     ) -> dict[str, Any]:
-        """Call any method, with parameters as the protocol names them. None leaves one out."""
-        return self._daemon.call(method, _given({**(params or {}), **more}))
+        """Call any method, with the protocol's parameter names. A value of None is left out."""
+        return self._daemon.call(method, _without_none({**(params or {}), **more}))
 
-    def _every(self, method: str, key: str, **params: object) -> Iterator[Any]:
-        for page in self._daemon.pages(method, _given(params)):
+    def _records(self, method: str, key: str, **params: object) -> Iterator[Any]:
+        for page in self._daemon.pages(method, _without_none(params)):
             yield from page[key]
 
-    def _as_holder(self, method: str, held: Claim | Entry, **params: object) -> dict[str, Any]:
+    def _as_holder(self, method: str, record: Claim | Entry, **params: object) -> dict[str, Any]:
         keys = ("repoFullName", "apiBaseUrl", "issueNumber", "identifier", "token")
-        return self.call(method, {key: held.get(key) for key in keys}, **params)
+        return self.call(method, {key: record.get(key) for key in keys}, **params)
 
     def ping(self) -> dict[str, Any]:
         return self.call("ping")
 
     def status(self, repo: str | None = None) -> dict[str, Any]:
-        status, *later = self._daemon.pages("status", _given({"repoFullName": repo}))
-        repos = {each["repoFullName"].lower(): each for each in status["runPortfolio"]}
-        for page in later:  # Only a portfolio of many megabytes has any.
-            status.update(rows=status["rows"] + page["rows"], cursor=None, more=False)
-            for each in page["runPortfolio"]:
-                known = repos.setdefault(each["repoFullName"].lower(), {**each, "prs": []})
-                known["prs"] += each["prs"]
-                known["prCount"] = len(known["prs"])
-        return {**status, "runPortfolio": [repos[name] for name in sorted(repos)]}
+        return join_status(self._daemon.pages("status", _without_none({"repoFullName": repo})))
 
     def show(self, repo: str, identifier: str) -> Story:
         return cast(Story, self.call("show", repoFullName=repo, identifier=identifier))
@@ -70,9 +62,9 @@ class Client:
     def logs(
         self, repo: str, identifier: str, *, attempt: int | None = None, follow: bool = False
     ) -> Iterator[bytes]:
-        """What an attempt printed, in pieces. With `follow` it goes on until the attempt ends."""
+        """Yield what an attempt printed. With `follow`, go on until the attempt ends."""
         item = {"repoFullName": repo, "identifier": identifier}
-        return Log(self._daemon, item, attempt).pieces(follow)
+        return AttemptLog(self._daemon, item, attempt).pieces(follow)
 
     def brief(self, repo: str, identifier: str, *, max_bytes: int | None = None) -> str:
         item = {"repoFullName": repo, "identifier": identifier}
@@ -88,9 +80,9 @@ class Client:
         pid: int | None = None,
         wait: float | None = None,
     ) -> Claimed:
-        terms = {"owner": self.owner, "ttlSeconds": ttl, "pid": pid, "waitSeconds": wait}
+        params = {"owner": self.owner, "ttlSeconds": ttl, "pid": pid, "waitSeconds": wait}
         return cast(
-            Claimed, self.call("claim", terms, repoFullName=repo, issueNumber=issue, note=note)
+            Claimed, self.call("claim", params, repoFullName=repo, issueNumber=issue, note=note)
         )
 
     def renew_claim(self, claim: Claim, *, ttl: float | None = None) -> Claim:
@@ -100,7 +92,7 @@ class Client:
         return cast(Claim, self._as_holder("claim.release", claim)["claim"])
 
     def claims(self, repo: str | None = None, *, status: str | None = None) -> Iterator[Claim]:
-        return self._every("claim.list", "claims", repoFullName=repo, status=status)
+        return self._records("claim.list", "claims", repoFullName=repo, status=status)
 
     def add(
         self, repo: str, identifier: str, *, priority: float = 0, if_new: bool = False
@@ -117,8 +109,8 @@ class Client:
         pid: int | None = None,
         wait: float | None = None,
     ) -> Entry | None:
-        terms = {"owner": self.owner, "ttlSeconds": ttl, "pid": pid, "waitSeconds": wait}
-        return cast(Entry | None, self.call("queue.next", terms, repoFullName=repo)["entry"])
+        params = {"owner": self.owner, "ttlSeconds": ttl, "pid": pid, "waitSeconds": wait}
+        return cast(Entry | None, self.call("queue.next", params, repoFullName=repo)["entry"])
 
     def renew(self, entry: Entry, *, ttl: float | None = None) -> Entry:
         return cast(Entry, self._as_holder("queue.renew", entry, ttlSeconds=ttl)["entry"])
@@ -134,8 +126,8 @@ class Client:
         no_fault: bool = False,
         note: str | None = None,
     ) -> Entry:
-        how = {"delaySeconds": delay, "noFault": no_fault or None, "note": note}
-        return cast(Entry, self._as_holder("queue.release", entry, **how)["entry"])
+        params = {"delaySeconds": delay, "noFault": no_fault or None, "note": note}
+        return cast(Entry, self._as_holder("queue.release", entry, **params)["entry"])
 
     def park(self, entry: Entry, *, note: str | None = None, force: bool = False) -> Entry:
         return cast(Entry, self._as_holder("queue.park", entry, note=note, force=force)["entry"])
@@ -145,7 +137,7 @@ class Client:
         return cast(Entry, requeued["entry"])
 
     def requeue_parked(self, repo: str | None = None) -> int:
-        """Gives how many there were."""
+        """Queue every parked item again, and return how many there were."""
         return int(self.call("queue.requeue", repoFullName=repo, parked=True)["requeued"])
 
     def pause(
@@ -156,16 +148,16 @@ class Client:
         note: str | None = None,
         wait: float | None = None,
     ) -> Pause:
-        """With `wait`, it returns once nothing there is in progress."""
-        terms = {"forSeconds": duration, "note": note, "waitSeconds": wait}
-        return cast(Pause, self.call("queue.pause", terms, repoFullName=repo)["pause"])
+        """Stop serving items. With `wait`, return once nothing in the paused scope is running."""
+        params = {"forSeconds": duration, "note": note, "waitSeconds": wait}
+        return cast(Pause, self.call("queue.pause", params, repoFullName=repo)["pause"])
 
     def resume(self, repo: str | None = None) -> list[Pause]:
-        """Gives the pauses that it ended."""
+        """End a pause, and return the pauses that were ended."""
         return list(self.call("queue.resume", repoFullName=repo)["resumed"])
 
     def entries(self, repo: str | None = None, *, status: str | None = None) -> Iterator[Entry]:
-        return self._every("queue.list", "entries", repoFullName=repo, status=status)
+        return self._records("queue.list", "entries", repoFullName=repo, status=status)
 
     def poll(self, repo: str, pr: int, *, wait: float | None = None) -> Verdict:
         return cast(
@@ -188,14 +180,14 @@ class Client:
         follow_ups: int | None = None,
     ) -> Track:
         wanted = {"labels": [labels] if isinstance(labels, str) else labels, "assignee": assignee}
-        terms = {"repoFullName": repo, "priority": priority, "followUps": follow_ups}
-        return cast(Track, self.call("track.add", {**wanted, **terms})["track"])
+        params = {"repoFullName": repo, "priority": priority, "followUps": follow_ups}
+        return cast(Track, self.call("track.add", {**wanted, **params})["track"])
 
     def untrack(self, repo: str) -> Track | None:
         return cast(Track | None, self.call("track.remove", repoFullName=repo)["track"])
 
     def tracks(self) -> Iterator[Track]:
-        return self._every("track.list", "tracks")
+        return self._records("track.list", "tracks")
 
     def append(self, type: str, payload: Mapping[str, object], repo: str | None = None) -> Event:
         appended = self.call("events.append", type=type, payload=dict(payload), repoFullName=repo)
@@ -210,8 +202,8 @@ class Client:
         ago: float | None = None,
     ) -> Iterator[Event]:
         filters = {"repoFullName": repo, "type": type, "agoSeconds": ago}
-        return self._every("events.read", "events", after=after, **filters)
+        return self._records("events.read", "events", after=after, **filters)
 
 
-def _given(params: Mapping[str, object]) -> dict[str, object]:
+def _without_none(params: Mapping[str, object]) -> dict[str, object]:
     return {name: value for name, value in params.items() if value is not None}

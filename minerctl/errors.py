@@ -19,11 +19,11 @@ class Unavailable(MinerdError):
 
 
 class Overloaded(MinerdError):
-    """A store failed, as on a full disk, or a limit was passed. It may not pass by itself."""
+    """A store failed, as on a full disk, or a limit was exceeded. A person may have to act."""
 
 
 class LeaseLost(MinerdError):
-    """The caller is not the holder."""
+    """The caller does not hold the lease."""
 
     @property
     def given_up(self) -> bool:
@@ -36,7 +36,7 @@ class NotFound(MinerdError):
 
 
 class InvalidParams(MinerdError):
-    """The daemon would not take a parameter."""
+    """The daemon rejected a parameter."""
 
 
 class ChecksFailed(MinerdError):
@@ -58,12 +58,12 @@ _TYPES: dict[str, type[MinerdError]] = {
 
 
 def error_of(kind: str, detail: str, data: dict[str, object] | None = None) -> MinerdError:
-    """The error of the type that goes with a kind of the protocol."""
+    """Build the error of the subclass that belongs to this kind."""
     return _TYPES.get(kind, MinerdError)(kind, detail, data)
 
 
 _JOINERS = "\u200c\u200d"
-"""Invisible, but Persian, the Indic scripts and emoji are spelled with them."""
+"""These are invisible but not escaped, since Persian, Indic scripts and emoji need them."""
 
 
 def printable(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Where the state folder and the socket are, and which pids mean the same on both ends."""
+"""Finding the state folder and the socket, and identifying the pid namespace."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ MAX_SOCKET_PATH_BYTES = 107
 
 
 def require_linux() -> None:
-    """Both programs call this first: elsewhere they would fail on an import or a missing /proc."""
+    """Fail clearly on another system, before a missing module or /proc fails obscurely."""
     system = sys.platform
     if system != "linux":
         raise MinerdError(
@@ -28,31 +28,36 @@ def variable(*names: str) -> tuple[str, str] | None:
     return None
 
 
+def setting(*names: str) -> str | None:
+    """Like `variable`, but return only the value."""
+    _, value = variable(*names) or (None, None)
+    return value
+
+
 def absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
 def config_home() -> str:
-    found = variable("XDG_CONFIG_HOME")
-    return absolute(found[1] if found else "~/.config")
+    return absolute(setting("XDG_CONFIG_HOME") or "~/.config")
 
 
 def state_dir(flag: str | None = None) -> str:
     if flag and flag.strip():
         return absolute(flag)
-    found = variable("MINERD_STATE_DIR", "LOOPOVER_MINER_CONFIG_DIR", "GITTENSORY_MINER_CONFIG_DIR")
-    return absolute(found[1]) if found else os.path.join(config_home(), "loopover-miner")
+    found = setting("MINERD_STATE_DIR", "LOOPOVER_MINER_CONFIG_DIR", "GITTENSORY_MINER_CONFIG_DIR")
+    return absolute(found) if found else os.path.join(config_home(), "loopover-miner")
 
 
 def socket_path(flag: str | None = None, state_dir_flag: str | None = None) -> str:
     if flag and flag.strip():
         return absolute(flag)
-    found = variable("MINERD_SOCKET")
-    return absolute(found[1]) if found else os.path.join(state_dir(state_dir_flag), SOCKET_NAME)
+    found = setting("MINERD_SOCKET")
+    return absolute(found) if found else os.path.join(state_dir(state_dir_flag), SOCKET_NAME)
 
 
 class SocketAddress:
-    """Gives an address for `bind` or `connect`, however deep the socket's folder lies."""
+    """An address for `bind` or `connect` that works even if the socket's path is too long."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -82,7 +87,7 @@ def boot_id() -> str:
 
 
 def pid_namespace() -> str:
-    """Equal in two processes only if a pid means the same process to both."""
+    """Return a name that two processes share only if a pid means the same process to both."""
     try:
         return f"{boot_id()}/{os.stat('/proc/self/ns/pid').st_ino}"
     except OSError:

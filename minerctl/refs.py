@@ -1,6 +1,6 @@
-"""What people type: repositories, issues, numbers, durations and API URLs.
+"""Parsers for what people type: repositories, issues, numbers, durations and API URLs.
 
-Each parser raises `ValueError` with a message that is fit to show.
+Each parser raises `ValueError` with a message for the user.
 """
 
 MAX_NUMBER = 2**31 - 1
@@ -131,7 +131,7 @@ def take_ref(words: list[str]) -> tuple[str, int]:
 
 
 def looks_like_number(text: str) -> bool:
-    """True of `12`, and also of slips such as `0x10`, `1e3` and `-1`."""
+    """Whether this is a number or was meant as one, such as `12`, `0x10`, `1e3` or `-1`."""
     for convert in (float, lambda digits: int(digits, 0)):
         try:
             convert(text.removeprefix("#"))
@@ -142,7 +142,7 @@ def looks_like_number(text: str) -> bool:
 
 
 def number_in(identifier: str, prefix: str) -> int | None:
-    """N, if `identifier` is exactly `prefix` and a valid number N."""
+    """Return N if `identifier` is exactly `prefix` followed by a valid number N."""
     digits = identifier.removeprefix(prefix)
     if digits != identifier and _is_digits(digits) and len(digits) <= 10 and digits[0] != "0":
         return int(digits) if int(digits) <= MAX_NUMBER else None

@@ -1,19 +1,18 @@
-"""One connection to the daemon: a request out, its reply back, within a deadline."""
+"""The connection to the daemon: JSON-RPC calls over its socket, each with a deadline."""
 
-from __future__ import annotations
-
-import _socket  # `socket` adds nothing we need, and a tenth to the start-up time.
+import _socket  # Importing `socket` would add a tenth to the start-up time.
+import json
 import time
+from collections.abc import Iterator
 
-from minerctl import __version__, paths, quickjson
+from minerctl import __version__, paths
 from minerctl.errors import InvalidParams, MinerdError, error_of
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # Importing `typing` would slow every command down.
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from typing import Any
 
-    Json = dict[str, Any]
+Json = dict[str, "Any"]
 
 DEFAULT_TIMEOUT = 30.0
 MAX_LINE_BYTES = 1024 * 1024
@@ -22,12 +21,13 @@ _UNKNOWN_OUTCOME = "if the call was a write, its outcome is unknown: look before
 
 
 class Connection:
-    """Connects on first use, and again after the daemon restarts. Not for several threads."""
+    """Connects on first use, and again after the daemon restarts. It is not thread-safe."""
 
     def __init__(self, path: str, timeout: float = DEFAULT_TIMEOUT) -> None:
         self.path = path
         self.timeout = timeout
         self._socket: _socket.socket | None = None
+        self._allowed_seconds = 0.0
         self._deadline = 0.0
 
     def close(self) -> None:
@@ -36,24 +36,29 @@ class Connection:
             self._socket = None
 
     def call(self, method: str, params: Json) -> Json:
+        self.send(method, params)
+        return self.receive(method)
+
+    def send(self, method: str, params: Json) -> int:
+        """Send a request, and return a descriptor that becomes readable with its reply."""
         if params.get("pid") is not None:
             params = {"pidNamespace": paths.pid_namespace(), **params}
         wait = params.get("waitSeconds")
-        allowed = self.timeout + (min(max(wait, 0), 1e9) if isinstance(wait, int | float) else 0)
-        self._deadline = time.monotonic() + allowed
+        wait = min(max(wait, 0), 1e9) if isinstance(wait, int | float) else 0
+        self._allowed_seconds = self.timeout + wait
+        self._deadline = time.monotonic() + self._allowed_seconds
         request = _encode(method, params)
         try:
-            reply = self._receive(self._send(request))
+            return self._write(request).fileno()
         except BaseException as error:
-            # A late reply must not be taken for the answer to the next call.
-            self.close()
-            if isinstance(error, TimeoutError):
-                detail = f"no reply from {self.path} within {allowed:g}s; {_UNKNOWN_OUTCOME}"
-                raise error_of("timeout", detail) from None
-            if isinstance(error, OSError):
-                detail = f"the daemon at {self.path} went away before it replied"
-                raise error_of("daemon_unreachable", f"{detail}; {_UNKNOWN_OUTCOME}") from None
-            raise
+            raise self._abandon(error) from None
+
+    def receive(self, method: str) -> Json:
+        """Return the result of the request that `send` sent, or raise its error."""
+        try:
+            reply = self._read()
+        except BaseException as error:
+            raise self._abandon(error) from None
         if "error" in reply:
             raise self._error(method, reply["error"])
         result: Json = reply["result"]
@@ -71,6 +76,17 @@ class Connection:
     def version(self) -> str:
         return str(self.call("ping", {}).get("version"))
 
+    def _abandon(self, error: BaseException) -> BaseException:
+        """Hang up, so that no later call reads this one's reply. Return the error to raise."""
+        self.close()
+        if isinstance(error, TimeoutError):
+            detail = f"no reply from {self.path} within {self._allowed_seconds:g}s"
+            return error_of("timeout", f"{detail}; {_UNKNOWN_OUTCOME}")
+        if isinstance(error, OSError):
+            detail = f"the daemon at {self.path} went away before it replied"
+            return error_of("daemon_unreachable", f"{detail}; {_UNKNOWN_OUTCOME}")
+        return error
+
     def _remaining(self) -> float:
         left = self._deadline - time.monotonic()
         if left <= 0:
@@ -87,6 +103,12 @@ class Connection:
                 return sock
             except BlockingIOError:  # The daemon's backlog is full.
                 time.sleep(0.01)
+            except PermissionError as error:
+                raise error_of(
+                    "daemon_unreachable",
+                    f"something forbids connecting to {self.path} ({error.strerror}); allow that "
+                    "socket in your sandbox, or run as the user who owns it",
+                ) from None
             except OSError as error:
                 raise error_of(
                     "daemon_unreachable",
@@ -94,7 +116,7 @@ class Connection:
                     "start it with `minerd` or `systemctl --user start minerd`",
                 ) from None
 
-    def _send(self, request: bytes) -> _socket.socket:
+    def _write(self, request: bytes) -> _socket.socket:
         # A request that could not be written whole was not run, so it is safe to send again.
         for last_try in (False, True):
             sock = self._socket or self._connect()
@@ -103,11 +125,13 @@ class Connection:
                 sock.sendall(request, _socket.MSG_NOSIGNAL)
                 break
             except ConnectionError:
-                if not last_try:  # On the last, the daemon may have left its reason to be read.
+                if not last_try:  # After the last try, the daemon may have left an error to read.
                     self.close()
         return sock
 
-    def _receive(self, sock: _socket.socket) -> Json:
+    def _read(self) -> Json:
+        sock = self._socket
+        assert sock is not None
         chunks = [b""]
         while not chunks[-1].endswith(b"\n"):
             sock.settimeout(self._remaining())
@@ -115,7 +139,7 @@ class Connection:
             if not chunks[-1]:
                 raise ConnectionResetError
         try:
-            reply = quickjson.loads(b"".join(chunks))
+            reply = json.loads(b"".join(chunks))
         except ValueError:
             reply = None
         if isinstance(reply, dict) and isinstance(reply.get("error", reply.get("result")), dict):
@@ -143,8 +167,25 @@ class Connection:
         return error
 
 
+def join_status(pages: Iterator[Json]) -> Json:
+    """Join the pages of `status` into what one unlimited reply would hold."""
+    status: Json = {}
+    rows: list[Json] = []
+    repos: dict[str, Json] = {}
+    for page in pages:
+        # A repository's `prs` repeats its rows. Sharing them halves the memory.
+        for repo in page.pop("runPortfolio"):
+            repos.setdefault(repo["repoFullName"].lower(), {**repo, "prs": []})
+        for row in page["rows"]:
+            repos[row["repoFullName"].lower()]["prs"].append(row)
+        rows += page["rows"]
+        status = status or page
+    portfolio = [{**repo, "prCount": len(repo["prs"])} for _, repo in sorted(repos.items())]
+    return {**status, "rows": rows, "runPortfolio": portfolio, "cursor": None, "more": False}
+
+
 def version_note(daemon: str) -> str | None:
-    """What to tell a person, if the daemon's version is not ours."""
+    """Return advice for the user if the daemon's version is not ours."""
     if daemon == __version__:
         return None
     return (
@@ -156,7 +197,7 @@ def version_note(daemon: str) -> str | None:
 def _encode(method: str, params: Json) -> bytes:
     request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
     try:
-        line = quickjson.dumps(request, ensure_ascii=False, allow_nan=False).encode()
+        line = json.dumps(request, ensure_ascii=False, allow_nan=False).encode()
     except UnicodeEncodeError:
         raise error_of("invalid_params", "a value is not valid UTF-8; re-encode it") from None
     except ValueError:

@@ -4,6 +4,7 @@ import ast
 import re
 import sys
 import warnings
+from graphlib import CycleError, TopologicalSorter
 
 import pytest
 
@@ -59,9 +60,49 @@ def test_clients_of_the_socket_open_no_store(imports):
     assert [n for n in clients if n[0] == "minerd" and n[1] in ("stores", "sqlite", "app")] == []
 
 
-def test_minerctl_needs_only_the_standard_library(imports):
-    used = {name[0] for file, name in imports if file[0] == "minerctl"}
-    assert used - sys.stdlib_module_names == {"minerctl"}
+def test_minerctl_needs_only_the_standard_library_except_to_decode_a_list(imports):
+    allowed = {"minerctl", *sys.stdlib_module_names} - {"sqlite3"}
+    others = {
+        (file, name[0])
+        for file, name in imports
+        if file[0] == "minerctl" and name[0] not in allowed
+    }
+    assert others == {(("minerctl", "cli", "lists", "text"), "charset_normalizer")}
+
+
+def test_the_library_does_not_import_the_command_line(imports):
+    users = {
+        file[1]
+        for file, name in imports
+        if file[0] == "minerctl" and name[:2] == ["minerctl", "cli"]
+    }
+    assert users == {"cli", "__main__"}
+
+
+def test_no_module_imports_itself_through_others(imports):
+    """Imports inside functions and imports for type checking count too."""
+
+    def module_of(parts):
+        return tuple(part for part in parts if part != "__init__")
+
+    graph = {module_of(file): set() for file, _ in imports}
+    for file, name in imports:
+        prefixes = (tuple(name[:length]) for length in range(len(name), 0, -1))
+        if imported := next((prefix for prefix in prefixes if is_module(prefix)), None):
+            graph[module_of(file)].add(imported)
+    # The package offers `Client` under its own name, and loads it on first use.
+    graph["minerctl",].remove(("minerctl", "client"))
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        pytest.fail(" <- ".join(".".join(module) for module in error.args[1]))
+
+
+def is_module(parts):
+    path = SOURCE.joinpath(*parts)
+    return parts[0] in ("minerd", "minerctl") and (
+        path.is_dir() or path.with_suffix(".py").exists()
+    )
 
 
 def test_jsonrpcserver_is_used_through_its_public_names(imports):

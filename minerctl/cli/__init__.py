@@ -1,12 +1,12 @@
-"""The `minerctl` command: exit 0, or exit 2 with the reason. It imports only what a call needs."""
+"""The `minerctl` command. It exits 0, or exits 2 and prints the reason."""
 
 import os
 import sys
 
 from minerctl import __version__, paths
-from minerctl.cli import output
-from minerctl.cli.actions import Call
+from minerctl.cli import actions, output
 from minerctl.cli.args import Arguments
+from minerctl.cli.call import Call
 from minerctl.wire import DEFAULT_TIMEOUT, Connection
 
 
@@ -55,4 +55,4 @@ def _run(arguments: Arguments) -> int:
     if not isinstance(timeout, float) or timeout <= 0:
         raise arguments.usage_error("--timeout must be longer than 0s")
     daemon = Connection(paths.socket_path(flags.get("socket"), flags.get("state-dir")), timeout)
-    return command.action(Call(command, arguments, params, daemon)) or 0
+    return actions.perform(Call(command, arguments, params, daemon))

@@ -1,47 +1,23 @@
-"""How a command is carried out. Most make one call and print it; the rest load more on demand."""
+"""How each command is carried out.
 
-from __future__ import annotations
+Most commands call their method once and print the result. Those in `_ACTIONS` do more, and import
+what they need when they run, so that the others start quickly.
+"""
 
 import sys
+from collections.abc import Callable
 
 from minerctl import refs
-from minerctl.cli import output
-from minerctl.errors import ChecksFailed, InvalidParams
-from minerctl.wire import version_note
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from minerctl.cli.args import Arguments
-    from minerctl.cli.commands import Command
-    from minerctl.wire import Connection, Json
-
-_ROWS_A_PAGE = 1000
+from minerctl.cli import output, status
+from minerctl.cli.call import Call
+from minerctl.errors import ChecksFailed, MinerdError
+from minerctl.wire import Json, version_note
 
 
-class Call:
-    """A command as it was typed, and the way to the daemon."""
-
-    def __init__(
-        self, command: Command, arguments: Arguments, params: Json, daemon: Connection
-    ) -> None:
-        self.command = command
-        self.arguments = arguments
-        self.params = params
-        self.daemon = daemon
-        self.as_json = "json" in arguments.flags
-
-    def send(self) -> Json:
-        return self.daemon.call(self.command.method, self.params)
-
-    def print(self, result: Json) -> None:
-        if self.as_json:
-            print(output.json_line(result))
-        else:
-            from minerctl.cli.views import show
-
-            show(self.command.name, result, self.params)
+def perform(call: Call) -> int:
+    """Carry out a command, and return its exit code."""
+    default = every_page if call.command.list_key else once
+    return _ACTIONS.get(call.command.name, default)(call) or 0
 
 
 def once(call: Call) -> None:
@@ -49,7 +25,7 @@ def once(call: Call) -> None:
 
 
 def every_page(call: Call) -> None:
-    pages, key = call.daemon.pages(call.command.method, call.params), call.command.listing
+    pages, key = call.daemon.pages(call.command.method, call.params), call.command.list_key
     if call.as_json:
         output.print_pages(pages, key)
     else:
@@ -64,41 +40,25 @@ def events(call: Call) -> None:
     follow(call.daemon, call.params, call.as_json)
 
 
-def _status_pages(call: Call) -> Iterator[Json]:
-    sent = {key: value for key, value in call.params.items() if key not in ("all", "watch")}
-    pages = call.daemon.pages("status", {**sent, "limit": _ROWS_A_PAGE})
-    try:
-        yield next(pages)
-    except InvalidParams:  # A 0.1.0 daemon has no pages.
-        yield call.daemon.call("status", sent)
-    yield from pages
-
-
-def status(call: Call) -> None:
-    if "watch" in call.params:
-        from minerctl.cli.status import watch
-
-        return watch(call, lambda: _status_pages(call))
-    pages = _status_pages(call)
-    first = next(pages)
-    if call.as_json and not first.get("more"):
-        return call.print({k: v for k, v in first.items() if k not in ("cursor", "more")})
-    from itertools import chain
-
-    from minerctl.cli.status import print_once
-
-    print_once(call, chain([first], pages))
-
-
 def add(call: Call) -> None:
     if "from" in call.params:
         from minerctl.cli.lists import add_from
 
-        return call.print(add_from(call.daemon, dict(call.params)))
-    result = call.send()
-    if refs.is_pull_url(typed := "".join(call.arguments.words[:1])):
-        call.params["pullUrl"] = "{}#{}".format(*refs.parse_ref(typed))
+        result = add_from(call.daemon, dict(call.params))
+    else:
+        result = call.send()
+        if refs.is_pull_url(typed := "".join(call.arguments.words[:1])):
+            call.params["pullUrl"] = "{}#{}".format(*refs.parse_ref(typed))
+    if sys.stderr.isatty() and not call.as_json:
+        result["pauses"] = _pauses(call)
     call.print(result)
+
+
+def _pauses(call: Call) -> list[Json]:
+    try:
+        return list(call.daemon.call("status", {"rows": False})["pauses"])
+    except MinerdError:
+        return []  # The pauses are only for a hint, and the items have been added.
 
 
 def track(call: Call) -> None:
@@ -140,7 +100,8 @@ def doctor(call: Call) -> None:
 
 def any_method(call: Call) -> None:
     method, params = call.params.pop("method"), call.params.pop("params")
-    # What remains is `--dry-run`. The result tells of it, so no line about it is added.
+    # Only `--dry-run` can be left in the parameters. The raw result shows it, so they are cleared
+    # to keep the view from adding its own line about a dry run.
     sent, call.params = {**params, **call.params}, {}
     call.print(call.daemon.call(method, sent))
 
@@ -154,4 +115,18 @@ def completion(call: Call) -> None:
 def run(call: Call) -> int:
     from minerctl.cli.run import run
 
-    return run(call.daemon, call.arguments, call.params)
+    return run(call)
+
+
+_ACTIONS: dict[str, Callable[[Call], int | None]] = {
+    "call": any_method,
+    "completion": completion,
+    "doctor": doctor,
+    "ledger list": events,
+    "logs": logs,
+    "poll": poll,
+    "queue add": add,
+    "run": run,
+    "status": status.show,
+    "track": track,
+}

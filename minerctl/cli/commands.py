@@ -1,54 +1,49 @@
-"""Every command, declared once. Parsing, the call, the text, help and completion follow from it."""
+"""The table of commands, from which parsing, help and completion are derived."""
 
-from __future__ import annotations
-
-from minerctl.cli import actions as do
 from minerctl.cli import operands as read
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 _NO_OPERANDS = read.fixed()
 
 
 class Command:
+    """One command. `flags`, `repeatable`, `statuses` and `choices` are space-separated words."""
+
     def __init__(
         self,
-        usage: str,
-        method: str,
-        view: str,
+        name: str,
         summary: str,
+        *,
+        usage: str = "",
+        method: str = "",
         example: str = "",
         flags: str = "",
+        repeatable: str = "",
         operands: read.Reader = _NO_OPERANDS,
-        action: Callable[[do.Call], int | None] | None = None,
-        *,
-        listing: str = "",
+        list_key: str = "",
         statuses: str = "",
         choices: str = "",
+        runs_a_command: bool = False,
         destructive: bool = False,
     ) -> None:
-        self.name, _, self.usage = usage.partition(": ")
-        self.runs_a_command = " -- " in usage
-        self.method = method
-        self.view = view
-        """`module.function`, under `views`."""
+        self.name = name
         self.summary = summary
-        self.example = f"minerctl {self.name} {example}".strip()
-        self.flags = flags.replace("+", "").split()
-        self.repeatable = [flag[:-1] for flag in flags.split() if flag[-1] == "+"]
-        """Written `flag+`. Given more than once, its parameter is a list."""
+        self.usage = usage
+        self.method = method
+        self.example = f"minerctl {name} {example}".strip()
+        self.flags = flags.split()
+        self.repeatable = repeatable.split()
+        """These flags may be given more than once. Their parameter is then a list."""
         self.operands = operands
-        self.action = action or (do.every_page if listing else do.once)
-        self.listing = listing
-        """The key of the list that is paged through to its end."""
-        self.statuses = statuses
-        """What `--status` takes."""
-        self.choices = choices
-        """Operands for the shell to complete."""
+        self.list_key = list_key
+        """If the method returns pages, this key of a page holds its records."""
+        self.statuses = statuses.split()
+        """The values that `--status` accepts."""
+        self.choices = choices.split()
+        """The operands that shell completion offers."""
+        self.runs_a_command = runs_a_command
+        """Whether the words after `--` are a program to run, and not operands."""
         self.destructive = destructive
-        """Never offered as a guess at what was meant."""
+        """A destructive command is never suggested as the correction of a typing mistake."""
 
 
 _WRITE = "api-base-url dry-run"
@@ -59,123 +54,130 @@ _MINE = f"{_ISSUE} --owner agent-1"
 # fmt: off
 GROUPS = {
     "Every day": [
-        Command("status", "status", "status.whole",
-                "Show what needs you, who is working, and the pull requests",
-                "--watch", "repo watch all api-base-url", action=do.status),
-        Command("claim: REF", "claim", "claims.claimed", "Claim an issue",
-                f"{_MINE} --ttl 2h", f"note owner ttl pid wait {_WRITE}", read.issue),
-        Command("poll: REF", "poll", "pulls.polled", "Ask GitHub about a pull request now",
-                "acme/widgets#34 --wait 30m", f"branch wait {_WRITE}", read.pull, do.poll),
-        Command("show: [ITEM]", "show", "story.told", "Tell one issue's whole story",
-                _ISSUE, "api-base-url", read.item_or_own),
-        Command("logs: ITEM", "show", "log.harmless", "Print what an agent printed",
-                f"{_ISSUE} --follow", "follow attempt api-base-url", read.item, do.logs),
-        Command("pause", "queue.pause", "control.paused", "Serve no more; running work goes on",
-                "--for 2h --note 'release freeze'", f"for repo note wait {_WRITE}"),
-        Command("resume", "queue.resume", "control.resumed", "End a pause", flags=f"repo {_WRITE}"),
-        Command("run: REF | --next -- COMMAND...", "queue.next", "queue.taken",
-                "Hold an issue or an item while a command runs", "--next --wait 1h -- ./agent.sh",
-                f"next max-time owner wait note repo global-wip per-repo-wip {_WRITE}",
-                read.issue_or_next, do.run),
+        Command("status", "Show what needs you, who is working, and the pull requests",
+                method="status", example="--watch", flags="repo watch all api-base-url"),
+        Command("claim", "Claim an issue", usage="REF", method="claim",
+                example=f"{_MINE} --ttl 2h", flags=f"note owner ttl pid wait {_WRITE}",
+                operands=read.issue),
+        Command("poll", "Ask GitHub about a pull request now", usage="REF", method="poll",
+                example="acme/widgets#34 --wait 30m", flags=f"branch wait {_WRITE}",
+                operands=read.pull),
+        Command("show", "Tell one issue's whole story", usage="[ITEM]", method="show",
+                example=_ISSUE, flags="api-base-url", operands=read.item_or_own),
+        Command("logs", "Print what an agent printed", usage="ITEM", method="show",
+                example=f"{_ISSUE} --follow", flags="follow attempt api-base-url",
+                operands=read.item),
+        Command("pause", "Serve no more; running work goes on", method="queue.pause",
+                example="--for 2h --note 'release freeze'", flags=f"for repo note wait {_WRITE}"),
+        Command("resume", "End a pause", method="queue.resume", flags=f"repo {_WRITE}"),
+        Command("run", "Hold an issue or an item while a command runs",
+                usage="REF | --next -- COMMAND...", method="queue.next",
+                example="--next --wait 1h -- ./agent.sh",
+                flags=f"next max-time owner wait note repo global-wip per-repo-wip {_WRITE}",
+                operands=read.issue_or_next, runs_a_command=True),
     ],
     "The queue": [
-        Command("queue add: ITEM | --from FILE", "queue.add", "queue.added", "Queue work",
-                f"{_ISSUE} --priority 5", f"priority from repo if-new {_WRITE}",
-                read.item_or_list, do.add),
-        Command("queue list", "queue.list", "queue.listed", "List items in queue order",
-                "--status queued", "repo status api-base-url",
-                listing="entries", statuses="queued in_progress done parked delayed held"),
-        Command("queue next", "queue.next", "queue.taken", "Take the best item",
-                "--owner agent-1 --wait 10m", _TAKE),
-        Command("queue claim-batch", "queue.claimBatch", "queue.batch",
-                "Take several, spread over repositories", "--global-wip 5 --per-repo-wip 2", _TAKE),
-        Command("queue renew: ITEM", "queue.renew", "queue.renewed", "Extend the lease on an item",
-                _MINE, f"owner token ttl {_WRITE}", read.item),
-        Command("queue done: ITEM", "queue.done", "queue.changed", "Mark an item done",
-                _MINE, f"note owner token force {_WRITE}", read.item),
-        Command("queue release: ITEM", "queue.release", "queue.changed", "Give an item back",
-                f"{_MINE} --delay 15m", f"delay no-fault note owner token force {_WRITE}",
-                read.item),
-        Command("queue park: ITEM", "queue.park", "queue.changed", "Set an item aside for a person",
-                f"{_ISSUE} --note 'which database?'", f"note owner token force {_WRITE}",
-                read.item),
-        Command("queue requeue: ITEM | --parked", "queue.requeue", "queue.requeued",
-                "Queue a done, parked or delayed item again",
-                _ISSUE, f"parked repo {_WRITE}", read.item_or_parked),
-        Command("queue remove: ITEM", "queue.remove", "queue.removed", "Delete an item",
-                _ISSUE, _WRITE, read.item, destructive=True),
-        Command("queue dashboard", "queue.dashboard", "queue.dashboard", "Show the queue's totals"),
+        Command("queue add", "Queue work", usage="ITEM | --from FILE", method="queue.add",
+                example=f"{_ISSUE} --priority 5", flags=f"priority from repo if-new {_WRITE}",
+                operands=read.item_or_list),
+        Command("queue list", "List items in queue order", method="queue.list",
+                example="--status queued", flags="repo status api-base-url", list_key="entries",
+                statuses="queued in_progress done parked delayed held"),
+        Command("queue next", "Take the best item", method="queue.next",
+                example="--owner agent-1 --wait 10m", flags=_TAKE),
+        Command("queue claim-batch", "Take several, spread over repositories",
+                method="queue.claimBatch", example="--global-wip 5 --per-repo-wip 2", flags=_TAKE),
+        Command("queue renew", "Extend the lease on an item", usage="ITEM", method="queue.renew",
+                example=_MINE, flags=f"owner token ttl {_WRITE}", operands=read.item),
+        Command("queue done", "Mark an item done", usage="ITEM", method="queue.done",
+                example=_MINE, flags=f"note owner token force {_WRITE}", operands=read.item),
+        Command("queue release", "Give an item back", usage="ITEM", method="queue.release",
+                example=f"{_MINE} --delay 15m",
+                flags=f"delay no-fault note owner token force {_WRITE}", operands=read.item),
+        Command("queue park", "Set an item aside for a person", usage="ITEM", method="queue.park",
+                example=f"{_ISSUE} --note 'which database?'",
+                flags=f"note owner token force {_WRITE}", operands=read.item),
+        Command("queue requeue", "Queue a done, parked or delayed item again",
+                usage="ITEM | --parked", method="queue.requeue", example=_ISSUE,
+                flags=f"parked repo {_WRITE}", operands=read.item_or_parked),
+        Command("queue remove", "Delete an item", usage="ITEM", method="queue.remove",
+                example=_ISSUE, flags=_WRITE, operands=read.item, destructive=True),
+        Command("queue dashboard", "Show the queue's totals", method="queue.dashboard"),
     ],
     "Claims": [
-        Command("claim renew: REF", "claim.renew", "claims.renewed", "Extend a claim",
-                _MINE, f"owner token ttl {_WRITE}", read.issue),
-        Command("claim release: REF", "claim.release", "claims.released", "Give up a claim",
-                _MINE, f"owner token force {_WRITE}", read.issue),
-        Command("claim list", "claim.list", "claims.listed", "List claims",
-                "--status active", "repo status owner api-base-url",
-                listing="claims", statuses="active released expired"),
-        Command("claim reclaim", "claim.reclaim", "claims.reclaimed",
-                "Expire old claims that have no lease",
-                "--dry-run", f"max-age-ms repo {_WRITE}", destructive=True),
+        Command("claim renew", "Extend a claim", usage="REF", method="claim.renew", example=_MINE,
+                flags=f"owner token ttl {_WRITE}", operands=read.issue),
+        Command("claim release", "Give up a claim", usage="REF", method="claim.release",
+                example=_MINE, flags=f"owner token force {_WRITE}", operands=read.issue),
+        Command("claim list", "List claims", method="claim.list", example="--status active",
+                flags="repo status owner api-base-url", list_key="claims",
+                statuses="active released expired"),
+        Command("claim reclaim", "Expire old claims that have no lease", method="claim.reclaim",
+                example="--dry-run", flags=f"max-age-ms repo {_WRITE}", destructive=True),
     ],
     "GitHub": [
-        Command("track: [REPO]", "track.add", "tracks.tracked",
-                "Follow a repository's issues, or list the tracks", "acme/widgets --label agent",
-                "label+ assignee priority follow-ups dry-run", read.repo_or_nothing, do.track),
-        Command("untrack: REPO", "track.remove", "tracks.untracked", "Stop following a repository",
-                "acme/widgets", "dry-run", read.repo, destructive=True),
-        Command("brief: [ITEM]", "brief", "tracks.brief", "Print what an agent needs to know",
-                _ISSUE, "max-bytes api-base-url", read.item_or_own),
-        Command("watch: REF...", "watch.add", "pulls.watched", "Keep polling pull requests",
-                "--mine", f"issue mine all {_WRITE}", read.pulls),
-        Command("unwatch: REF...", "watch.remove", "pulls.unwatched", "Stop polling pull requests",
-                "acme/widgets#34", f"mine all {_WRITE}", read.pulls, destructive=True),
+        Command("track", "Follow a repository's issues, or list the tracks", usage="[REPO]",
+                method="track.add", example="acme/widgets --label agent",
+                flags="label assignee priority follow-ups dry-run", repeatable="label",
+                operands=read.repo_or_nothing),
+        Command("untrack", "Stop following a repository", usage="REPO", method="track.remove",
+                example="acme/widgets", flags="dry-run", operands=read.repo, destructive=True),
+        Command("brief", "Print what an agent needs to know", usage="[ITEM]", method="brief",
+                example=_ISSUE, flags="max-bytes api-base-url", operands=read.item_or_own),
+        Command("watch", "Keep polling pull requests", usage="REF...", method="watch.add",
+                example="--mine", flags=f"issue mine all {_WRITE}", operands=read.pulls),
+        Command("unwatch", "Stop polling pull requests", usage="REF...", method="watch.remove",
+                example="acme/widgets#34", flags=f"mine all {_WRITE}", operands=read.pulls,
+                destructive=True),
     ],
     "Events and run state": [
-        Command("ledger list", "events.read", "events.listed", "List events",
-                "--follow --from-now --type needs_you",
-                "repo+ type+ since after ago from-now follow api-base-url",
-                action=do.events, listing="events"),
-        Command("ledger append: TYPE", "events.append", "events.appended", "Append an event",
-                """deployed --payload '{"ok": true}'""", f"repo payload {_WRITE}",
-                read.word("type", "the event's type")),
-        Command("state get: REPO", "state.get", "events.run_state", "Show a repository's run state",
-                "acme/widgets", "api-base-url", read.repo),
-        Command("state set: REPO STATE", "state.set", "events.run_state",
-                "Set idle, discovering, planning or preparing", "acme/widgets planning", _WRITE,
-                read.repo_and_state, choices="idle discovering planning preparing"),
+        Command("ledger list", "List events", method="events.read",
+                example="--follow --from-now --type needs_you",
+                flags="repo type since after ago from-now follow api-base-url",
+                repeatable="repo type", list_key="events"),
+        Command("ledger append", "Append an event", usage="TYPE", method="events.append",
+                example="""deployed --payload '{"ok": true}'""", flags=f"repo payload {_WRITE}",
+                operands=read.word("type", "the event's type")),
+        Command("state get", "Show a repository's run state", usage="REPO", method="state.get",
+                example="acme/widgets", flags="api-base-url", operands=read.repo),
+        Command("state set", "Set idle, discovering, planning or preparing", usage="REPO STATE",
+                method="state.set", example="acme/widgets planning", flags=_WRITE,
+                operands=read.repo_and_state, choices="idle discovering planning preparing"),
     ],
     "Looking after it": [
-        Command("ping", "ping", "admin.pong", "See that the daemon answers"),
-        Command("doctor", "doctor", "admin.findings", "Check the stores, the disk and the token",
-                action=do.doctor),
-        Command("backup: DIR", "backup", "admin.backed_up", "Copy the stores while the daemon runs",
-                "~/backups/monday", "dry-run", read.folder),
-        Command("purge", "purge", "admin.purged", "Remove a repository from every store",
-                "--repo acme/widgets --dry-run", f"repo {_WRITE}", read.repo_by_flag,
-                destructive=True),
-        Command("rebuild", "portfolio.rebuild", "admin.rebuilt",
-                "Derive the PR portfolio from the ledger again", flags="dry-run"),
-        Command("metrics", "metrics", "admin.verbatim", "Print all metrics, for Prometheus"),
-        Command("queue metrics", "metrics", "admin.verbatim", "Print the queue's metrics",
+        Command("ping", "See that the daemon answers", method="ping"),
+        Command("doctor", "Check the stores, the disk and the token", method="doctor"),
+        Command("backup", "Copy the stores while the daemon runs", usage="DIR", method="backup",
+                example="~/backups/monday", flags="dry-run", operands=read.folder),
+        Command("purge", "Remove a repository from every store", method="purge",
+                example="--repo acme/widgets --dry-run", flags=f"repo {_WRITE}",
+                operands=read.repo_by_flag, destructive=True),
+        Command("rebuild", "Derive the PR portfolio from the ledger again",
+                method="portfolio.rebuild", flags="dry-run"),
+        Command("metrics", "Print all metrics, for Prometheus", method="metrics"),
+        Command("queue metrics", "Print the queue's metrics", method="metrics",
                 operands=read.fixed(scope="queue")),
-        Command("ledger metrics", "metrics", "admin.verbatim", "Print the ledger's metrics",
+        Command("ledger metrics", "Print the ledger's metrics", method="metrics",
                 operands=read.fixed(scope="ledger")),
-        Command("call: METHOD [JSON]", "", "admin.as_json", "Call any RPC method",
-                """claim.list '{"limit": 5}'""", "dry-run", read.method_and_params, do.any_method),
-        Command("completion: SHELL", "", "admin.verbatim",
-                "Print the completion script for bash or zsh", "bash", "",
-                read.word("shell", "bash or zsh"), do.completion, choices="bash zsh"),
+        Command("call", "Call any RPC method", usage="METHOD [JSON]",
+                example="""claim.list '{"limit": 5}'""", flags="dry-run",
+                operands=read.method_and_params),
+        Command("completion", "Print the completion script for bash or zsh", usage="SHELL",
+                example="bash", operands=read.word("shell", "bash or zsh"), choices="bash zsh"),
     ],
 }
 # fmt: on
 COMMANDS = {command.name: command for group in GROUPS.values() for command in group}
 
 ALIASES = {"manage status": "status", "manage poll": "poll", "claim claim": "claim"}
-"""loopover-miner's spellings."""
+"""These are loopover-miner's spellings of the same commands."""
 
 
-def family(word: str) -> list[Command]:
-    """The commands that begin with this word, in one spelling or another."""
+def commands_under(word: str) -> list[Command]:
+    """Return the commands whose name or alias begins with this word."""
     aliased = [name for alias, name in ALIASES.items() if alias.split()[0] == word]
-    return [c for c in COMMANDS.values() if c.name.split()[0] == word or c.name in aliased]
+    return [
+        command
+        for command in COMMANDS.values()
+        if command.name.split()[0] == word or command.name in aliased
+    ]

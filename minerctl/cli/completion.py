@@ -46,7 +46,7 @@ def _cases() -> list[str]:
         below = [name.removeprefix(lead).split()[0] for name in names if name.startswith(lead)]
         if prefix in names:
             command = COMMANDS[names[prefix]]
-            below += [*command.choices.split(), *(f"--{flag}" for flag in command.flags)]
+            below += [*command.choices, *(f"--{flag}" for flag in command.flags)]
         words = dict.fromkeys([*below, *shared])
         cases.append(f'        "{lead}"*) echo "{" ".join(words)}" ;;')
     return cases
@@ -58,7 +58,7 @@ def script(shell: str) -> str:
     candidates = _CANDIDATES.format(
         valued="|".join(f"--{name}" for name, flag in FLAGS.items() if flag.metavar),
         statuses="\n".join(
-            f'        "{command.name} --status") echo "{command.statuses}" ;;'
+            f'''        "{command.name} --status") echo "{" ".join(command.statuses)}" ;;'''
             for command in COMMANDS.values()
             if command.statuses
         ),

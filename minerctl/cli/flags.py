@@ -1,12 +1,9 @@
 """Every flag: the parameter that it sets, how its value is read, and its line of help."""
 
-from __future__ import annotations
+import json
+from collections.abc import Callable
 
 from minerctl import refs
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 
 class Flag:
@@ -16,13 +13,11 @@ class Flag:
         self.param = param
         self.help = help
         self.metavar = metavar
-        """Empty for a switch."""
+        """The name of the value in the help. It is empty if the flag takes no value."""
         self.parse = parse
 
 
 def parse_object(text: str) -> dict[str, object]:
-    import json
-
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
@@ -42,7 +37,7 @@ def _count(param: str, help: str, metavar: str = "N") -> Flag:
 
 GLOBAL_FLAGS = ("json", "socket", "state-dir", "timeout", "help", "version")
 DESTRUCTIVE_FLAGS = ("force", "all")
-"""Never offered as a guess at what was meant."""
+"""These are never suggested as the correction of a typing mistake."""
 FLAGS = {
     "json": Flag("json", "print one JSON object"),
     "socket": Flag("socket", "the daemon's socket [MINERD_SOCKET]", "PATH"),

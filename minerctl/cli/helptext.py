@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from minerctl.cli.args import Arguments
-from minerctl.cli.commands import GROUPS, Command, family
+from minerctl.cli.commands import GROUPS, Command, commands_under
 from minerctl.cli.flags import FLAGS, GLOBAL_FLAGS
 
 _TERMS = {
@@ -21,13 +21,15 @@ def _columns(title: str, rows: Iterable[tuple[str, str]], width: int = 0) -> str
 
 
 def _flags(title: str, names: Iterable[str]) -> str:
-    return _columns(title, ((f"--{n} {FLAGS[n].metavar}".strip(), FLAGS[n].help) for n in names))
+    return _columns(
+        title, ((f"--{name} {FLAGS[name].metavar}".strip(), FLAGS[name].help) for name in names)
+    )
 
 
 def _commands(groups: Mapping[str, Sequence[Command]]) -> list[str]:
-    width = max((len(each.name) for listed in groups.values() for each in listed), default=0)
+    width = max((len(command.name) for listed in groups.values() for command in listed), default=0)
     return [
-        _columns(title, ((each.name, each.summary) for each in listed), width)
+        _columns(title, ((command.name, command.summary) for command in listed), width)
         for title, listed in groups.items()
         if listed
     ]
@@ -39,15 +41,15 @@ def _about(command: Command) -> list[str]:
     if command.flags:
         parts.append(_flags("Flags", command.flags))
     if command.statuses:
-        parts.append(f"STATUS is one of {', '.join(command.statuses.split())}.")
-    return parts + _commands({"Commands": family(command.name)[1:]})
+        parts.append(f"STATUS is one of {', '.join(command.statuses)}.")
+    return parts + _commands({"Commands": commands_under(command.name)[1:]})
 
 
 def help_text(arguments: Arguments) -> str:
     if command := arguments.command:
         parts = _about(command)
     else:
-        groups = {"Commands": family(arguments.words[0])} if arguments.words else GROUPS
+        groups = {"Commands": commands_under(arguments.words[0])} if arguments.words else GROUPS
         first = next(iter(groups.values()))
         command = first[0] if first else arguments.checked_command()
         parts = ["Usage: minerctl COMMAND [FLAGS]", "Exit code 0 if it completed, and 2 if not."]

@@ -1,63 +1,64 @@
 """The commands that keep going: `ledger list --follow`, `logs` and `poll --wait`."""
 
-from __future__ import annotations
-
 import codecs
 import json
+import re
 import sys
 import threading
 import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
 from minerctl.cli import output, views
-from minerctl.cli.views.table import clip, terminal_size
+from minerctl.cli.call import Call
+from minerctl.cli.views.table import clip, print_lines, terminal_size
 from minerctl.cli.views.words import pull_name, span
 from minerctl.errors import MinerdError, Unavailable, printable
-from minerctl.logs import Log
-from minerctl.wire import Connection
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-
-    from minerctl.cli.actions import Call
-    from minerctl.wire import Json
+from minerctl.logs import AttemptLog
+from minerctl.wire import Connection, Json
 
 RETRY_SECONDS = 0.2
 _LONG_POLL_SECONDS = 60
 _REDRAW_SECONDS = 1
 T = TypeVar("T")
+_STYLE = re.compile(r"\x1b\[[0-9;:?]{0,40}[mKGhl]")
+"""Colours and progress-bar codes carry no information, so they are dropped, not escaped."""
+_UNFINISHED = re.compile(r"(?:\r|\x1b(?:\[[0-9;:?]{0,40})?)\Z")
+_LINE_BREAK = re.compile(r"\r\n?")
+_BETWEEN_BREAKS = re.compile(r"[^\n\t]+")
 
 
 def until_answered(ask: Callable[[], T]) -> T:
-    """Outlasts a restart of the daemon."""
-    told = False
+    """Repeat the call until the daemon answers, so that a restart does not end the command."""
+    has_warned = False
     while True:
         try:
             return ask()
         except Unavailable:
-            if not told and sys.stderr.isatty():
+            if not has_warned and sys.stderr.isatty():
                 print("the daemon is away; waiting for it", file=sys.stderr)
-        told = True
+        has_warned = True
         time.sleep(RETRY_SECONDS)
 
 
 def _event_pages(daemon: Connection, params: Json) -> Iterator[list[Json]]:
     page = daemon.call("events.read", params)
-    # From here on the cursor says where we are. "Now" would move, and skip what came between.
-    later = {key: value for key, value in params.items() if key not in ("fromNow", "agoSeconds")}
+    # Later reads use the cursor alone. A filter relative to the present would skip events.
+    next_params = {
+        key: value for key, value in params.items() if key not in ("fromNow", "agoSeconds")
+    }
     while True:
         yield page["events"]
-        later.update(after=page["cursor"], waitSeconds=_LONG_POLL_SECONDS)
-        page = until_answered(lambda: daemon.call("events.read", later))
+        next_params.update(after=page["cursor"], waitSeconds=_LONG_POLL_SECONDS)
+        page = until_answered(lambda: daemon.call("events.read", next_params))
 
 
 def follow(daemon: Connection, params: Json, as_json: bool) -> None:
     output.flush_each_line()
     if as_json:
         for events in _event_pages(daemon, params):
-            views.print_lines(map(json.dumps, events))
+            print_lines(map(json.dumps, events))
     else:
         views.show("ledger list", {"pages": _event_pages(daemon, params)}, params)
 
@@ -65,16 +66,17 @@ def follow(daemon: Connection, params: Json, as_json: bool) -> None:
 def print_log(call: Call) -> None:
     following = call.params.pop("follow", False)
     number = call.params.pop("attempt", None)
-    log = Log(call.daemon, call.params, number)
+    log = AttemptLog(call.daemon, call.params, number)
     pieces = log.pieces(following)
     texts = codecs.iterdecode(pieces, "utf-8", "replace")
     if call.as_json and following:
         output.flush_each_line()
-        views.print_lines(json.dumps({"text": text}) for text in texts)
+        print_lines(json.dumps({"text": text}) for text in texts)
     elif call.as_json:
         call.print({"attempt": log.attempt, "text": "".join(texts)})
     elif sys.stdout.isatty():
-        call.print({"pieces": texts})
+        for text in sanitized(texts):
+            print(text, end="", flush=True)
     else:
         for piece in pieces:
             sys.stdout.buffer.write(piece)
@@ -83,8 +85,10 @@ def print_log(call: Call) -> None:
 
 def poll_with_progress(daemon: Connection, params: Json) -> Json:
     finished = threading.Event()
-    watcher = Connection(daemon.path, timeout=1)
-    reporter = threading.Thread(target=_report, args=(watcher, params, finished), daemon=True)
+    progress_connection = Connection(daemon.path, timeout=1)
+    reporter = threading.Thread(
+        target=_show_progress, args=(progress_connection, params, finished), daemon=True
+    )
     reporter.start()
     try:
         return daemon.call("poll", params)
@@ -94,7 +98,7 @@ def poll_with_progress(daemon: Connection, params: Json) -> Json:
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
-def _report(daemon: Connection, params: Json, finished: threading.Event) -> None:
+def _show_progress(daemon: Connection, params: Json, finished: threading.Event) -> None:
     started = time.monotonic()
     since, state = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime()), "asking GitHub"
     while True:
@@ -113,3 +117,23 @@ def _report(daemon: Connection, params: Json, finished: threading.Event) -> None
                     state = row["lastError"]
                 elif (row["lastPolledAt"] or "") >= since:
                     state = f"CI is {row['ciState']}"
+
+
+def _safe(text: str) -> str:
+    text = _LINE_BREAK.sub("\n", _STYLE.sub("", text))
+    return _BETWEEN_BREAKS.sub(lambda found: printable(found[0]), text)
+
+
+def sanitized(pieces: Iterable[str]) -> Iterator[str]:
+    """Make an agent's output safe for a terminal, and end it with a line break."""
+    pending, ends_line = "", True
+    for piece in pieces:
+        text = pending + piece
+        # What may be the first half of an escape sequence waits for the next piece.
+        unfinished = _UNFINISHED.search(text, max(len(text) - 50, 0))
+        pending = unfinished[0] if unfinished else ""
+        if safe := _safe(text.removesuffix(pending)):
+            ends_line = safe.endswith("\n")
+            yield safe
+    if pending.strip() or not ends_line:
+        yield printable(pending.strip()) + "\n"

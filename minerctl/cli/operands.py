@@ -1,21 +1,17 @@
-"""What comes after a command's name.
+"""Readers for the operands that follow a command's name.
 
-Each reader removes its operands from `words`, and gives the parameters that they stand for. It is
-shown the parameters that flags have set, and raises `ValueError` with a message fit to show.
+A reader removes its operands from `words` and returns the parameters that they stand for.
+`from_flags` holds the parameters that flags have set. A reader raises `ValueError` with a message
+for the user.
 """
 
-from __future__ import annotations
+from collections.abc import Callable
 
 from minerctl import paths, refs
 from minerctl.cli.flags import parse_object
+from minerctl.wire import Json
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from minerctl.wire import Json
-
-    Reader = Callable[[list[str], Json], Json]
+Reader = Callable[[list[str], Json], Json]
 
 
 def _next_word(words: list[str], what: str) -> str:
@@ -25,84 +21,84 @@ def _next_word(words: list[str], what: str) -> str:
 
 
 def fixed(**params: str) -> Reader:
-    """No operands; the command stands for these parameters."""
-    return lambda words, given: dict(params)
+    """Return a reader that takes no operands and always gives these parameters."""
+    return lambda words, from_flags: dict(params)
 
 
 def word(param: str, what: str, parse: Callable[[str], str] = str) -> Reader:
-    return lambda words, given: {param: parse(_next_word(words, what))}
+    return lambda words, from_flags: {param: parse(_next_word(words, what))}
 
 
 repo = word("repoFullName", "a repository", refs.parse_repo)
 folder = word("dir", "the folder", paths.absolute)
 
 
-def repo_and_state(words: list[str], given: Json) -> Json:
-    return {**repo(words, given), "state": _next_word(words, "the state").lower()}
+def repo_and_state(words: list[str], from_flags: Json) -> Json:
+    return {**repo(words, from_flags), "state": _next_word(words, "the state").lower()}
 
 
-def repo_by_flag(words: list[str], given: Json) -> Json:
-    if "repoFullName" not in given:
+def repo_by_flag(words: list[str], from_flags: Json) -> Json:
+    if "repoFullName" not in from_flags:
         raise ValueError("--repo is missing")
     return {}
 
 
-def issue(words: list[str], given: Json) -> Json:
+def issue(words: list[str], from_flags: Json) -> Json:
     return dict(zip(("repoFullName", "issueNumber"), refs.take_ref(words), strict=True))
 
 
-def issue_or_next(words: list[str], given: Json) -> Json:
-    return {} if "next" in given else issue(words, given)
+def issue_or_next(words: list[str], from_flags: Json) -> Json:
+    return {} if "next" in from_flags else issue(words, from_flags)
 
 
-def pull(words: list[str], given: Json) -> Json:
+def pull(words: list[str], from_flags: Json) -> Json:
     return dict(zip(("repoFullName", "prNumber"), refs.take_ref(words), strict=True))
 
 
-def pulls(words: list[str], given: Json) -> Json:
+def pulls(words: list[str], from_flags: Json) -> Json:
     found: list[Json] = []
-    while words or not (found or "mine" in given or "all" in given):
-        found.append(pull(words, given))
+    while words or not (found or "mine" in from_flags or "all" in from_flags):
+        found.append(pull(words, from_flags))
     return {"prs": found}
 
 
-def item(words: list[str], given: Json) -> Json:
-    """`REPO ID`, or a REF, which means `issue:N`."""
+def item(words: list[str], from_flags: Json) -> Json:
+    """Read `REPO ID`, or a REF, which stands for the identifier `issue:N`."""
     if len(words) < 2 or refs.is_whole_ref(words[0]) or refs.looks_like_number(words[1]):
         name, number = refs.take_ref(words)
         return {"repoFullName": name, "identifier": f"issue:{number}"}
     return {"repoFullName": refs.parse_repo(words.pop(0)), "identifier": words.pop(0)}
 
 
-def item_or_list(words: list[str], given: Json) -> Json:
-    if "from" in given or words == ["-"]:
-        return {"from": given["from"] if "from" in given else words.pop()}
-    if "repoFullName" in given and len(words) == 1 and "/" not in words[0]:
-        words.insert(0, given["repoFullName"])
-    return item(words, given)
+def item_or_list(words: list[str], from_flags: Json) -> Json:
+    if "from" in from_flags or words == ["-"]:
+        return {"from": from_flags["from"] if "from" in from_flags else words.pop()}
+    if "repoFullName" in from_flags and len(words) == 1 and "/" not in words[0]:
+        words.insert(0, from_flags["repoFullName"])
+    return item(words, from_flags)
 
 
-def method_and_params(words: list[str], given: Json) -> Json:
+def method_and_params(words: list[str], from_flags: Json) -> Json:
     method = _next_word(words, "the method")
     return {"method": method, "params": parse_object(words.pop(0)) if words else {}}
 
 
-def item_or_own(words: list[str], given: Json) -> Json:
-    """Under `minerctl run` or `minerd work`, the item that the command was given."""
-    own = paths.variable("MINERD_REPO"), paths.variable("MINERD_IDENTIFIER")
-    if words or not (own[0] and own[1]):
-        return item(words, given)
-    return {"repoFullName": refs.parse_repo(own[0][1]), "identifier": own[1][1]}
+def item_or_own(words: list[str], from_flags: Json) -> Json:
+    """Read an item. Under `minerctl run` or `minerd work`, it defaults to the command's own."""
+    own_repo, identifier = paths.setting("MINERD_REPO"), paths.setting("MINERD_IDENTIFIER")
+    if words or not (own_repo and identifier):
+        return item(words, from_flags)
+    return {"repoFullName": refs.parse_repo(own_repo), "identifier": identifier}
 
 
-def item_or_parked(words: list[str], given: Json) -> Json:
-    if "parked" in given:
+def item_or_parked(words: list[str], from_flags: Json) -> Json:
+    if "parked" in from_flags:
         return {}
-    if "repoFullName" in given:
+    if "repoFullName" in from_flags:
         raise ValueError("--repo goes with --parked")
-    return item(words, given)
+    return item(words, from_flags)
 
 
-def repo_or_nothing(words: list[str], given: Json) -> Json:
-    """Nothing asks for a list, which no flag goes with."""
-    return repo(words, given) if words or given else {}
+def repo_or_nothing(words: list[str], from_flags: Json) -> Json:
+    """Read a repository. `track` with no operand and no flag lists the tracks instead."""
+    return repo(words, from_flags) if words or from_flags else {}

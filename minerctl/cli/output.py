@@ -1,20 +1,17 @@
 """What reaches stdout and stderr: one JSON object under `--json`, or text."""
 
-from __future__ import annotations
-
 import io
+import json
 import os
 import sys
+from collections.abc import Iterator
 
 from minerctl.errors import MinerdError, printable
-from minerctl.quickjson import dumps
+from minerctl.wire import Json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from typing import TextIO
-
-    from minerctl.wire import Json
 
 
 def prepare() -> None:
@@ -30,7 +27,7 @@ def flush_each_line() -> None:
 
 
 def json_line(result: Json) -> str:
-    return dumps({"ok": True, **result})
+    return json.dumps({"ok": True, **result})
 
 
 def print_failure(error: Exception, as_json: bool) -> None:
@@ -39,7 +36,7 @@ def print_failure(error: Exception, as_json: bool) -> None:
     elif not isinstance(error, MinerdError):
         what = f"minerctl could not make sense of a reply ({type(error).__name__})"
         error = MinerdError("internal_error", f"{what}; if you have upgraded, restart the daemon")
-    line = dumps({"ok": False, "error": str(error)}) + "\n" if as_json else ""
+    line = json.dumps({"ok": False, "error": str(error)}) + "\n" if as_json else ""
     if not (_write(sys.stdout, line) and as_json):
         warn(str(error))
 
@@ -48,22 +45,22 @@ def warn(text: str) -> None:
     _write(sys.stderr, printable(text) + "\n")
 
 
-def _write(stream: TextIO | None, text: str) -> bool:
-    """A full or closed stream must not change the exit code."""
+def _write(stream: "TextIO | None", text: str) -> bool:
+    """Return whether the text was written. A full or closed stream must not raise."""
     if stream is None:
         return False
     try:
         stream.write(text)
         stream.flush()
     except OSError:
-        # Python would try the flush again on its way out.
+        # Python flushes again at exit, and a second failure would change the exit code.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return False
     return True
 
 
 def print_pages(pages: Iterator[Json], key: str) -> None:
-    """One object, whose list `key` has the records of every page."""
+    """Print one JSON object, whose list `key` has the records of every page."""
     page = next(pages)
     if not page.get("more"):
         print(json_line(page))
@@ -72,15 +69,15 @@ def print_pages(pages: Iterator[Json], key: str) -> None:
     import shutil
     import tempfile
 
-    # Gathered in a file: memory stays flat, and a failure halfway leaves no half of an object.
-    # Compressed, since writing or freeing a large file stalls the daemon's commits on that disk.
+    # The pages are gathered in a file, so that memory stays flat and a failure prints no partial
+    # object. The file is compressed, because a large one stalls the daemon's commits on that disk.
     with tempfile.TemporaryFile() as file:
         with gzip.open(file, "wt", compresslevel=1) as spool:
-            spool.write(f'{{"ok": true, "{key}": {dumps(page.pop(key))[:-1]}')
+            spool.write(f'{{"ok": true, "{key}": {json.dumps(page.pop(key))[:-1]}')
             for page in pages:
                 if records := page.pop(key):
-                    spool.write(f", {dumps(records)[1:-1]}")
-            spool.write(f"], {dumps(page)[1:]}\n")
+                    spool.write(f", {json.dumps(records)[1:-1]}")
+            spool.write(f"], {json.dumps(page)[1:]}\n")
         file.seek(0)
         with gzip.open(file, "rt") as spool:
             shutil.copyfileobj(spool, sys.stdout)

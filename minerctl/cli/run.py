@@ -1,10 +1,9 @@
 """`minerctl run`: hold a claim or a queue item for exactly as long as a command runs.
 
-The lease is bound to the command and to this wrapper, and lives while either does. So killing
-the wrapper frees nothing early, and the command's end frees nothing before its result is in.
+The lease is bound to both the command and this process, and lasts while either lives. So killing
+this process does not free the issue early, and the lease outlasts the command until its result is
+reported.
 """
-
-from __future__ import annotations
 
 import os
 import shutil
@@ -13,17 +12,14 @@ import sys
 import time
 
 from minerctl import refs
-from minerctl.cli import output, views
+from minerctl.cli import output
+from minerctl.cli.args import Arguments
+from minerctl.cli.call import Call
 from minerctl.errors import MinerdError
 from minerctl.supervision.child import Child
-from minerctl.supervision.held import Held, Result
+from minerctl.supervision.lease import Lease, Result
+from minerctl.supervision.monitor import Monitor
 from minerctl.supervision.signals import FORWARDED
-from minerctl.supervision.watch import Watch
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from minerctl.cli.args import Arguments
-    from minerctl.wire import Connection, Json
 
 _ONLY_WITH_NEXT = ("repo", "global-wip", "per-repo-wip")
 
@@ -42,8 +38,9 @@ def _check_usage(arguments: Arguments, from_queue: bool) -> list[str]:
     return argv
 
 
-def run(daemon: Connection, arguments: Arguments, params: Json) -> int:
-    from_queue, as_json = params.pop("next", False), "json" in arguments.flags
+def run(call: Call) -> int:
+    daemon, arguments, params = call.daemon, call.arguments, call.params
+    from_queue, as_json = params.pop("next", False), call.as_json
     max_time = params.pop("maxTimeSeconds", None)
     if max_time == 0:
         raise arguments.usage_error("--max-time must be longer than 0s")
@@ -62,22 +59,24 @@ def run(daemon: Connection, arguments: Arguments, params: Json) -> int:
         if as_json:
             print(output.json_line(result))
         elif record is not None or sys.stdout.isatty():
-            views.show("queue next" if from_queue else "claim", result, params)
-        return 0
-    held = Held(result)
-    watch = Watch(child, held, daemon.path, attended=True)
-    child.start(held.variables(daemon.path))
-    ending = watch.until_ended(max_time, lambda text: output.warn(f"minerctl: {text}"))
-    failure, deadline = watch.loss, time.monotonic() + daemon.timeout
+            from minerctl.cli.views import show
 
-    def is_patient(_: MinerdError) -> bool:
-        # Signals wait until the result is in, unless the daemon keeps us waiting.
-        watch.let_signals_through()
+            show("queue next" if from_queue else "claim", result, params)
+        return 0
+    lease = Lease(result)
+    monitor = Monitor(child, lease, daemon.path, attended=True)
+    child.start(lease.variables(daemon.path))
+    ending = monitor.until_ended(max_time, lambda text: output.warn(f"minerctl: {text}"))
+    failure, deadline = monitor.loss, time.monotonic() + daemon.timeout
+
+    def should_retry(_: MinerdError) -> bool:
+        # Signals are blocked while the result is reported, but a person may interrupt retries.
+        monitor.let_signals_through()
         return time.monotonic() < deadline
 
     try:
         if failure is None:
-            result.update(held.finish(daemon, ending, is_patient))
+            result.update(lease.finish(daemon, ending, should_retry))
     except MinerdError as error:
         failure = error
     if failure is not None:
@@ -85,10 +84,10 @@ def run(daemon: Connection, arguments: Arguments, params: Json) -> int:
     elif as_json:
         result.update(exitCode=ending.exit_code, result=ending.result)
         print(output.json_line(result), flush=True)
-    watch.let_signals_through()
+    monitor.let_signals_through()
     code = child.exit_code() or 0
-    if -code in watch.received or signal.SIGINT in watch.received:
-        # A shell leaves its loop only if what it ran died of the signal.
+    if -code in monitor.received or signal.SIGINT in monitor.received:
+        # A shell breaks out of a loop only if its command died of the signal, so we die of it too.
         _die_like_the_command(code)
     return ending.exit_code or (2 if failure or ending.result is Result.TIMED_OUT else 0)
 

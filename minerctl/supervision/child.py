@@ -1,4 +1,4 @@
-"""The supervised command, and all that it starts."""
+"""The supervised command's process, and all of its descendants."""
 
 import json
 import os
@@ -9,20 +9,23 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from minerctl.supervision import family
+from minerctl.supervision import processes
 
 GRACE_SECONDS = 10
 _CANNOT_EXECUTE = 126
 
 
 class Child:
-    """Forked at once and held back, so that a lease can name its pid before it does anything."""
+    """A process that is forked at once but runs the command only on `start`.
+
+    This lets a lease name the command's pid before the command can do anything.
+    """
 
     def __init__(self, argv: list[str], prepare: Callable[[], object]) -> None:
         """`prepare` runs in the new process, just before it becomes the command."""
         self._exit_code: int | None = None
-        self._strangers = family.children(os.getpid())
-        family.adopt_orphans()
+        self._unrelated = processes.children(os.getpid())
+        processes.adopt_orphans()
         gate, self._gate = os.pipe()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self.pid = os.fork()
@@ -41,37 +44,44 @@ class Child:
             os.waitpid(self.pid, 0)
 
     def exit_code(self) -> int | None:
-        """Negative for a signal; None while it runs. Also reaps the orphans that came to us."""
+        """Return the exit code, negative for a signal, or None while the command runs.
+
+        This also reaps any orphans that we have adopted.
+        """
         with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self.pid:
-                    self._exit_code = os.waitstatus_to_exitcode(ended[1])
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if pid == 0:
+                    break
+                if pid == self.pid:
+                    self._exit_code = os.waitstatus_to_exitcode(status)
         return self._exit_code
 
-    def _elders(self) -> list[int]:
-        """Our own children. Every living descendant is one of them, or is below one."""
+    def _roots(self) -> list[int]:
+        """Return our own children. Every living descendant is one of them, or is below one."""
         command = [self.pid] if self.exit_code() is None else []
-        return [*{*command, *family.children(os.getpid(), self._strangers)}]
+        return [*{*command, *processes.children(os.getpid(), self._unrelated)}]
 
-    def stop_family(self, pause: Callable[[float], object]) -> None:
-        """End the command and all that it started: a shell script passes no signal on."""
+    def stop_all(self, sleep: Callable[[float], object]) -> None:
+        """End the command and all its descendants, since a shell script forwards no signals."""
         deadline = time.monotonic() + GRACE_SECONDS
-        asked: set[int] = set()
-        while elders := self._elders():
-            # What a dying process starts is its own business, until it is left an orphan.
-            unasked = family.with_descendants(pid for pid in elders if pid not in asked)
-            family.send((pid for pid in unasked if pid not in asked), signal.SIGTERM)
-            family.send(unasked, signal.SIGCONT)
-            asked.update(unasked)
+        signalled: set[int] = set()
+        while roots := self._roots():
+            # A process may start helpers to clean up after SIGTERM. They are signalled only once
+            # they are orphans.
+            tree = processes.with_descendants(pid for pid in roots if pid not in signalled)
+            processes.send((pid for pid in tree if pid not in signalled), signal.SIGTERM)
+            processes.send(tree, signal.SIGCONT)
+            signalled.update(tree)
             overdue = time.monotonic() > deadline
-            if overdue and not family.send(family.with_descendants(elders), signal.SIGKILL):
-                return  # What is left is another user's.
-            pause(0.05)
+            if overdue and not processes.send(processes.with_descendants(roots), signal.SIGKILL):
+                return  # The remaining processes belong to another user.
+            sleep(0.05)
 
 
 def _wait_then_execute(gate: int, argv: list[str], prepare: Callable[[], object]) -> NoReturn:
     try:
-        # Python changed these at start-up, and an ignored signal would stay ignored.
+        # Python ignores these at start-up, and the command would inherit that.
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         with open(gate, "rb") as file:

@@ -1,22 +1,17 @@
 """The lease that a command runs under, and telling the daemon how the command ended."""
 
-from __future__ import annotations
-
 import time
+from collections.abc import Callable
 from enum import StrEnum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from minerctl import refs
 from minerctl.errors import LeaseLost, MinerdError, NotFound, Overloaded, Unavailable
+from minerctl.wire import Connection, Json
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from minerctl.wire import Connection, Json
-
-PASSING_ERRORS = (Unavailable, Overloaded)
-"""The same call may well succeed later."""
-_SINCE_0_2 = ("exitCode", "note", "result", "noFault")
+TRANSIENT_ERRORS = (Unavailable, Overloaded)
+"""After one of these errors, the same call may succeed later."""
+_PARAMS_SINCE_0_2 = ("exitCode", "note", "result", "noFault")
 
 
 class Result(StrEnum):
@@ -34,21 +29,20 @@ class Result(StrEnum):
 class Ending(NamedTuple):
     result: Result
     exit_code: int | None = None
-    """As a shell gives it: 128 + N for signal N."""
+    """The exit code as a shell reports it: 128 + N for signal N."""
     note: str | None = None
     excused_for: float | None = None
-    """If set, it is no fault of the item, which is only delayed by so many seconds."""
+    """If this is set, no failure is counted, and the item is delayed by this many seconds."""
 
 
-class Held:
-    """A claim or an item that we hold, from the reply that gave it to us."""
+class Lease:
+    """Our lease on a claim or an item, built from the reply that granted it."""
 
-    def __init__(self, taken: Json) -> None:
-        self._taken = taken
-        self._noun, subject = (
-            ("queue", "identifier") if "entry" in taken else ("claim", "issueNumber")
-        )
-        self.record = record = taken.get("entry") or taken["claim"]
+    def __init__(self, grant: Json) -> None:
+        self._grant = grant
+        self._is_item = "entry" in grant
+        subject = "identifier" if self._is_item else "issueNumber"
+        self.record = record = grant.get("entry") or grant["claim"]
         self._key = {key: record[key] for key in ("repoFullName", "apiBaseUrl", subject, "token")}
 
     def variables(self, socket: str) -> dict[str, str]:
@@ -60,21 +54,22 @@ class Held:
             "MINERD_OWNER": self.record["owner"],
             "MINERD_LEASE_TOKEN": str(self.record["token"]),
             "MINERD_SOCKET": socket,
-            "MINERD_PR": str(self._taken.get("prNumber") or ""),
-            "MINERD_BRANCH": self._taken.get("branch") or "",
+            "MINERD_PR": str(self._grant.get("prNumber") or ""),
+            "MINERD_BRANCH": self._grant.get("branch") or "",
         }
 
-    def loss(self, daemon: Connection) -> MinerdError | None:
-        """Set only if the lease was taken away. An absent daemon takes nothing."""
+    def check(self, daemon: Connection) -> None:
+        """Raise `LeaseLost` if the lease was grant away, but not if its command ended it."""
         try:
-            daemon.call(f"{self._noun}.renew", self._key)
-        except MinerdError as error:
-            if isinstance(error, LeaseLost) and not error.given_up:
-                return error
-        return None
+            daemon.call("queue.renew" if self._is_item else "claim.renew", self._key)
+        except LeaseLost as error:
+            if not error.given_up:
+                raise
+        except NotFound:
+            pass
 
     def closing_call(self, ending: Ending) -> tuple[str, Json]:
-        if self._noun == "claim":
+        if not self._is_item:
             return "claim.release", self._key
         details = {"exitCode": ending.exit_code, "note": ending.note}
         params = self._key | {name: value for name, value in details.items() if value is not None}
@@ -88,20 +83,23 @@ class Held:
         }
 
     def finish(
-        self, daemon: Connection, ending: Ending, is_patient: Callable[[MinerdError], bool]
+        self, daemon: Connection, ending: Ending, should_retry: Callable[[MinerdError], bool]
     ) -> Json:
-        """The daemon's reply, or nothing if the lease had ended. Tries while `is_patient`."""
+        """Report the ending, and return the daemon's reply, or `{}` if the lease had ended.
+
+        After a transient error, the call is repeated if `should_retry` says so.
+        """
         interval, (method, params) = 0.05, self.closing_call(ending)
-        if "since" not in self.record:  # A daemon of 0.1.0, not yet restarted after an upgrade.
-            params = {name: params[name] for name in params if name not in _SINCE_0_2}
+        if "since" not in self.record:  # The daemon is still version 0.1.0.
+            params = {name: params[name] for name in params if name not in _PARAMS_SINCE_0_2}
         while True:
             try:
                 return daemon.call(method, params)
             except (LeaseLost, NotFound) as error:
                 if isinstance(error, LeaseLost) and not error.given_up:
                     raise
-                return {}  # The command, or a try whose reply was lost, has ended it already.
-            except PASSING_ERRORS as error:
-                if not is_patient(error):
+                return {}  # The command ended it, or so did an earlier call whose reply was lost.
+            except TRANSIENT_ERRORS as error:
+                if not should_retry(error):
                     raise
             time.sleep(interval := min(interval * 1.5, 1))

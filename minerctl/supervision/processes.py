@@ -1,4 +1,4 @@
-"""Finding and signalling all that a process has started, however it was detached."""
+"""Finding and signalling a process's descendants, even those that have detached."""
 
 import os
 from collections.abc import Collection, Iterable
@@ -10,29 +10,29 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def adopt_orphans() -> None:
-    """A descendant whose parent dies becomes our child, so that we can still find it."""
+    """Make any descendant whose parent dies our own child, so that we can still find it."""
     libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def children(pid: int, strangers: Collection[int] = ()) -> list[int]:
+def children(pid: int, unrelated: Collection[int] = ()) -> list[int]:
     found: list[int] = []
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
             with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb") as listed:
                 found += map(int, listed.read().split())
-    return [child for child in found if child not in strangers]
+    return [child for child in found if child not in unrelated]
 
 
 def with_descendants(pids: Iterable[int]) -> list[int]:
-    """Parents come before their children."""
-    family = list(pids)
-    for pid in family:
-        family += children(pid)
-    return family
+    """Return the processes and all their descendants, parents before their children."""
+    tree = list(pids)
+    for pid in tree:
+        tree += children(pid)
+    return tree
 
 
 def send(pids: Iterable[int], number: int) -> bool:
-    """Whether any of them could be signalled."""
+    """Send a signal to each process, and return whether it reached any."""
     sent = False
     for pid in pids:
         with suppress(OSError):

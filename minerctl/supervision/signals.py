@@ -1,4 +1,4 @@
-"""Signals as something to read, so that one `poll` can wait for them and for pipes."""
+"""Reading signals from a descriptor, so that one `poll` can wait for them and for pipes."""
 
 import ctypes
 import os
@@ -6,6 +6,7 @@ import signal
 import struct
 from collections.abc import Collection
 from contextlib import suppress
+from typing import NamedTuple
 
 STOPPING = frozenset({signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT})
 FORWARDED = STOPPING | {signal.SIGUSR1, signal.SIGUSR2}
@@ -16,10 +17,17 @@ _SIGNALFD_SIGINFO = struct.Struct("Iii116x")
 _SI_KERNEL = 0x80
 
 
-class Signals:
-    """Blocks these signals, and hands them out through a signalfd.
+class Received(NamedTuple):
+    number: int
+    from_kernel: bool
+    """Whether the kernel sent it, as it does for a terminal, and not a process with `kill`."""
 
-    Python 3.11's `sigtimedwait` would do, but that it returns rubbish after a Ctrl-Z.
+
+class Signals:
+    """Blocks the given signals, and hands them out through a signalfd.
+
+    `signal.sigtimedwait` is avoided: in Python 3.11 it can return an uninitialised result after the
+    process was suspended.
     """
 
     def __init__(self, numbers: Collection[int]) -> None:
@@ -31,12 +39,11 @@ class Signals:
         if self.descriptor < 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
-    def read(self) -> list[tuple[int, bool]]:
-        """Each pending signal, and whether a terminal sent it, to the whole process group."""
+    def read(self) -> list[Received]:
         with suppress(BlockingIOError):
             records = os.read(self.descriptor, 64 * _SIGNALFD_SIGINFO.size)
             return [
-                (number, code == _SI_KERNEL)
+                Received(number, code == _SI_KERNEL)
                 for number, _, code in _SIGNALFD_SIGINFO.iter_unpack(records)
             ]
         return []

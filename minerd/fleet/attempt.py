@@ -1,4 +1,4 @@
-"""An attempt as the fleet sees it: a supervisor's process, and what that has said so far."""
+"""The fleet's handle on an attempt: its supervisor's process, and what that has reported."""
 
 import os
 import signal
@@ -8,15 +8,17 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from minerctl.errors import error_of
-from minerctl.supervision import family
-from minerctl.supervision.held import Ending
-from minerd.fleet.supervisor import INTERRUPTING, Channel, Plan, Started, Supervisor
+from minerctl.supervision import processes
+from minerctl.supervision.lease import Ending
+from minerd.fleet.supervisor import INTERRUPTING, Channel, Options, Started, Supervisor
 
 
 class Attempt:
-    def __init__(self, plan: Plan, owner: str, is_try: bool, leave: Callable[[], None]) -> None:
-        """Forks. `leave` runs in the new process, to close what is the fleet's."""
-        self.is_try = is_try
+    def __init__(
+        self, options: Options, owner: str, is_probe: bool, close_inherited: Callable[[], None]
+    ) -> None:
+        """Fork a supervisor. `close_inherited` runs in it, to close the fleet's descriptors."""
+        self.is_probe = is_probe
         self.started: Started | None = None
         self.started_at = 0.0
         self.ending: Ending | None = None
@@ -31,8 +33,8 @@ class Attempt:
             if self.pid == 0:
                 try:
                     ours.close()
-                    leave()
-                    Supervisor(plan, owner, is_try, Channel(theirs), fleet_pid).run()
+                    close_inherited()
+                    Supervisor(options, owner, is_probe, Channel(theirs), fleet_pid).run()
                     os._exit(0)
                 except Exception as error:
                     kind = "limit_exceeded" if isinstance(error, OSError) else "internal_error"
@@ -55,16 +57,17 @@ class Attempt:
         return os.waitpid(self.pid, 0)[1] == 0
 
 
-def kill_orphans(strangers: Collection[int]) -> None:
-    """End what a killed supervisor left to us. Its lease now ends with the agent's first process.
+def kill_orphans(unrelated: Collection[int]) -> None:
+    """Kill the processes that a killed supervisor left behind.
 
-    So there is no grace: all are frozen, lest one end early, and the eldest is killed last.
+    The lease now ends with the agent's first process, so there is no grace period. All are stopped
+    first, so that none exits early, and parents are killed after their children.
     """
     deadline = time.monotonic() + 1
-    while (elders := family.children(os.getpid(), strangers)) and time.monotonic() < deadline:
-        family.send(family.with_descendants(elders), signal.SIGSTOP)
-        family.send(reversed(family.with_descendants(elders)), signal.SIGKILL)
+    while (roots := processes.children(os.getpid(), unrelated)) and time.monotonic() < deadline:
+        processes.send(processes.with_descendants(roots), signal.SIGSTOP)
+        processes.send(reversed(processes.with_descendants(roots)), signal.SIGKILL)
         time.sleep(0.005)
-        for pid in elders:
+        for pid in roots:
             with suppress(ChildProcessError):
                 os.waitpid(pid, os.WNOHANG)

@@ -13,8 +13,8 @@ from minerctl.cli.views.words import item_name
 from minerctl.errors import printable
 from minerctl.wire import Connection
 from minerd.fleet.fleet import Fleet
-from minerd.fleet.lines import Lines
-from minerd.fleet.supervisor import Plan
+from minerd.fleet.reporting import Console
+from minerd.fleet.supervisor import Options
 from minerd.usage import Parser
 
 MAX_JOBS = 256
@@ -29,8 +29,8 @@ One Ctrl-C lets the running agents finish; a second, or SIGTERM, stops them.
 Example: minerd work --jobs 8 -- ./agent.sh"""
 
 
-def _explained(parse: Callable[[str], _T]) -> Callable[[str], _T]:
-    """argparse shows the message of its own kind of error only."""
+def _argument_type(parse: Callable[[str], _T]) -> Callable[[str], _T]:
+    """Wrap a parser so that argparse shows its message, which it hides for a `ValueError`."""
 
     def convert(text: str) -> _T:
         try:
@@ -72,7 +72,9 @@ def parser() -> argparse.ArgumentParser:
         ("--state-dir", "DIR", str, None, "the state folder [MINERD_STATE_DIR]"),
     ):
         shown = f"{summary} (default {default})" if default else summary
-        top.add_argument(flag, metavar=metavar, type=_explained(parse), default=default, help=shown)
+        top.add_argument(
+            flag, metavar=metavar, type=_argument_type(parse), default=default, help=shown
+        )
     for flag, summary in (
         ("--until-empty", "exit when nothing can be taken and nothing is running"),
         ("--dry-run", "say what would be taken first, and run nothing"),
@@ -82,8 +84,8 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def _read(own: list[str], command: list[str]) -> tuple[Plan, bool]:
-    """The plan, and whether it is a dry run."""
+def _read(own: list[str], command: list[str]) -> tuple[Options, bool]:
+    """Return the options, and whether this is a dry run."""
     top = parser()
     flags, unknown = top.parse_known_args(own)
     if unknown and unknown[0].startswith("-"):
@@ -95,28 +97,36 @@ def _read(own: list[str], command: list[str]) -> tuple[Plan, bool]:
     if shutil.which(command[0]) is None:
         top.error(f"{refs.quoted(command[0])} is not an executable (no shell is used)")
     socket = paths.socket_path(flags.socket, flags.state_dir)
-    plan = Plan(
-        command, socket, flags.jobs, flags.repo, flags.max_time, flags.rest, flags.until_empty
+    options = Options(
+        argv=command,
+        socket=socket,
+        jobs=flags.jobs,
+        repo=flags.repo,
+        max_time=flags.max_time,
+        rest=flags.rest,
+        until_empty=flags.until_empty,
     )
-    return plan, flags.dry_run
+    return options, flags.dry_run
 
 
-def _dry_run(plan: Plan, as_json: bool) -> None:
-    look = Connection(plan.socket).call("queue.next", {**plan.scope, "dryRun": True})
-    text = f"would start with {item_name(look['entry'])}" if look["entry"] else look["detail"]
-    print(output.json_line(look) if as_json else printable(text), flush=True)
+def _dry_run(options: Options, as_json: bool) -> None:
+    preview = Connection(options.socket).call("queue.next", {**options.scope, "dryRun": True})
+    text = (
+        f"would start with {item_name(preview['entry'])}" if preview["entry"] else preview["detail"]
+    )
+    print(output.json_line(preview) if as_json else printable(text), flush=True)
 
 
-def _work(plan: Plan, as_json: bool) -> None:
-    # If a standard stream is closed, none of our sockets may take its number.
+def _work(options: Options, as_json: bool) -> None:
+    # Fill any closed standard stream, so that none of our sockets takes its number.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(spare)
-    lines = Lines(as_json)
-    fleet = Fleet(plan, lines)
+    console = Console(as_json)
+    fleet = Fleet(options, console)
     fleet.run()
     counts = ", ".join(f"{number} {result}" for result, number in fleet.results.most_common())
-    lines.say("ended", counts or "no attempts")
+    console.say("ended", counts or "no attempts")
     if as_json:
         print(output.json_line({"name": fleet.name, "results": fleet.results}), flush=True)
 
@@ -128,8 +138,8 @@ def main(argv: list[str]) -> int:
     as_json = "--json" in own
     try:
         output.prepare()
-        plan, dry_run = _read(own, command)
-        (_dry_run if dry_run else _work)(plan, as_json)
+        options, dry_run = _read(own, command)
+        (_dry_run if dry_run else _work)(options, as_json)
     except KeyboardInterrupt:
         return 130
     except Exception as error:

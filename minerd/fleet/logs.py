@@ -1,6 +1,6 @@
-"""Writing attempts' logs, within a limit for one and a limit for all.
+"""Writing attempts' logs, with a size limit for each log and another for all of them.
 
-An agent writes to a pipe, never to the disk, so no trouble with a log can block or fail it.
+An agent writes to a pipe, never to the disk, so no trouble with a log can block it or fail it.
 """
 
 import errno
@@ -9,21 +9,25 @@ import os
 import time
 from contextlib import suppress
 
-from minerctl.supervision.log import KEPT_BYTES, gap_line
+from minerctl.logs import KEPT_BYTES, gap_line
 
 LOG_BYTES = 8 << 20
 ALL_LOGS_BYTES = 1 << 30
 SPARED_BYTES = 256 << 20
-"""Left free for the stores; on a small disk, a tenth of it."""
+"""Logs leave this much of the disk free for the stores, or a tenth of a small disk."""
 
 _LEAST_WEIGHT = 16 << 10
-"""What even an empty log counts for, so that the limit for all also bounds their number."""
+"""Every log counts as at least this size, so that the total limit also bounds their number."""
 _PIPE_BYTES = 1 << 16
 _CATCH_UP_SECONDS = 1
 
 
 class Log:
-    """Appends while it can. When it cannot, it catches up from memory, once a second at most."""
+    """Appends output to a file, and keeps the output's start and end in memory.
+
+    When the file reaches its limit or a write fails, the file is rewritten from memory, at most
+    once a second.
+    """
 
     def __init__(self, path: str) -> None:
         self.problem: str | None = None
@@ -38,7 +42,7 @@ class Log:
         self.catch_up()
 
     def copy_from(self, pipe: int) -> bool:
-        """Take in one piece. False once nobody can write any more."""
+        """Copy one chunk from the pipe. Return False once all its writers have closed it."""
         try:
             data = os.read(pipe, _PIPE_BYTES)
         except BlockingIOError:
@@ -56,6 +60,11 @@ class Log:
         if not self._is_behind:
             self._append(data)
         self.catch_up()
+
+    def flush(self) -> bool:
+        """Write what is waiting in memory, if that is due. Return whether the file is whole."""
+        self.catch_up()
+        return not self._is_behind
 
     def catch_up(self) -> None:
         if not self._is_behind or time.monotonic() < self._next_catch_up:
@@ -78,7 +87,7 @@ class Log:
         )
 
     def close(self, pipe: int) -> None:
-        """Take in what the pipe still holds. A stranger that was handed it is not waited for."""
+        """Copy what the pipe still holds, without waiting for processes that keep it open."""
         for _ in range(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ) // _PIPE_BYTES + 1):
             if not self.copy_from(pipe):
                 break
@@ -108,7 +117,7 @@ def _create(path: str) -> int:
         with suppress(FileExistsError):
             os.mkdir(level, 0o700)
     with suppress(FileNotFoundError):
-        os.unlink(path)  # A restored queue may give out a name again.
+        os.unlink(path)  # After a restore, the daemon may reuse a log's name.
     file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     with suppress(OSError):
         fcntl.flock(file, fcntl.LOCK_EX)  # Tells `Pruner` that it is in use.
@@ -116,7 +125,7 @@ def _create(path: str) -> int:
 
 
 class Pruner:
-    """Deletes the oldest logs. It looks at the first log, and after each 32nd of the limit."""
+    """Deletes the oldest logs. It runs at the first log, and after each 32nd of the limit."""
 
     def __init__(self, limit: int = ALL_LOGS_BYTES) -> None:
         self._slack = limit // 32

@@ -1,4 +1,4 @@
-"""What a fleet prints: a line for each thing that happens."""
+"""What a fleet reports: a printed line for each happening, and its state for `minerctl status`."""
 
 import os
 import sys
@@ -7,18 +7,23 @@ from typing import Any
 
 from minerctl.cli.views.words import item_name
 from minerctl.errors import printable
+from minerctl.supervision.lease import TRANSIENT_ERRORS
+from minerctl.wire import Connection
 from minerd.fleet.attempt import Attempt
-from minerd.fleet.supervisor import Reported
+from minerd.fleet.breaker import CircuitBreaker
+from minerd.fleet.supervisor import Options, Reported
+
+_RETRY_SECONDS = 1
 
 
 def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
+    minutes, remainder = divmod(round(seconds), 60)
     if minutes >= 60:
         return f"{minutes // 60}h{minutes % 60:02d}m"
-    return f"{minutes}m{rest:02d}s" if minutes else f"{round(seconds, 1):g}s"
+    return f"{minutes}m{remainder:02d}s" if minutes else f"{round(seconds, 1):g}s"
 
 
-class Lines:
+class Console:
     def __init__(self, as_json: bool) -> None:
         self._stream = sys.stderr if as_json else sys.stdout
 
@@ -29,7 +34,7 @@ class Lines:
             line = f"{time.strftime('%H:%M:%S')} {word:<9} {printable(text)}"
             print(line, file=self._stream, flush=True)
         except OSError:
-            # The work goes on when nobody reads, or when our output's disk is full.
+            # The fleet keeps working if its output is closed or its disk is full.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
 
     def started(self, entry: dict[str, Any]) -> None:
@@ -47,3 +52,29 @@ class Lines:
         )
         text = ", ".join(str(fact) for fact in facts if fact)
         self.say(report.result, f"{text}: {report.note}" if report.note else text)
+
+
+class Presence:
+    """Calls `fleet.report` only when the state has changed."""
+
+    def __init__(self, options: Options, name: str) -> None:
+        self.daemon = Connection(options.socket, timeout=2)
+        self.retry_at: float | None = None
+        self._fleet = {**options.scope, "name": name, "pid": os.getpid(), "jobs": options.jobs}
+        self._reported: object = None
+
+    def report(self, state: str, breaker: CircuitBreaker, now: float) -> None:
+        """Report the state. After a transient error, set `retry_at` and do not raise."""
+        current = (state, breaker.since, breaker.next_probe)
+        if current == self._reported or now < (self.retry_at or 0):
+            return
+        params: dict[str, Any] = {**self._fleet, "state": state}
+        if state == "resting" and breaker.since is not None:
+            params.update(restingSeconds=now - breaker.since, detail=breaker.cause)
+            if breaker.next_probe is not None:
+                params["nextTrySeconds"] = max(breaker.next_probe - now, 0)
+        self._reported, self.retry_at = current, None
+        try:
+            self.daemon.call("fleet.report", params)
+        except TRANSIENT_ERRORS:
+            self._reported, self.retry_at = None, now + _RETRY_SECONDS

@@ -1,4 +1,4 @@
-"""The `minerd mcp` command. Only past this module is the SDK needed."""
+"""The `minerd mcp` command. This module works without the MCP SDK, so it can say how to get it."""
 
 import os
 import shlex
@@ -16,16 +16,16 @@ SDK = "mcp>=2.4,<3"
 
 
 def parser() -> Parser:
-    found = Parser(
+    top = Parser(
         prog="minerd mcp",
         description="Serve claims, the queue and PR verdicts to an agent, as MCP tools on stdio.",
         epilog="Example: claude mcp add --scope user minerd -- minerd mcp",
         allow_abbrev=False,
     )
-    found.add_argument("--socket", metavar="PATH", help="the daemon's socket [MINERD_SOCKET]")
-    found.add_argument("--state-dir", metavar="DIR", help="the state folder [MINERD_STATE_DIR]")
-    found.add_argument("--json", action="store_true", help="print a failure to start as JSON")
-    return found
+    top.add_argument("--socket", metavar="PATH", help="the daemon's socket [MINERD_SOCKET]")
+    top.add_argument("--state-dir", metavar="DIR", help="the state folder [MINERD_STATE_DIR]")
+    top.add_argument("--json", action="store_true", help="print a failure to start as JSON")
+    return top
 
 
 def main(argv: list[str]) -> int:
@@ -47,7 +47,8 @@ def _serve(socket_path: str) -> None:
             f"`minerd mcp` needs the extra minerd[mcp] ({error}); install it with: "
             + shlex.join(_install_command()),
         ) from None
-    # There is nothing to tidy, and an orderly end would wait for the thread that reads stdin.
+    # Signals end the process at once: there is nothing to clean up, and an orderly exit would wait
+    # for the thread that reads stdin.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     if os.isatty(0):
@@ -56,7 +57,7 @@ def _serve(socket_path: str) -> None:
 
 
 def _install_command() -> list[str]:
-    """It names the SDK, since `minerd[mcp]` would be sought in an index that does not have it."""
+    """Return a command that installs the SDK by name, since no package index has `minerd[mcp]`."""
     if os.path.exists(os.path.join(sys.prefix, "pipx_metadata.json")):
         return ["pipx", "inject", os.path.basename(sys.prefix), SDK]
     if find_spec("pip"):

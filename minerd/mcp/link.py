@@ -1,4 +1,4 @@
-"""Calls to the daemon that run side by side, and hang up when they are cancelled."""
+"""Concurrent calls to the daemon, which hang up when they are cancelled."""
 
 import _socket
 import math
@@ -13,7 +13,7 @@ Json = dict[str, Any]
 
 
 class _OneCall(Connection):
-    """A connection that another thread may cut, at which the daemon ends its wait."""
+    """A connection that another thread can shut down, so that the daemon ends its wait."""
 
     _is_cut = False
 
@@ -35,17 +35,20 @@ class Link:
 
     def __init__(self, path: str) -> None:
         self._path = path
-        # The SDK reads stdin on the default threads, which waiting calls must not use up.
+        # The SDK reads stdin in the default thread pool, so waiting calls get a limiter of their
+        # own.
         self._threads = anyio.CapacityLimiter(math.inf)
 
     async def call(self, method: str, params: Json | None = None, /, **more: object) -> Json:
-        """A parameter that is None is left out."""
+        """Call a method. A parameter that is None is left out."""
         given = {**(params or {}), **more}
         connection = _OneCall(self._path)
 
         def call() -> Json:
             with closing(connection):
-                return connection.call(method, {k: v for k, v in given.items() if v is not None})
+                return connection.call(
+                    method, {name: value for name, value in given.items() if value is not None}
+                )
 
         try:
             return await anyio.to_thread.run_sync(

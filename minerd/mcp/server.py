@@ -11,7 +11,7 @@ from mcp.server.stdio import stdio_server
 
 from minerctl import MinerdError, __version__
 from minerctl.errors import printable
-from minerd.mcp.holds import Holds
+from minerd.mcp.leases import Leases
 from minerd.mcp.link import Json, Link
 from minerd.mcp.results import Result, short
 from minerd.mcp.tools import LONGEST_WAIT, TOOLS, Call, Tool
@@ -27,11 +27,11 @@ _REMEDIES = {
     "claim_held": "Leave it to them, and work on another issue; `take_next` finds a free one",
     "lease_lost": "Check the ref and the token. If they are right, stop working on it",
 }
-"""The daemon's own remedies for these are flags that no tool has."""
+"""These replace the daemon's remedies, which name flags that no tool has."""
 
 
 def _schema(struct: type) -> Json:
-    """With every definition in its place, since some hosts do not follow `$ref`."""
+    """Return a JSON schema with its definitions inlined, since some hosts do not follow `$ref`."""
     (top,), definitions = msgspec.json.schema_components([struct], ref_template="{name}")
 
     def inlined(node: Any) -> Any:
@@ -40,7 +40,9 @@ def _schema(struct: type) -> Json:
         if not isinstance(node, dict):
             return node
         if "$ref" in node:
-            node = {key: v for key, v in definitions[node["$ref"]].items() if key != "title"}
+            node = {
+                key: value for key, value in definitions[node["$ref"]].items() if key != "title"
+            }
         return {key: inlined(value) for key, value in node.items()}
 
     schema: Json = inlined(top)
@@ -83,16 +85,16 @@ def _failure(error: MinerdError) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=printable(text))], is_error=True)
 
 
-def _server(link: Link, holds: Holds) -> Server[Any]:
+def _server(link: Link, leases: Leases) -> Server[Any]:
     async def list_tools(*_: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_described(*each) for each in TOOLS.items()])
+        return types.ListToolsResult(tools=[_described(name, tool) for name, tool in TOOLS.items()])
 
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
         if params.name not in TOOLS:
             raise MCPError(types.INVALID_PARAMS, f"no such tool; there are {', '.join(TOOLS)}")
-        call = Call(link, holds, str(context.request_id))
+        call = Call(link, leases, str(context.request_id))
         try:
             result = await _run(TOOLS[params.name], call, params.arguments or {})
         except MinerdError as error:
@@ -102,12 +104,12 @@ def _server(link: Link, holds: Holds) -> Server[Any]:
             structured_content=msgspec.to_builtins(result),
         )
 
-    async def hear_cancellations(
+    async def on_cancellation(
         ctx: ServerRequestContext[Any, Any], call_next: CallNext
     ) -> HandlerResult:
-        """The SDK stops a call that still runs, but ignores one that has just been answered."""
+        """Pass on every cancellation, since the SDK ignores one whose call was just answered."""
         if ctx.method == "notifications/cancelled":
-            holds.cancelled(str((ctx.params or {}).get("requestId")))
+            leases.cancelled(str((ctx.params or {}).get("requestId")))
         return await call_next(ctx)
 
     server = Server(
@@ -117,14 +119,14 @@ def _server(link: Link, holds: Holds) -> Server[Any]:
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )
-    server.middleware.append(hear_cancellations)
+    server.middleware.append(on_cancellation)
     return server
 
 
 async def serve(socket_path: str) -> None:
-    """Until stdin ends, as it does when the host exits or is killed."""
+    """Serve until stdin ends, as it does when the host exits or is killed."""
     link = Link(socket_path)
     async with anyio.create_task_group() as background, stdio_server() as (read, write):
-        server = _server(link, Holds(link, background))
+        server = _server(link, Leases(link, background))
         await server.run(read, write, server.create_initialization_options())
         background.cancel_scope.cancel()

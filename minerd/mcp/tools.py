@@ -1,4 +1,4 @@
-"""The tools. A function's name, docstring and two types are all that an agent is told of it."""
+"""The MCP tools. An agent sees each function's name, docstring, argument type and result type."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -9,18 +9,18 @@ from msgspec import Meta
 
 from minerctl import MinerdError, refs
 from minerd.mcp import results
-from minerd.mcp.holds import Ending, Holds, Item
+from minerd.mcp.leases import Ending, Item, Leases
 from minerd.mcp.link import Link
 
 LONGEST_WAIT = 45
-"""Some hosts give a tool 60 seconds."""
+"""Waits are cut to this many seconds, because some hosts give up on a tool after 60."""
 _BRIEF_BYTES = 12_000
 _ROWS_PER_PAGE = 1000
 
 
 class Call(NamedTuple):
     link: Link
-    holds: Holds
+    leases: Leases
     request: str
 
 
@@ -111,9 +111,9 @@ async def claim(call: Call, given: Claim) -> results.Claimed:
     renewal, and ends with your session."""
     repo, number = _numbered(given.ref)
     item, entry = Item(repo, f"issue:{number}"), None
-    with suppress(MinerdError):  # A title is no reason to fail.
+    with suppress(MinerdError):  # The title is optional, so the claim goes ahead without it.
         entry = (await call.link.call("show", item.params))["entry"]
-    reply = await call.holds.acquire(
+    reply = await call.leases.acquire(
         call.request, "claim", repoFullName=repo, issueNumber=number, note=given.note
     )
     return results.Claimed(str(item), reply["claim"]["token"], results.issue(item, entry).title)
@@ -126,7 +126,7 @@ async def take_next(call: Call, given: TakeNext) -> results.Taken:
     take, `ref` is null and `reason` says why; `waitSeconds` waits for something to come."""
     wait = min(given.wait_seconds, LONGEST_WAIT)
     return results.taken(
-        await call.holds.acquire(
+        await call.leases.acquire(
             call.request, "queue.next", repoFullName=given.repo, waitSeconds=wait
         )
     )
@@ -139,7 +139,9 @@ async def finish(call: Call, given: Finish) -> results.Issue:
     way, such as a rate limit; it is no failure, and a taken issue returns in a minute. `park`: it
     needs a person; say why in `note`."""
     item = Item.parse(given.ref)
-    return results.issue(item, await call.holds.finish(item, given.token, given.result, given.note))
+    return results.issue(
+        item, await call.leases.finish(item, given.token, given.result, given.note)
+    )
 
 
 @tool(reads_only=True)

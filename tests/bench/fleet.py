@@ -1,4 +1,4 @@
-"""Commands that do nothing, eight at a time: `minerd work` beside pueue."""
+"""The cost of `minerd work`: its rate beside pueue's, and its wake-ups while its agents sleep."""
 
 import json
 import shutil
@@ -7,9 +7,11 @@ import time
 from datetime import datetime
 from functools import partial
 
+from minerctl.supervision.processes import children
 from tests.bench.report import medians, row
 from tests.bench.systems import scratch, unstarted
-from tests.support.fleet import fill
+from tests.support.fleet import Work, fill
+from tests.support.processes import context_switches
 from tests.support.waiting import until
 
 JOBS = 8
@@ -24,6 +26,31 @@ def minerd_work(commands):
         seconds = time.perf_counter() - began
         assert done["results"] == {"done": commands}
         return commands / seconds
+
+
+def idle_wakeups(seconds=30):
+    """Wake-ups a second of the daemon, the fleet and its supervisors, while every agent sleeps."""
+    with unstarted() as daemon:
+        fill(daemon.start(), JOBS)
+        work = Work(daemon, "exec sleep 3600", f"--jobs={JOBS}")
+        try:
+            work.await_line("started", JOBS)
+            time.sleep(3)  # The work that follows a start is not idling.
+            parts = {
+                "daemon": [daemon.process.pid],
+                "fleet": [work.process.pid],
+                "supervisors": children(work.process.pid),
+            }
+
+            def counts():
+                return {name: sum(map(context_switches, pids)) for name, pids in parts.items()}
+
+            before = counts()
+            time.sleep(seconds)
+            rates = {name: (count - before[name]) / seconds for name, count in counts().items()}
+        finally:
+            work.stop()
+    return {**rates, "total": sum(rates.values())}
 
 
 def pueue(commands):

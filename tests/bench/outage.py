@@ -1,28 +1,28 @@
-"""The real rest policy and the real queue, in virtual time: python -m tests.bench.outage
+"""The real circuit breaker and queue, in virtual time: python -m tests.bench.outage
 
-Only the processes are stood in for: an agent is a time and a result.
+Only the processes are simulated: an agent is a duration and a result.
 """
 
 import asyncio
 import json
 import os
-from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 from unittest import mock
 
 import anyio
 
-from minerctl.supervision.held import Ending, Held, Result
+from minerctl.supervision.lease import Ending, Lease, Result
 from minerd import settings
 from minerd.app import App
-from minerd.fleet.rest import Rest
+from minerd.fleet.breaker import CircuitBreaker
 from minerd.github.client import GitHub
 from minerd.rpc.dispatch import Dispatcher
 from minerd.stores.opening import open_stores
 from tests.bench.systems import scratch
 from tests.support import virtual_time
 from tests.support.daemon import REPO, isolated_environment, request
+from tests.support.tracked import _Caller
 
 URL = "http://127.0.0.1"
 JOBS, WORK_SECONDS, FAILURE_SECONDS, HOUR = 4, 15 * 60, 2, 3600
@@ -47,25 +47,10 @@ SCENARIOS = {
 }
 
 
-class _Caller:
-    pid = os.getpid()
-
-    @contextmanager
-    def waiting(self, seconds=None):
-        with anyio.move_on_after(seconds) as scope:
-            yield scope
-
-    def check_present(self):
-        pass
-
-    def holds(self, size):
-        return True
-
-
 class Night:
     def __init__(self, scenario, dispatcher, clock):
         self.scenario, self.dispatcher, self.now = scenario, dispatcher, clock.seconds
-        self.rest = Rest(60)
+        self.breaker = CircuitBreaker(60)
         self.running = 0
         self.launches, self.done, self.parked = [], {}, {}
 
@@ -74,8 +59,8 @@ class Night:
         assert "result" in reply, reply
         return reply["result"]
 
-    async def attempt(self, held):
-        issue = int(held.record["identifier"].removeprefix("issue:"))
+    async def attempt(self, lease):
+        issue = int(lease.record["identifier"].removeprefix("issue:"))
         (begins, ends), start = self.scenario.outage, self.now()
         result, seconds = Result.DONE, WORK_SECONDS + issue % 7 * 10
         if issue in self.scenario.bad:
@@ -83,8 +68,8 @@ class Night:
         elif begins < ends and start < ends and start + seconds > begins:
             result, seconds = self.scenario.outage_result, max(begins - start, 0) + FAILURE_SECONDS
         await asyncio.sleep(seconds)
-        ending = self.rest.judge(held, issue, Ending(result), self.now())
-        entry = (await self.call(*held.closing_call(ending)))["entry"]
+        ending = self.breaker.judge(lease, issue, Ending(result), self.now())
+        entry = (await self.call(*lease.closing_call(ending)))["entry"]
         if entry["status"] == "done" or entry["parked"]:
             (self.parked if entry["parked"] else self.done)[issue] = self.now()
         self.running -= 1
@@ -94,22 +79,22 @@ class Night:
         items = [{"repoFullName": REPO, "identifier": f"issue:{n}"} for n in numbers]
         await self.call("queue.add", {"items": items})
         while len(self.done) + len(self.parked) < len(items) and self.now() < 7 * 24 * HOUR:
-            self.rest.advance(self.now())
-            if self.running == JOBS or not self.rest.may_take(self.now()):
+            self.breaker.advance(self.now())
+            if self.running == JOBS or not self.breaker.may_take(self.now()):
                 await asyncio.sleep(5)
                 continue
-            is_try = self.rest.since is not None
-            wish = {"owner": f"agent-{len(self.launches)}", "ttlSeconds": 2 * HOUR}
-            taken = await self.call("queue.next", {**wish, "leastTried": is_try})
+            is_probe = self.breaker.since is not None
+            lease_request = {"owner": f"agent-{len(self.launches)}", "ttlSeconds": 2 * HOUR}
+            taken = await self.call("queue.next", {**lease_request, "leastTried": is_probe})
             if taken["entry"] is None:
                 await asyncio.sleep(30)
                 continue
-            held = Held(taken)
-            if is_try:
-                self.rest.try_began(held, self.now())
+            lease = Lease(taken)
+            if is_probe:
+                self.breaker.probe_began(lease, self.now())
             self.running += 1
             self.launches.append(self.now())
-            tasks.start_soon(self.attempt, held)
+            tasks.start_soon(self.attempt, lease)
 
     def figures(self):
         begins, ends = self.scenario.outage

@@ -15,7 +15,7 @@ from pathlib import Path
 from signal import SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGUSR1
 
 from minerctl import MinerdError
-from minerctl.supervision import family
+from minerctl.supervision import processes
 from tests.bench.systems import unstarted
 from tests.support.fleet import Work, fill, story
 from tests.support.waiting import until
@@ -43,14 +43,14 @@ UNFINISHED = 8
 class Storm:
     def __init__(self, daemon, seed):
         self.daemon = daemon.start(MINERD_MAX_FAILURES=1_000_000)
-        self.chance = random.Random(seed)
+        self.random = random.Random(seed)
         self.fleets = []
         self.items = 0
         self.sent = Counter()
         self.forced = 0
 
     def keep_going(self, adding):
-        """Restart what has ended, and end the delays. Gives the unfinished items."""
+        """Restart what has ended, cancel the delays, and return the unfinished items."""
         daemon = self.daemon
         if daemon.process.poll() is not None:
             daemon.start()
@@ -72,7 +72,7 @@ class Storm:
         fleets = [work.process.pid for work in self.fleets]
         found = {kind: [] for kind in SIGNALS} | {"work": fleets}
         found["daemon"].append(self.daemon.process.pid)
-        for pid in family.with_descendants(family.children(os.getpid())):
+        for pid in processes.with_descendants(processes.children(os.getpid())):
             with suppress(OSError):
                 name = Path(f"/proc/{pid}/comm").read_text().strip()
                 if name in ("sh", "sleep", "flock"):
@@ -83,28 +83,28 @@ class Storm:
                     found["supervisor" if os.getsid(pid) == pid else "agent"] += [pid]
         return found
 
-    def strike(self, uncovered):
-        (kind,) = self.chance.choices(list(SIGNALS), [weight for weight, _ in SIGNALS.values()])
-        number, found = self.chance.choice(SIGNALS[kind][1]), self.processes()
+    def send_signal(self, uncovered):
+        (kind,) = self.random.choices(list(SIGNALS), [weight for weight, _ in SIGNALS.values()])
+        number, found = self.random.choice(SIGNALS[kind][1]), self.processes()
         if not found[kind]:
             return
-        pid = self.chance.choice(found[kind])
+        pid = self.random.choice(found[kind])
         victims = [pid]
         if uncovered and (kind, number) == ("work", SIGKILL):
-            victims += family.children(pid)
-        self.sent[kind] += family.send(victims, number)
+            victims += processes.children(pid)
+        self.sent[kind] += processes.send(victims, number)
         if number == SIGSTOP and kind in ("work", "daemon"):
-            time.sleep(self.chance.uniform(0, 0.7))
-            family.send([pid], SIGCONT)
+            time.sleep(self.random.uniform(0, 0.7))
+            processes.send([pid], SIGCONT)
         elif kind == "daemon":
             self.daemon.process.wait()
-            time.sleep(self.chance.uniform(0, 0.5))
+            time.sleep(self.random.uniform(0, 0.5))
 
     def force(self):
         if running := self.daemon.entries(status="in_progress"):
-            issue = int(self.chance.choice(running)["identifier"].removeprefix("issue:"))
+            issue = int(self.random.choice(running)["identifier"].removeprefix("issue:"))
             with suppress(MinerdError):
-                method = self.chance.choice(("queue.release", "claim.release"))
+                method = self.random.choice(("queue.release", "claim.release"))
                 self.daemon.on(method, issue, force=True)
                 self.forced += 1
 
@@ -115,10 +115,10 @@ class Storm:
     def figures(self):
         finished, results, lost = set(self.lines("finished")), Counter(), 0
         for issue in range(1, self.items + 1):
-            told = story(self.daemon, issue)
-            results.update(attempt["result"] for attempt in told["attempts"])
-            really = f"{issue} {told['entry']['attempts']}" in finished
-            lost += not (really and told["entry"]["status"] == "done")
+            history = story(self.daemon, issue)
+            results.update(attempt["result"] for attempt in history["attempts"])
+            did_finish = f"{issue} {history['entry']['attempts']}" in finished
+            lost += not (did_finish and history["entry"]["status"] == "done")
         return {
             "signals": self.sent,
             "forcedReleases": self.forced,
@@ -130,16 +130,16 @@ class Storm:
 
 
 def main(count, seed, uncovered):
-    family.adopt_orphans()
+    processes.adopt_orphans()
     with unstarted() as daemon:
         storm = Storm(daemon, seed)
         try:
             while storm.sent.total() < count:
                 storm.keep_going(adding=True)
-                time.sleep(storm.chance.uniform(0, 0.12))
-                if storm.chance.random() < 0.15:
+                time.sleep(storm.random.uniform(0, 0.12))
+                if storm.random.random() < 0.15:
                     storm.force()
-                storm.strike(uncovered)
+                storm.send_signal(uncovered)
             with suppress(AssertionError):  # What is unfinished then counts as lost.
                 until(lambda: not (storm.keep_going(adding=False) or storm.keep_going(False)), 90)
             print(json.dumps(storm.figures()))
@@ -149,7 +149,7 @@ def main(count, seed, uncovered):
                 assert "Traceback" not in text or "KeyboardInterrupt" in text, text
                 assert "supervisor failed" not in text, text
         finally:
-            family.send(family.with_descendants(family.children(os.getpid())), SIGKILL)
+            processes.send(processes.with_descendants(processes.children(os.getpid())), SIGKILL)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ def test_items_that_always_fail_are_parked_and_do_not_hold_up_the_rest(where):
     assert figures["hoursToLastDone"] * 60 <= 10 * 16 + 4 * 11
 
 
+@pytest.mark.slow
 def test_random_signals_bring_no_overlap_and_lose_no_item(unstarted):
     done = unstarted.run(sys.executable, "-m", "tests.bench.signals", 20, cwd=CHECKOUT)
     assert done.returncode == 0, done.stderr

@@ -11,7 +11,7 @@ from termios import TIOCSCTTY
 
 import pytest
 
-from minerctl.supervision.family import children
+from minerctl.supervision.processes import children
 from tests.support.daemon import QUEUE, REPO
 from tests.support.fleet import (
     UNTIL_TOLD,
@@ -23,7 +23,7 @@ from tests.support.fleet import (
     results,
     story,
 )
-from tests.support.processes import cpu_seconds
+from tests.support.processes import context_switches, cpu_seconds
 from tests.support.waiting import is_running, text_of, until
 
 ITEM = '"$MINERD_REPO" "$MINERD_IDENTIFIER" --token "$MINERD_LEASE_TOKEN"'
@@ -120,7 +120,7 @@ def test_a_usage_limit_rests_the_fleet_and_parks_nothing(unstarted):
     work.stop()
 
 
-def test_a_rest_calls_off_the_wait_for_work_and_gives_back_what_that_was_handed(daemon):
+def test_a_rest_cancels_the_waiting_take_and_releases_an_item_that_it_was_given(daemon):
     fill(daemon, 1)
     work = Work(daemon, f"{UNTIL_TOLD}; exit 75", "--jobs=2", "--rest=1h")
     agent_pid(daemon, 1)
@@ -188,7 +188,7 @@ def test_one_ctrl_c_drains_and_a_second_stops(unstarted):
     assert results(daemon, 2) == ["stopped", "stopped"]
 
 
-def test_when_work_is_killed_nothing_new_starts_and_its_attempts_are_seen_through(daemon):
+def test_when_work_is_killed_nothing_new_starts_and_running_attempts_still_report(daemon):
     fill(daemon, 2)
     script = f'[ "$MINERD_ISSUE" = 2 ] && exec sleep 60; {UNTIL_TOLD}; echo last words'
     work = Work(daemon, script, "--jobs=3", "--max-time=2")
@@ -234,6 +234,7 @@ def test_work_waits_for_the_daemon_and_then_reports_what_it_holds(unstarted):
     work.stop()
 
 
+@pytest.mark.slow
 def test_a_stopped_fleet_leaves_its_results_with_the_supervisors_if_the_daemon_is_away(daemon):
     fill(daemon, 1)
     work = Work(daemon, UNTIL_TOLD)
@@ -273,6 +274,22 @@ def test_an_idle_fleet_makes_no_calls_but_its_wait(daemon):
     work.stop()
 
 
+def test_a_supervisor_sleeps_while_its_agent_does(daemon):
+    fill(daemon, 1)
+    work = Work(daemon, "echo $$ > pid1; exec sleep 60")
+    supervisor = parent_of(agent_pid(daemon, 1))
+
+    def sleeps_for_a_while():
+        before = context_switches(supervisor)
+        daemon.call("events.read", type="never", waitSeconds=1.1)
+        return context_switches(supervisor) == before
+
+    try:
+        until(sleeps_for_a_while, 10)
+    finally:
+        work.stop()
+
+
 def test_many_jobs_under_a_cap_with_nobody_reading_and_items_added_by_agents(unstarted):
     daemon = unstarted.start("--global-wip=5")
     fill(daemon, 80)
@@ -286,7 +303,7 @@ def test_many_jobs_under_a_cap_with_nobody_reading_and_items_added_by_agents(uns
     assert {entry["attempts"] for entry in daemon.entries()} == {1}
 
 
-def test_an_endless_printer_and_an_unwritable_log_harm_nobody(daemon):
+def test_neither_endless_output_nor_an_unwritable_log_fails_an_attempt(daemon):
     fill(daemon, 2)
     script = '[ "$MINERD_ISSUE" = 2 ] && exit; trap "echo END; exit" TERM; echo START; yes'
     Work(daemon, script, "--jobs=2", "--max-time=0.7", "--until-empty").finished()

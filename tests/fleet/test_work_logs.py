@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from minerctl.supervision.log import KEPT_BYTES, LogReader, gap_line
+from minerctl.logs import KEPT_BYTES, LogReader, gap_line
 from minerd.fleet import logs
 from minerd.fleet.logs import LOG_BYTES, Log, Pruner
 
@@ -48,7 +48,7 @@ def test_a_log_is_whole_up_to_its_limit_and_then_keeps_its_start_and_end(path, c
     assert path.read_bytes() == (printed if size <= LOG_BYTES else cut)
 
 
-def test_a_follower_repeats_nothing_and_is_told_of_all_that_it_missed(path, clock):
+def test_a_reader_of_a_growing_log_repeats_nothing_and_reports_every_gap(path, clock):
     chance = random.Random(2)
     printed = chance.randbytes(1_000_003) * 60
     log, seen = Log(str(path)), []

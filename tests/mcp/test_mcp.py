@@ -13,7 +13,7 @@ import pytest
 from mcp import MCPError
 
 from minerd.mcp import cli, server, tools
-from minerd.mcp.holds import Holds
+from minerd.mcp.leases import Leases
 from tests.support.agent import Relay, agent_of
 from tests.support.daemon import CHECKOUT, QUEUE, REPO, refused
 from tests.support.github import check
@@ -38,7 +38,7 @@ def holders(daemon):
 
 
 @both_generations
-async def test_a_working_day(unstarted, github, mode):
+async def test_every_tool_in_one_session(unstarted, github, mode):
     """One server for all of it, since importing the SDK takes a second."""
     daemon = unstarted
     async with agent_of(daemon, mode) as agent:
@@ -249,7 +249,7 @@ class Granting:
 
 async def test_a_wait_is_cut_to_what_a_host_allows():
     link = Granting()
-    call = tools.Call(link, Holds(link, None), "1")
+    call = tools.Call(link, Leases(link, None), "1")
     await tools.take_next(call, tools.TakeNext(wait_seconds=3600))
     await tools.poll(call, tools.Poll(ONE, wait_seconds=3600))
     assert [asked["waitSeconds"] for asked in link.asked] == [45, 45]
@@ -266,11 +266,11 @@ async def test_a_daemon_that_hangs_is_a_timeout(monkeypatch):
 async def test_a_cancellation_long_after_its_answer_takes_nothing_away(monkeypatch):
     link = Granting()
     async with anyio.create_task_group() as background:
-        holds = Holds(link, background)
-        await holds.acquire("1", "queue.next")
+        leases = Leases(link, background)
+        await leases.acquire("1", "queue.next")
         later = anyio.current_time() + 6
         monkeypatch.setattr(anyio, "current_time", lambda: later)
-        holds.cancelled("1")
+        leases.cancelled("1")
     assert len(link.asked) == 1
 
 

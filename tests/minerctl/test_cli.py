@@ -1,8 +1,11 @@
+import errno
 import json
+import os
 import re
 import shlex
 import shutil
 import signal
+import socket
 import sys
 
 import pytest
@@ -14,7 +17,7 @@ from minerctl.cli.helptext import help_text
 from tests.support import legacy
 from tests.support.daemon import EVENTS, REPO, refused
 from tests.support.github import check
-from tests.support.terminal import Terminal
+from tests.support.terminal import Terminal, in_process
 
 REF = f"{REPO}#1"
 
@@ -27,6 +30,18 @@ def test_an_unreachable_daemon_is_named_and_nothing_is_created(unstarted):
     plain = unstarted.ctl("status")
     assert (plain.returncode, plain.stdout, plain.stderr) == (2, "", error + "\n")
     assert not unstarted.state.exists()
+
+
+@pytest.mark.parametrize("code", [errno.EPERM, errno.EACCES])
+def test_a_forbidden_connection_is_not_blamed_on_a_missing_daemon(monkeypatch, code):
+    class Forbidden(socket.SocketType):
+        def connect(self, address):
+            raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("_socket.socket", Forbidden)
+    with refused("daemon_unreachable", "something forbids connecting") as caught:
+        minerctl.Client().ping()
+    assert "start it" not in caught.value.detail
 
 
 @pytest.mark.parametrize(
@@ -48,8 +63,10 @@ def test_an_unreachable_daemon_is_named_and_nothing_is_created(unstarted):
         ("ping --timeout 0", "longer than 0s"),
     ],
 )
-def test_bad_arguments(unstarted, line, said):
-    error = unstarted.fails(*line.split())
+def test_bad_arguments(line, said):
+    done = in_process("--json", *line.split())
+    error = json.loads(done.stdout)["error"]
+    assert (done.returncode, json.loads(done.stdout)) == (2, {"ok": False, "error": error})
     assert error.startswith("usage: ")
     assert said in error
 
@@ -65,18 +82,19 @@ def test_flags_go_anywhere_and_values_may_look_like_flags(daemon):
     assert daemon.ok("claim", REPO, "3", env={"USER": "b"})["claim"]["owner"] is None
 
 
-def test_every_commands_help_has_an_example_that_parses(daemon):
+def test_every_commands_help_has_an_example_that_parses(unstarted):
     for name, command in COMMANDS.items():
         assert command.example in help_text(Arguments([*name.split(), "--help"]))
         example = Arguments(shlex.split(command.example)[1:])
         assert example.checked_command() is command
         example.params(command)
     for argv in (["minerctl"], ["minerctl", "queue"], ["minerd"], ["minerd", "restore"]):
-        done = daemon.run(*argv, "--help")
+        done = unstarted.run(*argv, "--help")
         assert (done.returncode, "Example" in done.stdout) == (0, True)
 
 
-def test_every_command_speaks_text_and_a_dry_run_changes_nothing(daemon, github):
+def test_every_command_prints_text_and_a_dry_run_changes_nothing(daemon, github, monkeypatch):
+    monkeypatch.chdir(daemon.root)
     github.add(1, checks=[check("test")])
     conversation = {
         f"claim {REF} --owner a": "claimed acme/widgets#1 for a (token 1, ends in 14d)",
@@ -99,9 +117,12 @@ def test_every_command_speaks_text_and_a_dry_run_changes_nothing(daemon, github)
     }
     for line, said in conversation.items():
         before = daemon.events(), daemon.claims(), daemon.entries()
-        assert daemon.ok(*line.split(), "--dry-run")["outcome"] == "dry_run"
+        assert (
+            json.loads(in_process(*line.split(), "--dry-run", "--json").stdout)["outcome"]
+            == "dry_run"
+        )
         assert (daemon.events(), daemon.claims(), daemon.entries()) == before
-        assert said in daemon.ctl(*line.split()).stdout, line
+        assert said in in_process(*line.split()).stdout, line
 
 
 def test_tables_fit_a_terminal_and_are_whole_and_plain_in_a_pipe(daemon):
@@ -148,19 +169,16 @@ def test_a_long_listing_comes_whole_through_a_slow_pipe(daemon):
     assert (cut_short.wait(), cut_short.stderr.read()) == (-signal.SIGPIPE, "")
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
+def test_a_full_disk_under_the_output_is_exit_2(daemon):
+    for line in (
         "minerctl ping --json >",
         "minerctl wrong 2>",
         "minerd --global-wip x 2>",
         "minerd --json --global-wip x >",
         "minerd check >",
-    ],
-)
-def test_a_full_disk_under_the_output_is_exit_2(daemon, line):
-    done = daemon.run("sh", "-c", f"{line} /dev/full")
-    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+    ):
+        done = daemon.run("sh", "-c", f"{line} /dev/full")
+        assert (done.returncode, "Traceback" in done.stderr) == (2, False), line
 
 
 def test_an_unknown_method_names_both_versions_and_says_to_restart(daemon):
@@ -183,8 +201,7 @@ def test_a_call_loads_little_of_the_standard_library(daemon):
     assert "minerctl.wire" in loaded
     heavy = {
         "argparse",
-        "json",
-        "re",
+        "charset_normalizer",
         "typing",
         "dataclasses",
         "pathlib",

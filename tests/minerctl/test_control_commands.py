@@ -8,13 +8,13 @@ from pathlib import Path
 
 from tests.support.daemon import REPO, refused
 from tests.support.issues import Issues
-from tests.support.terminal import Terminal, seen
+from tests.support.terminal import Terminal, in_process, seen
 from tests.support.waiting import until
 
 REF = f"{REPO}#1"
 
 
-def test_control_speaks_text_and_a_dry_run_changes_nothing(daemon):
+def test_control_commands_print_text_and_a_dry_run_changes_nothing(daemon):
     conversation = [
         (f"queue add 1 --repo {REPO} --priority 3", f"queued {REPO} issue:1"),
         (f"queue add {REF} --if-new", f"already queued: {REPO} issue:1"),
@@ -33,9 +33,12 @@ def test_control_speaks_text_and_a_dry_run_changes_nothing(daemon):
     ]
     for line, said in conversation:
         before = daemon.events(), daemon.entries(), daemon.call("status")["pauses"]
-        assert daemon.ok(*line.split(), "--dry-run")["outcome"] == "dry_run"
+        assert (
+            json.loads(in_process(*line.split(), "--dry-run", "--json").stdout)["outcome"]
+            == "dry_run"
+        )
         assert (daemon.events(), daemon.entries(), daemon.call("status")["pauses"]) == before
-        assert daemon.ctl(*line.split()).stdout.startswith(said), line
+        assert in_process(*line.split()).stdout.startswith(said), line
     story = daemon.ctl("show", REF).stdout
     assert story.startswith(f"{REF}\ndone, priority 3")
     assert re.search(r"\n1 +a .* later +- +limit\n2 +b .* done +- +fixed\n", story)
@@ -45,7 +48,7 @@ def test_control_speaks_text_and_a_dry_run_changes_nothing(daemon):
     assert daemon.ctl("show", f"{REPO}#2").stdout == f"{REPO}#2\nnot in the queue\n"
 
 
-def test_show_gives_a_question_whole_and_safely(daemon):
+def test_show_wraps_and_escapes_a_long_note(daemon):
     daemon.on("queue.add", 1)
     daemon.on("queue.park", 1, note="word " * 40 + "end?\n\x1b[2Jsecond")
     text = seen(daemon, "show", REF)
@@ -53,7 +56,7 @@ def test_show_gives_a_question_whole_and_safely(daemon):
     assert max(map(len, text.splitlines())) <= 80
 
 
-def test_the_python_client_steers_too(daemon):
+def test_the_python_client_pauses_parks_and_requeues(daemon):
     client = daemon.client(owner="tool")
     client.add(REPO, "issue:1", priority=2)
     assert client.add(REPO, "issue:1", if_new=True)["priority"] == 2
@@ -67,7 +70,7 @@ def test_the_python_client_steers_too(daemon):
     assert client.requeue_parked() == 1
     client.done(client.next(), note="fixed")
     attempts = client.show(REPO, "issue:1")["attempts"]
-    assert [(each["result"], each["note"]) for each in attempts] == [
+    assert [(ended["result"], ended["note"]) for ended in attempts] == [
         *(("later", "limit"), ("parked", "why?"), ("done", "fixed"))
     ]
     assert len(list(client.events(type=["queue_done", "queue_taken"], ago=60))) == 4

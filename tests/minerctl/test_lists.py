@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import sys
 
 import pytest
@@ -87,6 +88,7 @@ WITH_NUMBERS_ALONE = {
     "jq -c rows": '[12,"Crash"]\n[13,"404"]',
     "jq rows": '[[12,"Crash"],[13,"404"]]',
     "tasks": "- [ ] **#12** after #7\n- [x] #11\n- [ ] Slow start in 2 ways (#13)",
+    "the word Issue first": "- Issue #12 stop the restart\n- issue #13: like #7",
     "a header": "Estimate,Issue #,Title\n5,12.0,Crash, on save\n8,#13,Slow",
 }
 WITH_PRIORITIES = {
@@ -129,6 +131,13 @@ def test_priorities(name):
         assert read(data, REPO) == (RANKED, [])
 
 
+@pytest.mark.parametrize("text", ["#7", "#10\n", "#69\n#7", "97 caf\u00e9\n"])
+def test_a_very_short_list_is_not_mistaken_for_utf_16(text):
+    expected = [f"{REPO}#{number}" for number in re.findall("[0-9]+", text)]
+    for encoding in ("utf-8", "cp1252", "utf-16-le", "utf-32"):
+        assert read(text.encode(encoding), REPO) == (expected, [])
+
+
 def test_the_sample_lists(test_data):
     samples = list((test_data / "lists").iterdir())
     assert samples
@@ -164,6 +173,8 @@ def test_the_sample_lists(test_data):
         (f"{A};1,000", 1, "ambiguous"),
         (f"URL,Link\n{A},{A}\n{B},{OTHER}", 3, "ambiguous"),
         ("- [ ] #11\n- [ ] #12, #13", 2, "ambiguous"),
+        ("- Issue #12 and #13", 1, "ambiguous"),
+        ("- Issue #12 stop\n- Issues like #13 recur", 2, "ambiguous"),
         ("- [ ] Write up what #12 taught us", 1, "ambiguous"),
         (f"- [ ] Either {A} or {B}", 1, "ambiguous"),
         (json.dumps([{"number": 7, "url": A}]), 1, "ambiguous"),
@@ -246,8 +257,8 @@ def test_a_list_of_refs_priorities_and_comments_reads_as_it_always_has(data):
         ref = data.draw(st.sampled_from(spellings)).format(number)
         lines += [f" {ref}{priority}{data.draw(comments)}", data.draw(comments | st.just("#7 x"))]
         expected.append(f"a/b#{number}" + (f" {float(priority):g}" if priority else ""))
-    for each in saved("\n".join(lines)):
-        assert read(each)[0] == expected
+    for content in saved("\n".join(lines)):
+        assert read(content)[0] == expected
 
 
 @settings(max_examples=150)

@@ -1,10 +1,8 @@
-import json
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from minerctl import quickjson, refs
+from minerctl import refs
 from tests.support.fuzzing import check_parsers
 
 
@@ -32,7 +30,7 @@ def test_refs(text):
     "text",
     ["a", "a/b", "a/b/c 1", "a/.. 1", "a/b#", "a/b#2147483648", "a b/c#1", "https://x/a/b/tree/1"],
 )
-def test_what_is_no_ref(text):
+def test_invalid_refs_are_refused(text):
     with pytest.raises(ValueError, match="is not a"):
         refs.take_ref(text.split())
 
@@ -71,23 +69,3 @@ pieces = st.sampled_from(
 @given(st.lists(pieces, max_size=10).map("".join) | st.text())
 def test_any_text_is_refused_or_parsed_to_something_valid(text):
     check_parsers(text)
-
-
-json_values = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
-    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
-    max_leaves=8,
-)
-
-
-@given(json_values, st.booleans())
-def test_quick_json_agrees_with_json(value, ensure_ascii):
-    text = json.dumps(value, ensure_ascii=ensure_ascii)
-    assert quickjson.dumps(value, ensure_ascii=ensure_ascii) == text
-    assert repr(quickjson.loads(f"{text}\n".encode())) == repr(json.loads(text))
-
-
-@pytest.mark.parametrize("data", [b"", b"{", b"{} x", b'"\xff"', b"<html>"])
-def test_quick_json_refuses_what_json_does(data):
-    with pytest.raises(ValueError):
-        quickjson.loads(data)

@@ -20,6 +20,16 @@ def start(daemon, *what, script=UNTIL_TOLD, **options):
     return wrapper, int(text_of(daemon.root / "pid"))
 
 
+def await_long_poll(daemon, commands=1):
+    """After its second check of the lease, `run` waits for an event."""
+    renewals = 'minerd_rpc_calls_total{{method="{}.renew",outcome="ok"}}'
+    until(
+        lambda: (
+            sum(daemon.metric(renewals.format(noun)) for noun in ("claim", "queue")) >= 2 * commands
+        )
+    )
+
+
 def test_the_command_gets_its_variables_and_its_exit_code_is_passed_on(daemon):
     show = (
         'echo "$MINERD_REPO $MINERD_ISSUE $MINERD_IDENTIFIER $MINERD_LEASE_TOKEN $MINERD_OWNER $1"'
@@ -131,20 +141,26 @@ def test_a_command_may_report_for_itself_and_carry_on(daemon):
     until(lambda: daemon.entries(status="done"))
     others = [{"repoFullName": REPO, "identifier": f"task:{n}"} for n in range(2001)]
     daemon.call("queue.add", items=others)
-    terms = {"owner": "other", "pid": pid, "supervisorPid": os.getpid()}
-    lines = [daemon.raw() for _ in range(100)]
-    while batch := daemon.call("queue.claimBatch", **terms, globalWip=100, perRepoWip=100)[
+    params = {"owner": "other", "pid": pid, "supervisorPid": os.getpid()}
+    connections = [daemon.raw() for _ in range(100)]
+    while batch := daemon.call("queue.claimBatch", **params, globalWip=100, perRepoWip=100)[
         "claimed"
     ]:
-        for line, entry in zip(lines, batch, strict=False):
-            line.send(
+        for connection, entry in zip(connections, batch, strict=False):
+            connection.send(
                 "queue.done", repoFullName=REPO, identifier=entry["identifier"], owner="other"
             )
-        assert all("result" in line.read() for line in lines[: len(batch)])
+        assert all("result" in connection.read() for connection in connections[: len(batch)])
     assert daemon.call("queue.dashboard")["byStatus"]["done"] == 2002
     refusals = 'minerd_rpc_calls_total{method="queue.renew",outcome="lease_lost"}'
     before = daemon.metric(refusals)
-    until(lambda: daemon.metric(refusals) > before + 1)
+
+    def has_been_checked_twice():
+        daemon.on("claim", 2, owner="other")
+        daemon.on("claim.release", 2, owner="other")  # The end of any lease brings on a check.
+        return daemon.metric(refusals) > before + 1
+
+    until(has_been_checked_twice)
     (daemon.root / "finish").touch()
     assert wrapper.wait(30) == 0
 
@@ -155,7 +171,7 @@ def test_results_and_exit_codes_are_recorded_and_75_is_a_failure(daemon):
     commands = (("--", "sh", "-c", 'exit "75$MINERD_PR${MINERD_BRANCH?}"'), timed, ("--", "true"))
     assert [daemon.ctl("run", "--next", *argv).returncode for argv in commands] == [75, 2, 0]
     attempts = [story(daemon, issue)["attempts"][0] for issue in (1, 2, 3)]
-    assert [(one["result"], one["exitCode"], one["log"]) for one in attempts] == [
+    assert [(attempt["result"], attempt["exitCode"], attempt["log"]) for attempt in attempts] == [
         ("failed", 75, None),
         ("timed_out", 0, None),
         ("done", 0, None),
@@ -174,7 +190,7 @@ def test_what_a_command_leaves_running_is_stopped_unless_it_succeeded(daemon):
     os.kill(child, signal.SIGKILL)
 
 
-def test_a_stop_is_neither_done_nor_a_fault_until_the_third_in_a_row(unstarted):
+def test_a_stopped_command_counts_as_a_failure_only_the_third_time_in_a_row(unstarted):
     daemon = unstarted.start(MINERD_MAX_FAILURES=1)
     fill(daemon, 1)
     ours, theirs = pty.openpty()
@@ -189,6 +205,56 @@ def test_a_stop_is_neither_done_nor_a_fault_until_the_third_in_a_row(unstarted):
         assert wrapper.wait(30) == -signal.SIGTERM
         assert daemon.entries()[0]["parked"] is parked
     assert results(daemon, 1)[:2] == ["stopped", "stopped"]
+
+
+def test_a_hang_up_reaches_the_command_when_run_leads_the_terminals_session(daemon):
+    ours, theirs = pty.openpty()
+    terminal = {"stdin": theirs, "preexec_fn": lambda: ioctl(0, TIOCSCTTY)}
+    wrapper, pid = start(daemon, REF, **terminal)
+    os.close(theirs)
+    os.close(ours)
+    assert wrapper.wait(10) == -signal.SIGHUP
+    assert not is_running(pid)
+    assert daemon.claims()[0]["status"] == "released"
+
+
+def test_ctrl_c_reaches_a_command_that_has_left_the_process_group(daemon):
+    ours, theirs = pty.openpty()
+    terminal = {"stdin": theirs, "preexec_fn": lambda: ioctl(0, TIOCSCTTY)}
+    wrapper, _ = start(
+        daemon, REF, script="exec setsid sh -c 'echo $$ > pid; exec sleep 20'", **terminal
+    )
+    os.write(ours, b"\x03")
+    assert wrapper.wait(10) == -signal.SIGINT
+    os.close(ours), os.close(theirs)
+
+
+def test_an_event_stops_a_command_long_before_the_periodic_check(daemon):
+    methods = ["queue.release", "queue.park", "queue.done", "queue.remove", "claim.release"]
+    fill(daemon, len(methods))
+    wrappers = [start(daemon, "--next")[0] for _ in methods]
+    await_long_poll(daemon, len(methods))
+    for issue, (method, wrapper) in enumerate(zip(methods, wrappers, strict=True), 1):
+        daemon.on(method, issue, **({} if method == "queue.remove" else {"force": True}))
+        assert wrapper.wait(8) != 0, method
+        assert "lease_lost" in wrapper.stderr.read()
+
+
+def test_the_wait_for_events_is_renewed_after_a_restart(daemon):
+    wrapper, _ = start(daemon, REF)
+    await_long_poll(daemon)
+    daemon.restart()
+    await_long_poll(daemon)
+    daemon.on("claim.release", 1, force=True)
+    assert wrapper.wait(8) != 0
+
+
+@pytest.mark.slow
+def test_a_purge_writes_no_event_but_still_stops_the_command(daemon):
+    wrapper, _ = start(daemon, REF)
+    await_long_poll(daemon)
+    daemon.call("purge", repoFullName=REPO)
+    assert wrapper.wait(30) != 0
 
 
 def test_neither_a_suspension_nor_a_hang_up_under_nohup_changes_anything(daemon):

@@ -9,14 +9,16 @@ from xml.etree import ElementTree
 import pytest
 
 from minerctl import MinerdError
-from minerctl.cli import actions, main
-from minerctl.cli.views import screen
+from minerctl.cli import main
+from minerctl.cli import status as status_command
+from minerctl.cli.views.status import draw
 from minerctl.errors import InvalidParams
 from minerctl.wire import Connection
 from minerd.host.clock import timestamp
 from tests import screenshot
 from tests.support import legacy
 from tests.support.daemon import EVENTS, REPO
+from tests.support.issues import Issues
 from tests.support.scene import morning
 from tests.support.terminal import Terminal, seen
 from tests.support.waiting import until
@@ -38,7 +40,7 @@ def store_verdicts(daemon, count, failures=1, repos=3):
     legacy.insert(daemon, EVENTS, [row | {"created_at": now} for row in rows])
 
 
-def test_the_screen_fits_and_puts_people_before_pull_requests(unstarted, github):
+def test_the_screen_fits_and_puts_needs_and_agents_before_pull_requests(unstarted, github):
     daemon = morning(unstarted, github, agents=8, pulls=8)
     store_verdicts(daemon, 152)
     daemon.ok("pause", "--repo", REPO, "--note", "release freeze")
@@ -68,6 +70,21 @@ def test_the_screen_fits_and_puts_people_before_pull_requests(unstarted, github)
     assert {"NEEDS YOU", "agent-8"} <= {element.text for element in picture}
 
 
+def test_a_pipe_is_told_how_many_items_are_held(unstarted, github):
+    daemon = unstarted.start(GH_TOKEN="t", MINERD_POLL_INTERVAL="0.1s")
+    issues = github.part(Issues)
+    issues.add(1, labels=["agent"])
+    issues.add(2, labels=["agent"], assignees=["somebody-else"])
+    daemon.on("queue.add", 2)
+    assert daemon.ctl("status").stdout.endswith("\n1 queued\n")
+    daemon.call("track.add", repoFullName=REPO, labels=["agent"])
+    until(lambda: daemon.entries(status="held") and len(daemon.entries()) == 2)
+    assert (
+        "\n2 queued\n1 held; see `minerctl queue list --status held`\n"
+        in daemon.ctl("status").stdout
+    )
+
+
 def crowd(size):
     entry = {"apiBaseUrl": "", "repoFullName": REPO, "owner": "worker", "expiresAt": None}
     entry |= {"attempts": 1, "priority": 0, "enqueuedAt": None}
@@ -90,7 +107,7 @@ def crowd(size):
 
 @pytest.mark.parametrize("room", [1, 3, 8, 12, 22, 43, 400])
 def test_every_row_is_shown_or_counted_however_small_the_screen(room):
-    lines = screen.draw(crowd(500), [], False, 200, room)
+    lines = draw(crowd(500), [], False, 200, room)
     assert len(lines) <= room
     text = "\n".join(lines)
     for noun, row in ("needing you", " parked "), ("at work", " worker"), ("PRs", "  open  "):
@@ -102,7 +119,7 @@ def test_pages_are_joined_into_what_one_reply_would_be(daemon, monkeypatch, caps
     store_verdicts(daemon, 25)
     daemon.call("state.set", repoFullName="acme/no-pulls", state="idle")
     whole = {k: v for k, v in daemon.call("status").items() if k not in ("cursor", "more")}
-    monkeypatch.setattr(actions, "_ROWS_A_PAGE", 4)
+    monkeypatch.setattr(status_command, "_ROWS_A_PAGE", 4)
     monkeypatch.setattr(sys, "argv", ["minerctl", "status", "--json"])
     assert main() == 0
     assert json.loads(capsys.readouterr().out) == {"ok": True, **whole}
@@ -125,6 +142,7 @@ def test_pages_are_joined_into_what_one_reply_would_be(daemon, monkeypatch, caps
     assert json.loads(capsys.readouterr().out) == {"ok": False, "error": "store_error: halfway"}
 
 
+@pytest.mark.slow
 def test_a_large_portfolio_is_printed_whole_in_little_memory(daemon):
     store_verdicts(daemon, 2000, failures=50)
     code = "from minerctl.cli import main; main(); print(open('/proc/self/status').read())"

@@ -7,15 +7,16 @@ import sys
 import pytest
 
 import minerctl
-from minerctl import MinerdError, cli, wire
+from minerctl import MinerdError, wire
 from minerctl.cli.args import Arguments
 from minerctl.cli.commands import COMMANDS, GROUPS
 from minerctl.cli.helptext import help_text
-from minerctl.cli.views import events, log, pulls
+from minerctl.cli.live import sanitized
+from minerctl.cli.views import events, pulls
 from minerctl.errors import printable
 from tests.support.daemon import REPO
 from tests.support.github import check
-from tests.support.terminal import seen
+from tests.support.terminal import in_process, seen
 
 REF = f"{REPO}#1"
 
@@ -105,7 +106,7 @@ def test_a_verdict_is_put_in_words(monkeypatch, verdict, words):
         assert words in next(pulls.polled({"payload": row}, {}))
 
 
-def test_what_will_not_be_served_is_told_apart_from_the_queued(daemon):
+def test_parked_and_pr_items_are_shown_apart_from_queued_ones(daemon):
     said = seen(daemon, "queue", "add", REPO, "pr:1")
     assert said.startswith(f"listed {REPO} pr:1\n")
     assert "no worker is given it" in said
@@ -125,7 +126,7 @@ def test_what_will_not_be_served_is_told_apart_from_the_queued(daemon):
     assert "which API?" in listed
 
 
-def test_a_claim_that_keeps_nobody_out_or_leaves_its_item_says_so(daemon):
+def test_hints_for_a_claim_with_no_owner_and_a_release_that_leaves_its_item(daemon):
     assert seen(daemon, "claim", REF) == f"claimed {REF}\n"
     assert "only a claim with --owner keeps others out" in seen(daemon, "claim", REF)
     again = daemon.ctl("claim", REF)
@@ -136,10 +137,16 @@ def test_a_claim_that_keeps_nobody_out_or_leaves_its_item_says_so(daemon):
     assert f"`minerctl queue release {REF}`" in seen(daemon, "claim", "release", REF, "--owner=a")
 
 
-def test_run_on_a_ref_leaves_its_queued_item_queued(daemon):
-    daemon.on("queue.add", 1)
-    assert daemon.ctl("run", REF, "--", "true").returncode == 0
-    assert [entry["status"] for entry in daemon.entries()] == ["queued"]
+def test_adding_during_a_pause_mentions_it_on_a_terminal(daemon):
+    daemon.call("queue.pause", repoFullName="acme/other")
+    assert seen(daemon, "queue", "add", REF) == f"queued {REF}\n"
+    assert "acme/other is paused" in seen(daemon, "queue", "add", "ACME/other#1")
+    daemon.call("queue.pause", note="freeze")
+    assert re.search("the queue is paused .*freeze", seen(daemon, "queue", "add", REF))
+    (daemon.root / "list").write_text(f"{REF}\n")
+    assert "the queue is paused" in seen(daemon, "queue", "add", "--from", "list")
+    piped = daemon.ctl("queue", "add", REF)
+    assert (piped.stdout, piped.stderr) == (f"queued {REPO} issue:1\n", "")
 
 
 @pytest.mark.parametrize(
@@ -167,7 +174,7 @@ def test_a_guess_is_never_destructive_nor_a_flag_of_another_command(line, guess)
     assert re.findall("did you mean `(.*?)`", usage_error(line)) == [guess] * bool(guess)
 
 
-def test_half_a_command_lists_its_other_halves():
+def test_a_group_name_alone_lists_its_subcommands():
     assert "comes one of add, list, next" in usage_error("queue")
 
 
@@ -181,11 +188,11 @@ def test_help_has_groups_and_fits_80_columns():
 
 
 @pytest.mark.parametrize("char", "\u200e\u200f\u061c\u202e\u2066\u200b\ufeff\u2028\x9b\U000e0041")
-def test_what_hides_in_a_name_is_spelled_out(char):
+def test_invisible_and_control_characters_are_escaped(char):
     assert printable(f"a{char}b") == ascii(f"a{char}b")[1:-1]
 
 
-def test_what_people_write_with_is_left_alone():
+def test_joiners_and_ordinary_unicode_are_not_escaped():
     text = "\u0645\u06cc\u200c\u0631\u0648\u0645 \U0001f469\u200d\U0001f4bb caf\u00e9\u00a0\u65e5"
     assert printable(text) == text
 
@@ -194,30 +201,28 @@ def test_a_log_cannot_steer_a_terminal_wherever_it_is_split():
     text = "\x1b[32mok\x1b[0m\r\n\x1b]52;c;eA==\x07\x1b[2J\u202e\t1%\r99%\x1b"
     expected = "ok\n\\x1b]52;c;eA==\\x07\\x1b[2J\\u202e\t1%\n99%\\x1b"
     for at in range(len(text)):
-        lines = log.harmless({"pieces": [text[:at], text[at:]]}, {})
-        assert "".join(x if isinstance(x, log.Piece) else printable(x) for x in lines) == expected
+        assert "".join(sanitized([text[:at], text[at:]])) == expected + "\n"
 
 
-def typed(monkeypatch, capsys, *argv):
-    monkeypatch.setattr(sys, "argv", ["minerctl", *argv])
-    return cli.main(), capsys.readouterr()
-
-
-def test_another_system_is_told_so_in_one_line(monkeypatch, capsys):
+def test_a_system_other_than_linux_gets_a_one_line_error(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
-    code, said = typed(monkeypatch, capsys, "status")
-    assert (code, said.err.count("\n")) == (2, 1)
-    assert "run only on Linux, and this is darwin" in said.err
+    done = in_process("status")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "run only on Linux, and this is darwin" in done.stderr
 
 
-def test_a_newer_client_names_both_versions(daemon, monkeypatch, capsys):
+def test_a_newer_client_names_both_versions(daemon, monkeypatch):
     unknown = ("call", "status", '{"fromTheFuture": 1}')
     assert "minerctl is" not in daemon.fails(*unknown)
-    assert "version" not in [each["name"] for each in daemon.ok("doctor")["checks"]]
+    assert "version" not in [finding["name"] for finding in daemon.ok("doctor")["checks"]]
     monkeypatch.setattr(wire, "__version__", "9.0.0")
     both = f"the daemon is version {minerctl.__version__} and minerctl is 9.0.0; install the same"
-    code, said = typed(monkeypatch, capsys, *unknown)
-    assert (code, said.err.startswith("invalid_params"), both in said.err) == (2, True, True)
-    code, said = typed(monkeypatch, capsys, "doctor", "--json")
-    finding = json.loads(said.out)["checks"][-1]
-    assert (code, finding["warning"], both in finding["detail"]) == (0, True, True)
+    done = in_process(*unknown)
+    assert (done.returncode, done.stderr.startswith("invalid_params"), both in done.stderr) == (
+        2,
+        True,
+        True,
+    )
+    done = in_process("doctor", "--json")
+    finding = json.loads(done.stdout)["checks"][-1]
+    assert (done.returncode, finding["warning"], both in finding["detail"]) == (0, True, True)

@@ -34,13 +34,13 @@ class Agent:
         return await self.use("finish", ref=held["ref"], token=held["token"], result=result, **more)
 
     async def cancel_last_call(self):
-        """As a host does that gave up while the answer was on its way."""
+        """Cancel the latest call, as a host does that gives up while the answer is on its way."""
         params = {"requestId": self._wire.last_call}
         notice = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}
         await self._wire.send(SessionMessage(types.JSONRPCNotification(**notice)))
 
 
-class _Tapped(anyio.abc.ObjectSendStream):
+class _RecordingStream(anyio.abc.ObjectSendStream):
     def __init__(self, stream):
         self._stream = stream
         self.last_call = None
@@ -56,14 +56,14 @@ class _Tapped(anyio.abc.ObjectSendStream):
 
 @asynccontextmanager
 async def agent_of(daemon, mode="auto", socket_path=None):
-    """Like Codex, it passes on none of minerd's variables."""
+    """Start `minerd mcp`. As Codex does, pass it none of minerd's environment variables."""
     flags = ["--socket", socket_path] if socket_path else ["--state-dir", daemon.state]
     env = {name: value for name, value in daemon.env.items() if not name.startswith("MINERD_")}
     server = StdioServerParameters(command="minerd", args=["mcp", *map(str, flags)], env=env)
     errors = daemon.root / "mcp.log"
     with errors.open("a") as log:
         async with stdio_client(server, log) as (read, write):
-            wire = _Tapped(write)
+            wire = _RecordingStream(write)
 
             @asynccontextmanager
             async def transport():

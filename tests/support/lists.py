@@ -11,20 +11,20 @@ REPO = "given/repo"
 
 def read(data, repo=None):
     """Each item as a REF, with its priority if it has one; and the warnings."""
-    reading = parse(data.encode() if isinstance(data, str) else data, "list", repo)
+    parsed = parse(data.encode() if isinstance(data, str) else data, "list", repo)
     found = [
         f"{item['repoFullName']}#{item['identifier'].removeprefix('issue:')}"
         + (f" {item['priority']:g}" if "priority" in item else "")
-        for item in reading.items
+        for item in parsed.items
     ]
-    return found, reading.warnings
+    return found, parsed.warnings
 
 
 def check_list(data):
-    """It is refused by a line that it has, or gives valid issues whose digits it holds."""
+    """Any input is refused with one of its line numbers, or gives issues whose digits it has."""
     for repo in (None, REPO):
         try:
-            reading = parse(data, "list", repo)
+            parsed = parse(data, "list", repo)
         except MinerdError as error:
             named = re.fullmatch(r"(?s)list, line (\d+): .*Nothing was added", error.detail)
             assert named, error
@@ -33,13 +33,13 @@ def check_list(data):
         whole = "".join(text.lines(data))
         digits = re.sub(r"\D", "", whole)
         is_escaped = "\\u" in whole or re.search(r"\d[eE]", whole)
-        for item in reading.items:
+        for item in parsed.items:
             number = refs.number_in(item["identifier"], "issue:")
             assert number is not None
             assert str(number) in digits or is_escaped
             assert refs.parse_repo(item["repoFullName"]) == item["repoFullName"]
             assert 0 <= item.get("priority", 0) < math.inf
-        assert all(warning.startswith("line ") for warning in reading.warnings)
+        assert all(warning.startswith("line ") for warning in parsed.warnings)
         # What was read can be written as a plain list, which reads the same.
         found, _ = read(data, repo)
         again, _ = read("\n".join(ref.split()[0] for ref in found))

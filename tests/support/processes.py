@@ -22,3 +22,10 @@ def descriptors(pid):
 def cpu_seconds(pid):
     tasks = Path(f"/proc/{pid}/task").iterdir()
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+
+
+def context_switches(pid):
+    """How often any of the process's threads has gone to sleep or been preempted."""
+    tasks = [f"{pid}/task/{thread}" for thread in os.listdir(f"/proc/{pid}/task")]
+    keys = ("voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
+    return sum(_status(task, key) for task in tasks for key in keys)

@@ -3,9 +3,13 @@ import pty
 import select
 import struct
 import termios
-from contextlib import suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from fcntl import ioctl
+from io import StringIO
+from subprocess import CompletedProcess
+from unittest import mock
 
+from minerctl.cli import main
 from tests.support.waiting import until
 
 
@@ -17,13 +21,13 @@ class Terminal:
         ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", lines, columns, 0, 0))
         self.process = daemon.spawn("minerctl", *argv, stdout=theirs, stderr=theirs, env=env)
         os.close(theirs)
-        self._seen = b""
+        self._received = b""
 
     def text(self):
         with suppress(OSError):
             while select.select([self._ours], [], [], 0)[0]:
-                self._seen += os.read(self._ours, 65536)
-        return self._seen.decode(errors="replace")
+                self._received += os.read(self._ours, 65536)
+        return self._received.decode(errors="replace")
 
     def finished(self):
         until(lambda: self.text() is not None and self.process.poll() is not None)
@@ -36,3 +40,15 @@ def seen(daemon, *argv, **options):
     """What a person sees of a command that ends, without its colours."""
     text = Terminal(daemon, *argv, env={"NO_COLOR": "1"}, **options).finished()
     return text.replace("\r\n", "\n")
+
+
+def in_process(*argv):
+    """Run minerctl in the test's own process, as if piped. It finds the test's daemon."""
+    stdout, stderr = StringIO(), StringIO()
+    with (
+        redirect_stdout(stdout),
+        redirect_stderr(stderr),
+        mock.patch("sys.argv", ["minerctl", *argv]),
+    ):
+        code = main()
+    return CompletedProcess(argv, code, stdout.getvalue(), stderr.getvalue())

@@ -11,7 +11,9 @@ from tests.support.github.rest import route
 
 
 class Words:
-    """`github.part(Words)`. Comments are by repository and number, and the rest by check run id."""
+    """Reached as `github.part(Words)`. Comments are keyed by repository and number, and the rest by
+    check run id.
+    """
 
     def __init__(self, _):
         self.comments = defaultdict(list)

@@ -1,49 +1,45 @@
-"""`queue add --from`: a list of issues, as people and other programs save it.
+"""`queue add --from`: reading a list of issues, as people and other programs save it.
 
-Each form has a module. All of them hand what they find to one `Reading`, so a line is taken,
-warned of or refused, and is passed over in silence only if it cannot mean an issue.
+`_read` detects the format, and each format has a module. They all record into one `ParsedList`. A
+line becomes an item, a warning or an error, and is skipped silently only if it cannot mean an
+issue.
 """
-
-from __future__ import annotations
 
 from minerctl.cli import output
 from minerctl.cli.lists import plain, records, rows, table, tasks, text
-from minerctl.cli.lists.reading import Reading, Unreadable
+from minerctl.cli.lists.parsed import ParsedList, Unreadable
 from minerctl.errors import MinerdError
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from minerctl.wire import Connection, Json
+from minerctl.wire import Connection, Json
 
 _STDIN = 0
 _ITEMS_PER_CALL = 4000
-"""With the longest names, this many still fit a request line."""
+"""This many items fit in one request even if they have the longest possible names."""
 
 
-def parse(data: bytes, source: str, repo: str | None = None) -> Reading:
-    """The items of a list, and the warnings. `repo` is the repository of bare numbers."""
-    reading = Reading(repo)
+def parse(data: bytes, source: str, repo: str | None = None) -> ParsedList:
+    """Return a list's items and warnings. `repo` is the repository of bare numbers."""
+    parsed = ParsedList(repo)
     try:
-        _read(text.lines(data), reading)
-        reading.check_not_empty()
+        _read(text.lines(data), parsed)
+        parsed.check_not_empty()
     except Unreadable as error:
         raise MinerdError("usage", f"{source}, {error}. Nothing was added") from None
-    return reading
+    return parsed
 
 
-def _read(lines: list[str], reading: Reading) -> None:
-    if plain.is_plain(lines, reading.repo):
-        return plain.read(lines, reading)
+def _read(lines: list[str], parsed: ParsedList) -> None:
+    if plain.is_plain(lines, parsed.repo):
+        return plain.read(lines, parsed)
     lines = text.unfenced(lines)
     if values := records.decode(lines):
-        return records.read(values, reading)
+        return records.read(values, parsed)
     lines = records.unquoted(lines)
     if tasks.is_markdown(lines) and not rows.begins_with_header(lines):
-        return tasks.read(lines, reading)
-    lines = plain.without_banner(lines, reading)
+        return tasks.read(lines, parsed)
+    lines = plain.without_banner(lines, parsed)
     if separator := rows.separator(lines):
-        return table.read(rows.split(lines, separator), reading)
-    return plain.read(plain.without_titles_first(lines), reading)
+        return table.read(rows.split(lines, separator), parsed)
+    return plain.read(plain.without_titles_first(lines), parsed)
 
 
 def add_from(daemon: Connection, params: Json) -> Json:
@@ -51,15 +47,15 @@ def add_from(daemon: Connection, params: Json) -> Json:
     source = "standard input" if path == "-" else path
     try:
         with open(_STDIN if path == "-" else path, "rb") as file:
-            reading = parse(file.read(), source, params.get("repoFullName"))
+            parsed = parse(file.read(), source, params.get("repoFullName"))
     except OSError as error:
         raise MinerdError(
             "usage", f"cannot read {path} ({error.strerror}); check the path"
         ) from None
-    for warning in reading.warnings:
+    for warning in parsed.warnings:
         output.warn(f"warning: {source}, {warning}")
     shared = {key: value for key, value in params.items() if key not in ("from", "repoFullName")}
-    return _add(daemon, reading.items, shared)
+    return _add(daemon, parsed.items, shared)
 
 
 def _add(daemon: Connection, items: list[Json], params: Json) -> Json:

@@ -1,4 +1,4 @@
-"""What one word or cell says: an issue, a repository or a priority."""
+"""Parsing one word or cell as an issue, a repository or a priority."""
 
 import re
 from enum import IntEnum
@@ -8,12 +8,12 @@ from minerctl import refs
 
 
 class Form(IntEnum):
-    """How an issue is written. The higher, the surer it is that an issue is meant."""
+    """How an issue is written. A higher form is more certain to mean an issue."""
 
     NONE = 0
-    BARE = 1
-    MARKED = 2
-    WHOLE = 3
+    BARE = 1  # 12
+    MARKED = 2  # #12
+    WHOLE = 3  # acme/widgets#12, or a URL
 
 
 class Issue(NamedTuple):
@@ -33,19 +33,19 @@ _NUMBER = re.compile(r"(#?)([0-9]+)(?:[.,]00?)?")
 _NUMERIC = re.compile(r"[-+]?[0-9]+(?:[.,][0-9]+)?(?:E[-+][0-9]{2})?")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2},[0-9]{3}")
 _MENTION = re.compile(r"#[0-9]|/(?:issues|pulls?)/[0-9]", re.IGNORECASE)
-_JOINTS = re.compile(r"(?:[\s,;|&+]|\band\b)+")
-_LONGEST = 2000
+_CONJUNCTIONS = re.compile(r"(?:[\s,;|&+]|\band\b)+")
+_MAX_LENGTH = 2000
 
 
 def unwrapped(text: str) -> str:
-    """Without the quotes, link or formula around it."""
+    """Return the text without the quotes, Markdown or spreadsheet formula around it."""
     text = text.strip()
-    wrapped = len(text) <= _LONGEST and _WRAPPED.fullmatch(text)
+    wrapped = len(text) <= _MAX_LENGTH and _WRAPPED.fullmatch(text)
     return wrapped[wrapped.lastindex or 0].strip() if wrapped else text
 
 
 def parse_issue(text: str) -> Issue:
-    """A REF, `#12` or `12`, and nothing more."""
+    """Parse text that is exactly a REF, `#12` or `12`."""
     text = unwrapped(text)
     if number := _NUMBER.fullmatch(text):
         return Issue(None, refs.parse_number(number[2]), Form.MARKED if number[1] else Form.BARE)
@@ -72,12 +72,12 @@ def take_issue(words: list[str]) -> Issue:
 
 
 def _web_url(text: str) -> str:
-    return _API_PATH.sub(r"\1\2/", text, 1) if "/repos/" in text[:_LONGEST] else text
+    return _API_PATH.sub(r"\1\2/", text, 1) if "/repos/" in text[:_MAX_LENGTH] else text
 
 
 def issue_in(text: str) -> Issue | None:
     try:
-        return parse_issue(text) if len(text) <= _LONGEST else None
+        return parse_issue(text) if len(text) <= _MAX_LENGTH else None
     except ValueError:
         return None
 
@@ -104,7 +104,7 @@ def mentions_issue(text: str) -> bool:
 
 def only_issues(text: str, at_least: Form) -> bool:
     """Whether this is nothing but further issues, such as `#13, #14 and #15`."""
-    words = [word for word in _JOINTS.split(text.rstrip(". ")) if word]
+    words = [word for word in _CONJUNCTIONS.split(text.rstrip(". ")) if word]
     return bool(words) and all(form_of(word) >= at_least for word in words)
 
 
@@ -113,7 +113,7 @@ def is_numeric(text: str) -> bool:
 
 
 def parse_priority(text: str) -> float:
-    """With a decimal point or a decimal comma."""
+    """Parse a priority, which may have a decimal point or a decimal comma."""
     if _THOUSANDS.fullmatch(text):
         point, whole = text.replace(",", "."), text.replace(",", "")
         raise ValueError(f"the priority {text} is ambiguous; write {point} or {whole}")

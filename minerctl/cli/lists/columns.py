@@ -2,14 +2,14 @@
 
 import re
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from minerctl.cli.lists import cells
 from minerctl.cli.lists.cells import Form
-from minerctl.cli.lists.reading import Reading, Unreadable
+from minerctl.cli.lists.parsed import ParsedList, Unreadable
 
-WIDEST = 200
+MAX_COLUMNS = 200
 """Columns beyond this many are not looked at."""
 
 
@@ -22,7 +22,7 @@ class Row(NamedTuple):
 
 
 class Role(Enum):
-    """What a column's name says of it. An ID may be the issue's number, or only the row's."""
+    """What a column holds, going by its name. An ID may number the issue or only the row."""
 
     ISSUE = auto()
     ID = auto()
@@ -31,6 +31,20 @@ class Role(Enum):
     STATE = auto()
     KIND = auto()
     TEXT = auto()
+
+
+class Evidence(IntEnum):
+    """How strongly a column's name and cells suggest that it holds the issues."""
+
+    NAME_ALONE = auto()
+    ID_COLUMN = auto()
+    CELLS_ALONE = auto()
+    NAME_AND_CELLS = auto()
+
+
+class Rank(NamedTuple):
+    evidence: Evidence
+    form: Form
 
 
 _NAMES = {
@@ -51,15 +65,15 @@ _KINDS = ("issue", "pr", "pullrequest", "draftissue")
 @dataclass
 class Layout:
     issues: list[int]
-    """The column of the issue, then those to try where it is empty."""
+    """The issue's column, followed by the columns to try in a row where that one is empty."""
     repo: int | None = None
     priority: int | None = None
     state: int | None = None
     kind: int | None = None
-    rivals: list[int] = field(default_factory=list)
-    """Columns that must name no other issue, since it could as well be the one meant."""
+    alternatives: list[int] = field(default_factory=list)
+    """These columns could equally hold the issue, so a different issue in one is an error."""
     width: int | None = None
-    """A longer row has had its columns shifted by a separator inside a cell."""
+    """If set, a row with more cells is an error: a separator in a cell has shifted its columns."""
 
 
 def key(name: str) -> str:
@@ -79,12 +93,12 @@ def known_names(row: Row) -> int:
     if is_comment or first[:1].isdigit() or any(map(cells.mentions_issue, row.cells)):
         return 0
     if any(map(cells.issue_in, re.split(r"[\t;,|]", ",".join(row.cells)))):
-        return 0  # It is a row of another separator.
+        return 0  # This is a data row that was split at the wrong separator.
     return sum(role_of(name) is not None for name in row.cells)
 
 
 def find_header(rows: list[Row]) -> int | None:
-    """The row with the most known names above the first issue."""
+    """Return the index of the row above the first issue that has the most known column names."""
     best, most = None, 0
     for index, row in enumerate(rows):
         filled = sum(map(bool, row.cells))
@@ -94,13 +108,13 @@ def find_header(rows: list[Row]) -> int | None:
         elif (known := known_names(row)) > most and (filled > 1 or _names_issues(row)):
             best, most = index, known
         elif best is None and filled > 1 and not re.search(r"[0-9]|^#", "".join(row.cells)):
-            # Names that we do not know, if the next row is of the same shape.
+            # A row of unknown names is a header if the next row has several cells too.
             best = index if index + 1 < len(rows) and rows[index + 1].cells[1:] else None
     return best
 
 
 def _is_caption(row: Row) -> bool:
-    """Such as `Year:,2026`, above a header."""
+    """Whether this is a caption above the header, such as `Year:,2026`."""
     return row.cell(0).endswith(":")
 
 
@@ -109,7 +123,7 @@ def _names_issues(row: Row) -> bool:
 
 
 def gh_layout(row: Row) -> Layout | None:
-    """The columns of `gh issue list`, `gh search issues` and `gh project item-list` in a pipe."""
+    """Recognise the piped output of `gh issue list`, `search issues` or `project item-list`."""
     has_kind = key(row.cell(0)) in _KINDS
     if has_kind and row.cell(4).startswith("PVTI_"):
         return Layout([2], repo=3, kind=0)
@@ -126,7 +140,7 @@ def gh_layout(row: Row) -> Layout | None:
 
 def _forms(rows: list[Row], width: int) -> list[list[Form]]:
     """For each column, the forms of those of its cells that could be issues."""
-    found: list[list[Form]] = [[] for _ in range(min(width, WIDEST))]
+    found: list[list[Form]] = [[] for _ in range(min(width, MAX_COLUMNS))]
     for row in rows:
         for forms, cell in zip(found, row.cells, strict=False):
             if form := cells.form_of(cell):
@@ -134,33 +148,34 @@ def _forms(rows: list[Row], width: int) -> list[list[Form]]:
     return found
 
 
-def named_layout(header: Row, rows: list[Row], reading: Reading) -> Layout:
+def named_layout(header: Row, rows: list[Row], parsed: ParsedList) -> Layout:
     roles = [role_of(name) for name in header.cells]
-    ranks: dict[int, tuple[int, Form]] = {}
+    ranks: dict[int, Rank] = {}
     for column, forms in enumerate(_forms(rows, len(roles))):
         role, form = roles[column], max(forms, default=Form.NONE)
         if role == Role.ISSUE or (role == Role.ID and form > Form.BARE):
-            ranks[column] = (3 if forms else 0, form)
+            ranks[column] = Rank(Evidence.NAME_AND_CELLS if forms else Evidence.NAME_ALONE, form)
         elif role is None and form > Form.BARE and len(forms) * 2 >= len(rows):
-            ranks[column] = (2, form)
+            ranks[column] = Rank(Evidence.CELLS_ALONE, form)
         elif role == Role.ID and forms:
-            ranks[column] = (1, form)
+            ranks[column] = Rank(Evidence.ID_COLUMN, form)
     if not ranks:
         raise Unreadable(header.line, "no column has the issues; name it `url` or `number`")
     issue, *others = sorted(ranks, key=ranks.__getitem__, reverse=True)
     if roles[issue] == Role.ID and rows[1:] and _counts_rows(rows, issue):
-        reading.remark(header.line, "a column that counts 1, 2… is read as the issues' numbers")
+        parsed.warn(header.line, "a column that counts 1, 2… is read as the issues' numbers")
     first = {role: column for column, role in reversed(list(enumerate(roles)))}
     repo, priority = first.get(Role.REPO), first.get(Role.PRIORITY)
     last_read = max(issue, repo or 0, priority or 0)
     may_spill = Role.TEXT in roles[last_read:] and Role.TEXT not in roles[:last_read]
+    fallbacks = [column for column in others if ranks[column].evidence is Evidence.NAME_AND_CELLS]
     return Layout(
-        [issue, *(column for column in others if ranks[column][0] == 3)],
-        repo,
-        priority,
-        first.get(Role.STATE),
-        first.get(Role.KIND),
-        rivals=[column for column in others if ranks[column] == ranks[issue]],
+        issues=[issue, *fallbacks],
+        repo=repo,
+        priority=priority,
+        state=first.get(Role.STATE),
+        kind=first.get(Role.KIND),
+        alternatives=[column for column in others if ranks[column] == ranks[issue]],
         width=None if may_spill else len(roles),
     )
 
@@ -169,8 +184,8 @@ def _counts_rows(rows: list[Row], column: int) -> bool:
     return all(row.cell(column) == str(count) for count, row in enumerate(rows, 1))
 
 
-def guessed_layout(rows: list[Row], reading: Reading) -> Layout:
-    """With no header, the issues are in the column that is surest to hold them."""
+def guessed_layout(rows: list[Row], parsed: ParsedList) -> Layout:
+    """Lay out a table with no header. The issues are in the column with the highest form."""
     line = rows[0].line
     forms = _forms(rows, max(len(row.cells) for row in rows))
     filled = [[cell for row in rows if (cell := row.cell(index))] for index in range(len(forms))]
@@ -191,9 +206,11 @@ def guessed_layout(rows: list[Row], reading: Reading) -> Layout:
                 raise _needs_header(line, issue, column, "which has the issue's number", "number")
     if form < Form.WHOLE and not follows_repo:
         for column in repos:
-            if {text.lower() for text in filled[column]} != {(reading.repo or "").lower()}:
+            if {text.lower() for text in filled[column]} != {(parsed.repo or "").lower()}:
                 raise _needs_header(line, issue, column, "whether they go together", "repo")
-    layout.rivals = [column for column in others if rank(column)[0] > Form.BARE]
+    layout.alternatives = [
+        column for column in others if max(forms[column], default=Form.NONE) > Form.BARE
+    ]
     numeric = [column for column in others if _is_numeric(filled[column], form)]
     extra = [column for column in numeric if not _repeats(rows, column, issue)]
     if extra == [issue + 1, issue + 2]:
@@ -202,18 +219,22 @@ def guessed_layout(rows: list[Row], reading: Reading) -> Layout:
         layout.priority = extra[0]
     if extra and (layout.priority != issue + 1 or any(filled[issue + 2 :])):
         taken = "no column" if layout.priority is None else f"column {layout.priority + 1}"
-        reading.remark(line, f"{taken} is read as the priority; a header row can say otherwise")
+        parsed.warn(line, f"{taken} is read as the priority; a header row can say otherwise")
     return layout
 
 
 def _is_numeric(texts: list[str], issues: Form) -> bool:
-    """Beside bare numbers it takes more than half, as they come with titles such as `404`."""
+    """Whether a column is mostly numbers.
+
+    Exactly half is enough only beside whole REFs, since bare numbers often come with titles such as
+    `404`.
+    """
     count = sum(cells.is_numeric(text.partition(" #")[0]) for text in texts)
     return count * 2 > len(texts) or (0 < count * 2 == len(texts) and issues == Form.WHOLE)
 
 
 def _may_be_numbers(texts: list[str]) -> bool:
-    """Not titles, and not priorities with a fraction. A slip such as `1x` changes nothing."""
+    """Whether these could be issue numbers, allowing for a typing mistake such as `1x`."""
     return all(re.fullmatch(r"[^\s.,]+", text) for text in texts) and all(
         re.search("[0-9]", text) for text in texts
     )
@@ -225,10 +246,10 @@ def _repeats(rows: list[Row], column: int, issue_column: int) -> bool:
     return all(row.cell(column) == str(issue.number) for row, issue in issues if issue)
 
 
-def _needs_header(line: int, one: int, other: int, doubt: str, name: str) -> Unreadable:
-    first, second = sorted((one + 1, other + 1))
+def _needs_header(line: int, column: int, other: int, question: str, name: str) -> Unreadable:
+    first, second = sorted((column + 1, other + 1))
     return Unreadable(
         line,
-        f"of columns {first} and {second}, it is ambiguous {doubt}; put each issue on its own "
+        f"of columns {first} and {second}, it is ambiguous {question}; put each issue on its own "
         f"line, under a header row with a column named `{name}`",
     )

@@ -1,4 +1,4 @@
-"""One issue a line, then a priority, a title or a comment."""
+"""Plain lists: each line is an issue, perhaps followed by a priority, a title or a comment."""
 
 import re
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from minerctl import refs
 from minerctl.cli.lists import cells
 from minerctl.cli.lists.cells import Form, Issue
-from minerctl.cli.lists.reading import LeftOut, Reading, Unreadable, at
+from minerctl.cli.lists.parsed import LeftOut, ParsedList, Unreadable, at_line
 
 _NUMBER_FIRST = re.compile(r"(#[0-9]+|[0-9]+(?!\.))(?:$|\s|:|\.(?=\s|$)|(?=[,;|]))")
 _MARKED_FIRST = re.compile(r"#[0-9]")
@@ -18,12 +18,12 @@ _LONGEST_BANNER = 300
 class Line(NamedTuple):
     issue: Issue
     words: list[str]
-    """Those between the issue and the comment."""
+    """The words between the issue and the comment."""
     comment: str
 
     @property
-    def is_terse(self) -> bool:
-        """Nothing but a priority follows the issue."""
+    def is_untitled(self) -> bool:
+        """Whether the issue is followed by a priority at most, and so has no title."""
         return not self.words or (len(self.words) == 1 and _is_priority(self.words[0]))
 
 
@@ -64,28 +64,28 @@ def is_plain(lines: list[str], repo: str | None) -> bool:
     for text in map(str.strip, lines):
         if text and not text.startswith("#"):
             line = try_split(text)
-            if line is None or line.issue.form != Form.WHOLE or not line.is_terse:
+            if line is None or line.issue.form != Form.WHOLE or not line.is_untitled:
                 return False
             found = True
     return found or repo is None
 
 
-def without_banner(lines: list[str], reading: Reading) -> list[str]:
-    """Blanks the line that `gh` prints above its table on a terminal."""
+def without_banner(lines: list[str], parsed: ParsedList) -> list[str]:
+    """Blank out the line that `gh` prints above its table on a terminal."""
     kept = list(lines)
     for number, text in enumerate(lines, 1):
         if banner := _BANNER.fullmatch(text.strip()[:_LONGEST_BANNER]):
             shown, total, repo = banner.groups()
-            if repo and reading.repo and repo.lower() != reading.repo.lower():
+            if repo and parsed.repo and repo.lower() != parsed.repo.lower():
                 raise Unreadable(number, f"these are issues of {refs.quoted(repo)}; correct --repo")
             if shown != total:
-                reading.remark(number, f"gh listed only {shown} of {total}; raise its --limit")
+                parsed.warn(number, f"gh listed only {shown} of {total}; raise its --limit")
             kept[number - 1] = ""
     return kept
 
 
 def without_titles_first(lines: list[str]) -> list[str]:
-    """Only the URLs, if every line is a title and then a URL."""
+    """If every line is a title followed by a URL, keep only the URLs."""
     urls: dict[int, str] = {}
     is_sure = False
     for index, text in enumerate(map(str.strip, lines)):
@@ -100,19 +100,19 @@ def without_titles_first(lines: list[str]) -> list[str]:
     return [urls.get(index, "") for index in range(len(lines))] if is_sure else lines
 
 
-def read(lines: list[str], reading: Reading) -> None:
+def read(lines: list[str], parsed: ParsedList) -> None:
     found: dict[int, Line] = {}
     for number, text in enumerate(map(str.strip, lines), 1):
-        if reading.repo is None and _MARKED_FIRST.match(text):
-            reading.remark(number, LeftOut.NEEDS_REPO)
+        if parsed.repo is None and _MARKED_FIRST.match(text):
+            parsed.warn(number, LeftOut.NEEDS_REPO)
         elif not is_comment(text) and not _EMPTY_ROW.fullmatch(text):
-            with at(number):
+            with at_line(number):
                 found[number] = split(text)
-    # One stray word is more likely a slip than a title, unless other lines have titles.
+    # A single word after a REF is taken for a mistyped priority, unless other lines have titles.
     has_titles = any(line.words[1:] and not _is_priority(line.words[0]) for line in found.values())
     all_alike = all(_is_bare_with_title(line) for line in found.values())
     for number, line in found.items():
-        with at(number):
+        with at_line(number):
             if _is_bare_with_title(line) and (not all_alike or _names_another(line)):
                 raise ValueError(
                     f"it is ambiguous whether {line.issue.number} is an issue or begins a title; "
@@ -121,14 +121,14 @@ def read(lines: list[str], reading: Reading) -> None:
             _check_one_issue(line, may_be_a_row=len(found) == 1 or "\t" in lines[number - 1])
             priority = _priority(line, has_titles or line.issue.form != Form.WHOLE)
         if priority is not None and has_titles:
-            reading.remark(number, "the number after the issue is its priority, not its title")
+            parsed.warn(number, "the number after the issue is its priority, not its title")
         if line.issue.is_pull:
-            reading.remark(number, "a pull request's number is queued as if it were an issue's")
-        reading.add(number, line.issue._replace(is_pull=False), priority)
+            parsed.warn(number, "a pull request's number is queued as if it were an issue's")
+        parsed.add(number, line.issue._replace(is_pull=False), priority)
 
 
 def _is_bare_with_title(line: Line) -> bool:
-    return line.issue.form == Form.BARE and not line.is_terse
+    return line.issue.form == Form.BARE and not line.is_untitled
 
 
 def _names_another(line: Line) -> bool:
@@ -137,10 +137,10 @@ def _names_another(line: Line) -> bool:
 
 def _check_one_issue(line: Line, may_be_a_row: bool) -> None:
     rest = " ".join([*line.words, line.comment]).strip()
-    if line.is_terse and line.comment:
+    if line.is_untitled and line.comment:
         several = cells.only_issues(line.comment, Form.MARKED)
         rest = line.comment
-    elif line.is_terse:
+    elif line.is_untitled:
         several = may_be_a_row and line.issue.form == Form.BARE == cells.form_of(rest)
     else:
         several = cells.only_issues(rest, Form.BARE) or cells.form_of(line.words[0]) == Form.WHOLE
@@ -152,7 +152,7 @@ def _check_one_issue(line: Line, may_be_a_row: bool) -> None:
 
 
 def _priority(line: Line, may_have_title: bool) -> float | None:
-    if not line.words or (may_have_title and not line.is_terse):
+    if not line.words or (may_have_title and not line.is_untitled):
         return None
     priority = cells.parse_priority(line.words[0])
     if line.words[1:]:

@@ -8,10 +8,10 @@ from typing import Any
 from minerctl.cli.lists import cells, columns, table
 from minerctl.cli.lists.cells import Form, Issue
 from minerctl.cli.lists.columns import Row
-from minerctl.cli.lists.reading import LeftOut, Reading, Unreadable
+from minerctl.cli.lists.parsed import LeftOut, ParsedList, Unreadable
 
 Values = list[tuple[int, Any]]
-"""Each with the line on which it begins."""
+"""JSON values, document paired with the number of the line on which it begins."""
 
 _SURELY_JSON = re.compile(
     r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[\]{"]|$|[0-9]+\s*(?:,|$|\]\s*(?:\[|$))))'
@@ -24,7 +24,7 @@ _REPOS = ("repository", "repo", "repofullname", "namewithowner", "repositoryurl"
 
 
 class _Scanner:
-    """Steps through the outermost arrays itself, so that each member has its own line."""
+    """Decodes JSON a member at a time, to learn the line number of each."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -33,7 +33,7 @@ class _Scanner:
         self.line = 1
 
     def _move(self, position: int) -> str:
-        """To the next character that is not a space, which it returns."""
+        """Move to the first character from `position` on that is not a space, and return it."""
         space = _SPACE.match(self._text, position)
         end = space.end() if space else position
         self.line += self._text.count("\n", self._position, end)
@@ -63,7 +63,7 @@ class _Scanner:
 
 
 def decode(lines: list[str]) -> list[Values] | None:
-    """The members of each document; None if this is not JSON."""
+    """Return the members of document JSON document, or None if the text is not JSON."""
     text = "\n".join(lines)
     if not _SURELY_JSON.match(text):
         return None
@@ -77,7 +77,7 @@ def decode(lines: list[str]) -> list[Values] | None:
 
 
 def unquoted(lines: list[str]) -> list[str]:
-    """As `jq -r` would have printed them, if every line is a JSON string."""
+    """If every line is a JSON string, decode them, as `jq -r` would have done."""
     if not all(text.startswith('"') for text in lines if text):
         return lines
     try:
@@ -86,16 +86,19 @@ def unquoted(lines: list[str]) -> list[str]:
         return lines
 
 
-def read(documents: list[Values], reading: Reading) -> None:
+def read(documents: list[Values], parsed: ParsedList) -> None:
     values = [value for document in documents for value in document]
     if values and all(_is_row(value) for _, value in values):
-        table.read([_row(*value) for value in values], reading)
-    elif documents[1:] and all(_is_row([value for _, value in each]) for each in documents):
-        table.read([_row(each[0][0], [value for _, value in each]) for each in documents], reading)
+        table.read([_row(*value) for value in values], parsed)
+    elif documents[1:] and all(_is_row([value for _, value in document]) for document in documents):
+        table.read(
+            [_row(document[0][0], [value for _, value in document]) for document in documents],
+            parsed,
+        )
     else:
         for index, (line, value) in enumerate(values, 1):
             try:
-                _read_value(line, value, reading)
+                _read_value(line, value, parsed)
             except ValueError as error:
                 raise Unreadable(line, f"item {index}: {error}") from None
             except RecursionError:
@@ -114,35 +117,35 @@ def _cell(value: Any) -> str:
     return "" if value is None or isinstance(value, dict | list) else str(value).strip()
 
 
-def _read_value(line: int, value: Any, reading: Reading) -> None:
+def _read_value(line: int, value: Any, parsed: ParsedList) -> None:
     if isinstance(value, list):
         for member in value:
-            _read_value(line, member, reading)
+            _read_value(line, member, parsed)
     elif not isinstance(value, dict):
-        reading.add(line, cells.parse_issue("null" if value is None else str(value)))
+        parsed.add(line, cells.parse_issue("null" if value is None else str(value)))
     else:
         content = value.get("content")  # A project's item has its issue here.
         fields = {**value, **content} if isinstance(content, dict) else value
-        _read_object(line, {columns.key(name): field for name, field in fields.items()}, reading)
+        _read_object(line, {columns.key(name): field for name, field in fields.items()}, parsed)
 
 
-def _read_object(line: int, fields: dict[str, Any], reading: Reading) -> None:
+def _read_object(line: int, fields: dict[str, Any], parsed: ParsedList) -> None:
     issue = _issue_of(fields)
     kind = columns.key(_cell(fields.get("type")))
     if issue is not None:
         is_pull = fields.get("ispullrequest") or fields.get("pullrequest") or kind == "pullrequest"
-        priority = table.priority_of(line, _cell(fields.get("priority")), reading)
+        priority = table.priority_of(line, _cell(fields.get("priority")), parsed)
         table.add(
             line,
             issue._replace(is_pull=issue.is_pull or bool(is_pull)),
             priority,
             _cell(fields.get("state") or fields.get("status")),
-            reading,
+            parsed,
         )
     elif kind == "draftissue":
-        reading.remark(line, LeftOut.NO_ISSUE)
+        parsed.warn(line, LeftOut.NO_ISSUE)
     elif inner := [fields[name] for name in _WRAPPERS if isinstance(fields.get(name), dict | list)]:
-        _read_value(line, inner, reading)
+        _read_value(line, inner, parsed)
     else:
         raise ValueError("it has no issue's `url` or `number`; ask gh for `--json url`")
 
@@ -159,7 +162,8 @@ def _issue_of(fields: dict[str, Any]) -> Issue | None:
             f"it is ambiguous: its number is {issue.number}, its URL's {linked.number}"
         )
     if urls and linked is None:
-        return cells.parse_issue(urls[0])  # Such as a milestone, which has a number too.
+        # This raises: the URL is of something else that has a number, such as a milestone.
+        return cells.parse_issue(urls[0])
     return linked or issue._replace(repo=issue.repo or _repo_of(fields))
 
 

@@ -8,12 +8,12 @@ from itertools import islice
 from minerctl.cli.lists import cells, columns, plain
 from minerctl.cli.lists.cells import Form
 from minerctl.cli.lists.columns import Row
-from minerctl.cli.lists.reading import Unreadable
+from minerctl.cli.lists.parsed import Unreadable
 
 _ALIGNED = "  "
 _SEPARATORS = "\t;,|~^\x1f"
 _ONLY_UNDER_A_HEADER = (_ALIGNED, ":", " ")
-"""These are too common in a title to be taken for separators on their own."""
+"""These are common in titles, so they count as separators only under a header."""
 _DECLARED = re.compile(r'"?sep=([^"])"?[,;\t]*')
 _ALIGNED_CELL = re.compile(r"\S+(?: \S+)*")
 _MARKDOWN_RULE = re.compile(r"\| ?:?--")
@@ -21,30 +21,36 @@ _SAMPLE = 200
 
 
 def separator(lines: list[str]) -> str | None:
-    """The one that Excel's first line declares, else a header's, else that which finds issues."""
+    """Return the table's separator, or None if the lines are not a table.
+
+    Excel's `sep=` line decides first, then a header, and then whichever separator finds most
+    issues.
+    """
     if declared := _DECLARED.fullmatch(lines[0]):
         return declared[1]
     first = next((index for index, text in enumerate(lines) if text.strip()), 0)
     if columns.gh_layout(Row(first + 1, lines[first].split("\t"))):
         return "\t"
     sample = [""] * first + lines[first : first + _SAMPLE]
-    tables = {each: _sampled(sample, each) for each in (*_SEPARATORS, *_ONLY_UNDER_A_HEADER)}
-    names = {each: _names_found(rows, each) for each, rows in tables.items()}
-    scores = {each: sum(map(_score, rows)) for each, rows in tables.items()}
-    best = max(tables, key=lambda each: (names[each], each != " ", scores[each]))
+    tables = {mark: _sampled(sample, mark) for mark in (*_SEPARATORS, *_ONLY_UNDER_A_HEADER)}
+    names = {mark: _names_found(rows, mark) for mark, rows in tables.items()}
+    scores = {mark: sum(map(_score, rows)) for mark, rows in tables.items()}
+    best = max(tables, key=lambda mark: (names[mark], mark != " ", scores[mark]))
     if names[best]:
         return best
     best = max(_SEPARATORS, key=scores.__getitem__)
     as_lines = {
-        n: line for n, text in enumerate(sample, 1) if (line := plain.try_split(text.strip()))
+        number: line
+        for number, text in enumerate(sample, 1)
+        if (line := plain.try_split(text.strip()))
     }
     line_score = sum(line.issue.form for line in as_lines.values())
     if not scores[best] or scores[best] < line_score:
         return None
     if scores[best] > line_score or best == "\t":
         return best
-    if all(line.is_terse for line in as_lines.values()):
-        return None  # The commas are decimal ones.
+    if all(line.is_untitled for line in as_lines.values()):
+        return None  # The commas are decimal commas in priorities.
     raise Unreadable(
         min(as_lines),
         f"it is ambiguous whether the issue comes first, or after the {best!r}; add a header row",
@@ -73,7 +79,7 @@ def _names_found(rows: list[Row], separator: str) -> int:
 
 
 def _score(row: Row) -> float:
-    """How well the row reads as cells, to set against the form of the issue that begins a line."""
+    """Score a row as a table's row, on the scale of `Form`, to compare it with a plain line."""
     if len(row.cells) < 2 or plain.is_comment(row.cells[0]):
         return 0
     forms = [cells.form_of(cell) for cell in row.cells]
@@ -91,23 +97,24 @@ def split(lines: list[str], separator: str) -> list[Row]:
     for row, end in _rows(lines, separator):
         if end > row.line:
             _check_quotes(row.line, lines[row.line - 1 : end], separator)
-        if any(cell.strip("-:= ") for cell in row.cells):  # Not empty, nor a rule under a header.
+        # Empty rows and the rule under a header are skipped.
+        if any(cell.strip("-:= ") for cell in row.cells):
             rows.append(row)
     return rows
 
 
 def _check_quotes(line: int, spanned: list[str], separator: str) -> None:
-    """A stray quote would make one cell of all the rows up to the next one."""
-    seen: set[int] = set()
+    """Refuse a quoted cell that spans several issues' rows, since its quote must be a stray."""
+    issue_columns: set[int] = set()
     for parts in (text.split(separator) for text in spanned):
         here = {index for index, part in enumerate(parts) if parts[1:] and cells.issue_in(part)}
-        if here & seen:
+        if here & issue_columns:
             raise Unreadable(line, "a quote opens here and takes in the rows below; close it")
-        seen |= here
+        issue_columns |= here
 
 
 def _rows(lines: list[str], separator: str) -> Iterator[tuple[Row, int]]:
-    """Each row, and the line on which it ends."""
+    """Yield each row with the number of the line on which it ends."""
     if separator == _ALIGNED:
         yield from ((row, row.line) for row in _aligned(lines))
     elif separator == "\t" and _is_unquoted(lines):
@@ -131,7 +138,7 @@ def _rows(lines: list[str], separator: str) -> Iterator[tuple[Row, int]]:
 
 
 def _is_unquoted(lines: list[str]) -> bool:
-    """`gh` and `jq` quote nothing, so a quote in a title must not open a cell."""
+    """Whether this is TSV from `gh` or `jq`, in which a quote is an ordinary character."""
     filled = [text for text in lines if text.strip() and not plain.is_comment(text)]
     return len({text.count("\t") for text in filled}) == 1 or all(
         columns.gh_layout(Row(0, text.split("\t"))) for text in islice(filled, _SAMPLE)
@@ -143,7 +150,7 @@ def _aligned(lines: list[str]) -> Iterator[Row]:
     for number, text in enumerate(lines, 1):
         found = list(_ALIGNED_CELL.finditer(text))
         row = Row(number, [cell[0] for cell in found])
-        if len(found) < len(starts):  # An empty cell shows only in where the others stand.
+        if len(found) < len(starts):  # Some cells are empty, so the others are placed by position.
             row = Row(number, [""] * len(starts))
             for cell in found:
                 column = min(
@@ -151,5 +158,5 @@ def _aligned(lines: list[str]) -> Iterator[Row]:
                 )
                 row.cells[column] = f"{row.cells[column]} {cell[0]}".strip()
         elif not starts and columns.known_names(row) > 1:
-            starts = [cell.start() for cell in found][: columns.WIDEST]
+            starts = [cell.start() for cell in found][: columns.MAX_COLUMNS]
         yield row

@@ -1,4 +1,4 @@
-"""A Markdown task list: its unticked items. Without any box, every bullet counts."""
+"""Markdown task lists. The unticked items are read, or every bullet if there are no boxes."""
 
 import re
 from collections.abc import Iterator
@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from minerctl import refs
 from minerctl.cli.lists import cells
 from minerctl.cli.lists.cells import Form, Issue
-from minerctl.cli.lists.reading import LeftOut, Reading, at
+from minerctl.cli.lists.parsed import LeftOut, ParsedList, at_line
 
-_ITEM = re.compile(r"[\s>]*(?:[-*+\u2022]|[0-9]{1,9}[.)])\s+(?:\[([ xX]?)\](?!\())?(.*)")
+_ITEM = re.compile(
+    r"[\s>]*(?:[-*+\u2022]|[0-9]{1,9}[.)])\s+(?:\[(?P<box>[ xX]?)\](?!\())?(?P<text>.*)"
+)
 _LINK = re.compile(r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]\(([^()\s]*)\)")
 _SET_APART = re.compile(r"(?:[(\[]|[:\u2013\u2014-] )(#[0-9]+)[)\]]?\.?$")
+_ISSUE_LABEL = re.compile(r"issue\s+(?=#[0-9])", re.IGNORECASE)
 _PUNCTUATION = "()[]<>*_`\"',;:.!?"
 
 
@@ -19,7 +22,11 @@ def is_markdown(lines: list[str]) -> bool:
     is_first, is_quoted = True, False
     for text in lines:
         item = _ITEM.match(text)
-        if item and not is_quoted and (item[1] is not None or (is_first and _is_bullet(item[2]))):
+        if (
+            item
+            and not is_quoted
+            and (item["box"] is not None or (is_first and _is_bullet(item["text"])))
+        ):
             return True
         if not text.lstrip().startswith("#") and re.search(r"[,;|\t]|#[0-9]|/[0-9]|^[0-9]", text):
             is_first = False
@@ -29,31 +36,31 @@ def is_markdown(lines: list[str]) -> bool:
 
 
 def _is_bullet(text: str) -> bool:
-    """Rather than a table's row whose title begins like one."""
+    """Whether this is a bullet about an issue, and not a table's row that begins with `-`."""
     later_cells = re.split(r"[,;|\t]", text)[1:]
     is_about_issue = cells.mentions_issue(text) or cells.issue_in(text) is not None
     return is_about_issue and not any(map(cells.issue_in, later_cells))
 
 
-def read(lines: list[str], reading: Reading) -> None:
-    items = {number: item for number, text in _shown(lines) if (item := _ITEM.match(text))}
-    has_boxes = any(item[1] is not None for item in items.values())
+def read(lines: list[str], parsed: ParsedList) -> None:
+    items = {number: item for number, text in _visible_lines(lines) if (item := _ITEM.match(text))}
+    has_boxes = any(item["box"] is not None for item in items.values())
     for number, text in enumerate(lines, 1):
         item = items.get(number)
-        if item is None or (has_boxes and item[1] is None):
-            if cells.mentions_issue(text) or cells.issue_in(item[2] if item else text):
-                reading.remark(number, LeftOut.OUTSIDE)
-        elif item[1] not in ("x", "X") and item[2].strip():
-            with at(number):
-                issue = _issue_of(number, item[2].strip(), reading)
+        if item is None or (has_boxes and item["box"] is None):
+            if cells.mentions_issue(text) or cells.issue_in(item["text"] if item else text):
+                parsed.warn(number, LeftOut.OUTSIDE)
+        elif item["box"] not in ("x", "X") and item["text"].strip():
+            with at_line(number):
+                issue = _issue_of(number, item["text"].strip(), parsed)
             if issue is None:
-                reading.remark(number, LeftOut.NO_ISSUE)
+                parsed.warn(number, LeftOut.NO_ISSUE)
             else:
-                reading.add(number, issue)
+                parsed.add(number, issue)
 
 
-def _shown(lines: list[str]) -> Iterator[tuple[int, str]]:
-    """The lines outside code blocks and HTML comments."""
+def _visible_lines(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Yield the numbered lines that are outside code blocks and HTML comments."""
     closer = None
     for number, text in enumerate(lines, 1):
         start = text.lstrip()
@@ -67,8 +74,8 @@ def _shown(lines: list[str]) -> Iterator[tuple[int, str]]:
             yield number, text
 
 
-def _issue_of(line: int, task: str, reading: Reading) -> Issue | None:
-    """The issue that it begins with, else the only one that it links to or sets apart."""
+def _issue_of(line: int, task: str, parsed: ParsedList) -> Issue | None:
+    """Return the issue that a task begins with, or else the only one it links to or ends in."""
     text = _LINK.sub(lambda link: link[1] if cells.issue_in(link[1]) else link[0], task)
     words = [bare for word in text.split() if (bare := word.strip(_PUNCTUATION))] or [""]
     for length in (1, 2):
@@ -84,8 +91,10 @@ def _issue_of(line: int, task: str, reading: Reading) -> Issue | None:
         whole = whole if len(whole) > 1 else {*whole, cells.parse_issue(apart[1])}
     if len(whole) == 1 and not task.startswith("~~"):
         if not apart and cells.issue_in(words[-1]) not in whole:
-            reading.remark(line, "the issue in the middle of the task is taken to be its own")
+            parsed.warn(line, "the issue in the middle of the task is taken to be its own")
         return whole.pop()
+    if not whole and (label := _ISSUE_LABEL.match(task)):
+        return _issue_of(line, task[label.end() :], parsed)
     if whole or cells.mentions_issue(text):
         raise _ambiguous(task)
     return None

@@ -1,43 +1,60 @@
 """Each command's result, as text.
 
-A view is a function from a result and the call's parameters to lines. A command names its view as
-`module.function`, so that only the module which is needed is loaded.
+A view is a function from a result and the call's parameters to the lines to print.
 """
 
-from __future__ import annotations
+from collections.abc import Callable, Iterable
 
-import sys
+from minerctl.cli.views import admin, claims, control, events, pulls, queue, status, story, tracks
+from minerctl.cli.views.table import print_lines
+from minerctl.wire import Json
 
-from minerctl.cli.commands import COMMANDS
-from minerctl.cli.views.table import Drawn, Hint, Piece
-from minerctl.errors import printable
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-
-    from minerctl.wire import Json
-
-
-def load(name: str) -> Callable[[Json, Json], Iterable[str]]:
-    module, _, function = name.partition(".")
-    return getattr(__import__(f"{__name__}.{module}", fromlist=[function]), function)  # type: ignore[no-any-return]
-
-
-def print_lines(lines: Iterable[str]) -> None:
-    for line in lines:
-        if isinstance(line, Piece):
-            print(line, end="", flush=True)
-        elif not isinstance(line, Hint):
-            sys.stdout.write(f"{line if isinstance(line, Drawn) else printable(line)}\n")
-        elif sys.stderr.isatty():
-            sys.stdout.flush()
-            print(f"({printable(line)})", file=sys.stderr)
-    sys.stdout.flush()
+VIEWS: dict[str, Callable[[Json, Json], Iterable[str]]] = {
+    "backup": admin.backed_up,
+    "brief": tracks.brief,
+    "call": admin.as_json,
+    "claim": claims.claimed,
+    "claim list": claims.listed,
+    "claim reclaim": claims.reclaimed,
+    "claim release": claims.released,
+    "claim renew": claims.renewed,
+    "completion": admin.verbatim,
+    "doctor": admin.findings,
+    "ledger append": events.appended,
+    "ledger list": events.listed,
+    "ledger metrics": admin.verbatim,
+    "metrics": admin.verbatim,
+    "pause": control.paused,
+    "ping": admin.pong,
+    "poll": pulls.polled,
+    "purge": admin.purged,
+    "queue add": queue.added,
+    "queue claim-batch": queue.batch,
+    "queue dashboard": queue.dashboard,
+    "queue done": queue.changed,
+    "queue list": queue.listed,
+    "queue metrics": admin.verbatim,
+    "queue next": queue.taken,
+    "queue park": queue.changed,
+    "queue release": queue.changed,
+    "queue remove": queue.removed,
+    "queue renew": queue.renewed,
+    "queue requeue": queue.requeued,
+    "rebuild": admin.rebuilt,
+    "resume": control.resumed,
+    "show": story.told,
+    "state get": events.run_state,
+    "state set": events.run_state,
+    "status": status.piped,
+    "track": tracks.tracked,
+    "untrack": tracks.untracked,
+    "unwatch": pulls.unwatched,
+    "watch": pulls.watched,
+}
 
 
 def show(command: str, result: Json, params: Json) -> None:
-    print_lines(load(COMMANDS[command].view)(result, params))
+    print_lines(VIEWS[command](result, params))
     if "dryRun" in params:
         print("(dry run: nothing was changed)")
 

@@ -1,16 +1,10 @@
 """The results of the commands that look after the daemon, as text."""
 
-from __future__ import annotations
-
 import json
+from collections.abc import Iterator
 
-from minerctl.cli.views.table import Drawn, terminal_size, wrapped
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from minerctl.wire import Json
+from minerctl.cli.views.table import Escaped, terminal_size, wrapped
+from minerctl.wire import Json
 
 
 def findings(result: Json, params: Json) -> Iterator[str]:
@@ -23,8 +17,8 @@ def findings(result: Json, params: Json) -> Iterator[str]:
 
 
 def verbatim(result: Json, params: Json) -> Iterator[str]:
-    """Text that is written for another program."""
-    return map(Drawn, result["text"].removesuffix("\n").split("\n"))
+    """Print text unescaped, because another program will parse it."""
+    return map(Escaped, result["text"].removesuffix("\n").split("\n"))
 
 
 def as_json(result: Json, params: Json) -> list[str]:
@@ -36,7 +30,7 @@ def backed_up(result: Json, params: Json) -> list[str]:
 
 
 def purged(result: Json, params: Json) -> Iterator[str]:
-    counts = ", ".join(f"{each['store']} {each['purged']}" for each in result["stores"])
+    counts = ", ".join(f"{store['store']} {store['purged']}" for store in result["stores"])
     yield f"purged {result['totalPurged']} rows of {result['repoFullName']} ({counts})"
 
 

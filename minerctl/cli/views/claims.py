@@ -1,34 +1,29 @@
 """Claims, as text."""
 
-from __future__ import annotations
+from collections.abc import Iterator
 
-from minerctl.cli.views.table import Hint, listing
+from minerctl.cli.views.table import Hint, Minor, listing
 from minerctl.cli.views.words import issue_name, lease, lease_end, relative
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from minerctl.wire import Json
+from minerctl.wire import Json
 
 
-def _said(verb: str, claim: Json) -> str:
+def _describe(verb: str, claim: Json) -> str:
     return f"{verb} {issue_name(claim)}{lease(claim)}"
 
 
 def claimed(result: Json, params: Json) -> Iterator[str]:
-    yield _said("claimed" if result["acquired"] else "already claimed", result["claim"])
+    yield _describe("claimed" if result["acquired"] else "already claimed", result["claim"])
     if not result["acquired"] and result["claim"]["owner"] is None:
         yield Hint("anybody may claim it again; only a claim with --owner keeps others out")
 
 
 def renewed(result: Json, params: Json) -> Iterator[str]:
-    yield _said("renewed", result["claim"])
+    yield _describe("renewed", result["claim"])
 
 
 def released(result: Json, params: Json) -> Iterator[str]:
     claim = result["claim"]
-    yield _said("released", claim)
+    yield _describe("released", claim)
     if result.get("itemInProgress"):
         command = f"minerctl queue release {issue_name(claim)}"
         yield Hint(f"its queue item is still in progress; `{command}` gives that back")
@@ -47,4 +42,9 @@ def _row(claim: Json) -> tuple[object, ...]:
 
 
 def listed(result: Json, params: Json) -> Iterator[str]:
-    return listing(result["pages"], "ISSUE STATUS OWNER CLAIMED? ENDS NOTE", _row, "claims")
+    return listing(
+        result["pages"],
+        ("ISSUE", "STATUS", "OWNER", Minor("CLAIMED"), "ENDS", "NOTE"),
+        _row,
+        "claims",
+    )

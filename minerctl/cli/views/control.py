@@ -1,14 +1,9 @@
 """What holds work up, as text: pauses, caps and resting fleets."""
 
-from __future__ import annotations
+from collections.abc import Iterator
 
 from minerctl.cli.views.words import age, counted, relative
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from minerctl.wire import Json
+from minerctl.wire import Json
 
 _CAPS = {
     "globalWip": "in progress",
@@ -21,7 +16,7 @@ def _where(pause: Json) -> str:
     return str(pause["repoFullName"] or "the queue")
 
 
-def _pause_line(pause: Json) -> str:
+def pause_line(pause: Json) -> str:
     end = f", resumes {relative(pause['until'])}" if pause["until"] else ""
     note = f": {pause['note']}" if pause["note"] else ""
     return f"{_where(pause)} is paused (since {relative(pause['since'])}{end}){note}"
@@ -38,11 +33,11 @@ def _fleet_line(fleet: Json) -> str:
 
 def holdups(status: Json) -> list[str]:
     idle = [fleet for fleet in status.get("fleets", []) if fleet["state"] != "working"]
-    return [*map(_pause_line, status.get("pauses", [])), *map(_fleet_line, idle)]
+    return [*map(pause_line, status.get("pauses", [])), *map(_fleet_line, idle)]
 
 
 def capacity(status: Json) -> list[str]:
-    """One line on what is as it should be: the fleets that work, and the caps."""
+    """Return at most one line, about the fleets that are working and the daemon's caps."""
     jobs = [fleet["jobs"] for fleet in status.get("fleets", []) if fleet["state"] == "working"]
     caps = status.get("caps", {})
     limits = [f"{caps[key]} {what}" for key, what in _CAPS.items() if caps.get(key) is not None]

@@ -1,18 +1,12 @@
 """Events and run states, as text."""
 
-from __future__ import annotations
-
 import json
 import sys
+from collections.abc import Iterator
 
-from minerctl.cli.views.table import listing
+from minerctl.cli.views.table import Minor, listing
 from minerctl.cli.views.words import need, relative, subject_name
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from minerctl.wire import Json
+from minerctl.wire import Json
 
 _VERBS = {
     "claim_acquired": "claimed",
@@ -27,8 +21,8 @@ _VERBS = {
     "queue_removed": "removed",
 }
 _RESULTS = {"failed": "failed", "timed_out": "timed out", "later": "no fault", "stopped": "stopped"}
-"""Those that the verb does not tell."""
-_SAID_ELSEWHERE = ("identifier", "issueNumber", "prNumber", "apiBaseUrl")
+"""These results of an attempt are spelled out, since the event's verb does not imply them."""
+_KEYS_IN_THE_SUBJECT = ("identifier", "issueNumber", "prNumber", "apiBaseUrl")
 
 
 def _name(event: Json, payload: Json) -> str | None:
@@ -48,9 +42,9 @@ def _lease_event(verb: str, payload: Json) -> str:
         facts.insert(0, f"held by {owner}")
     elif owner:
         verb += f" by {owner}"
-    # The event that follows, of the parking itself, has the same note.
-    told_next = payload.get("result") == "parked" and not verb.startswith("parked")
-    note = f": {payload['note']}" if payload.get("note") and not told_next else ""
+    # A `queue_parked` event with the same note follows, so this one leaves the note out.
+    is_repeated = payload.get("result") == "parked" and not verb.startswith("parked")
+    note = f": {payload['note']}" if payload.get("note") and not is_repeated else ""
     return ", ".join(str(part) for part in (verb, *facts) if part) + note
 
 
@@ -67,29 +61,29 @@ def _what(kind: str, payload: Json) -> str:
         return kind.replace("_", " ") + note
     if kind == "run_state_changed":
         return f"run state {payload.get('state')}"
-    # Other programs' events, and those of a later daemon.
+    # Events from other programs, or from a newer daemon, are shown as key=value pairs.
     pairs = [
         f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
         for key, value in payload.items()
-        if key not in _SAID_ELSEWHERE and value is not None
+        if key not in _KEYS_IN_THE_SUBJECT and value is not None
     ]
     return " ".join([kind, *pairs])
 
 
 def phrase(event: Json) -> tuple[str | None, str]:
-    """What the event is about, and what happened to it."""
+    """Return what the event is about, and what happened to it."""
     payload = (
         event["payload"] if isinstance(event["payload"], dict) else {"value": event["payload"]}
     )
     return _name(event, payload), _what(str(event["type"]), payload)
 
 
-def _row(event: Json) -> tuple[object, ...]:
+def _piped_row(event: Json) -> tuple[object, ...]:
     payload = json.dumps(event["payload"], ensure_ascii=False)
     return event["id"], relative(event["createdAt"]), event["type"], event["repoFullName"], payload
 
 
-def _spoken_row(event: Json) -> tuple[object, ...]:
+def _terminal_row(event: Json) -> tuple[object, ...]:
     return event["id"], relative(event["createdAt"]), event["type"], *phrase(event)
 
 
@@ -99,8 +93,12 @@ def listed(result: Json, params: Json) -> Iterator[str]:
         events = (event for page in result["pages"] for event in page)
         return (": ".join(filter(None, phrase(event))) for event in events)
     if sys.stdout.isatty():
-        return listing(result["pages"], "ID WHEN TYPE? ABOUT WHAT", _spoken_row, "events")
-    return listing(result["pages"], "ID WHEN TYPE REPOSITORY PAYLOAD", _row, "events")
+        return listing(
+            result["pages"], ("ID", "WHEN", Minor("TYPE"), "ABOUT", "WHAT"), _terminal_row, "events"
+        )
+    return listing(
+        result["pages"], ("ID", "WHEN", "TYPE", "REPOSITORY", "PAYLOAD"), _piped_row, "events"
+    )
 
 
 def appended(result: Json, params: Json) -> Iterator[str]:

@@ -1,16 +1,11 @@
 """Pull requests and their verdicts, as text."""
 
-from __future__ import annotations
-
 import sys
+from collections.abc import Iterator
+from enum import IntEnum, auto
 
 from minerctl.cli.views.words import pull_name, relative
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from minerctl.wire import Json
+from minerctl.wire import Json
 
 FINISHED = ("merged", "closed")
 _REASONS = {
@@ -30,16 +25,27 @@ _WAITING = {
 }
 
 
-def urgency(row: Json) -> int:
+class Urgency(IntEnum):
+    """Pull requests are listed in this order."""
+
+    NEEDS_WORK = auto()
+    POLL_FAILED = auto()
+    STUCK = auto()
+    READY = auto()
+    OPEN = auto()
+    FINISHED = auto()
+
+
+def urgency(row: Json) -> Urgency:
     if row["outcome"] in FINISHED:
-        return 5
+        return Urgency.FINISHED
     if row["outcome"] == "needs-work":
-        return 0
+        return Urgency.NEEDS_WORK
     if row["lastError"]:
-        return 1
+        return Urgency.POLL_FAILED
     if row["reason"] in ("awaiting_approval", "partial", "missing_checks"):
-        return 2
-    return 3 if row["outcome"] == "ready" else 4
+        return Urgency.STUCK
+    return Urgency.READY if row["outcome"] == "ready" else Urgency.OPEN
 
 
 def _missing(verdict: Json) -> str:
@@ -55,8 +61,8 @@ def _reason(verdict: Json) -> str:
     return str(_REASONS.get(verdict["reason"], verdict["reason"]))
 
 
-def _turn(verdict: Json) -> str:
-    """Whose turn it is, where the reason and the failures do not say so."""
+def _next_step(verdict: Json) -> str:
+    """Say what the pull request is waiting for, unless its reason or its failed checks do."""
     waiting_on = verdict.get("waitingOn")
     if verdict["outcome"] is None:
         return f"{verdict['state']}, not judged yet" if verdict.get("state") else ""
@@ -68,7 +74,7 @@ def _turn(verdict: Json) -> str:
         return "can still merge"
     if _reason(verdict) or verdict["failedChecks"]:
         return ""
-    if waiting_on is None:  # Also so in a verdict of 0.1.0, which has no `canMerge`.
+    if waiting_on is None:  # A verdict stored by 0.1.0 has neither `waitingOn` nor `canMerge`.
         return "in the merge queue" if verdict.get("canMerge") is not None else ""
     if waiting_on == "author" and verdict["ciState"] == "pending":
         return "awaiting its author"
@@ -85,7 +91,7 @@ def _check_name(check: object) -> str:
 
 
 def detail(row: Json) -> str:
-    """Why a row is as it is. A terminal is also told whose turn it is."""
+    """Explain a row's outcome. On a terminal, also say what the pull request is waiting for."""
     on_terminal = sys.stdout.isatty()
     failed = ", ".join(map(_check_name, row["failedChecks"] or []))
     kind, _, error = (row["lastError"] or "").partition(": ")
@@ -93,7 +99,7 @@ def detail(row: Json) -> str:
         kind and f"{kind} {relative(row['lastErrorAt'])}",
         _reason(row),
         failed and row["outcome"] not in FINISHED and f"failed: {failed}",
-        on_terminal and _turn(row),
+        on_terminal and _next_step(row),
         row["partial"] and row["reason"] != "partial" and "partial",
         error,
     ]
@@ -108,7 +114,7 @@ def _headline(verdict: Json) -> str:
     if not sys.stdout.isatty():
         reason = f": {verdict['reason']}" if verdict["reason"] else ""
         return f"{verdict['ciState']} ({verdict['gateVerdict']}/{verdict['outcome']}){reason}"
-    words = "; ".join(filter(None, (_reason(verdict), _turn(verdict))))
+    words = "; ".join(filter(None, (_reason(verdict), _next_step(verdict))))
     if words == "ready to merge":
         return f"{words} (CI {verdict['ciState']})"
     return f"{verdict['outcome']}{': ' * bool(words)}{words} (CI {verdict['ciState']})"
@@ -125,7 +131,7 @@ def polled(result: Json, params: Json) -> Iterator[str]:
         yield "  partial: the token may not read all checks or reviews"
 
 
-def _each(verb: str, result: Json) -> list[str]:
+def _row_lines(verb: str, result: Json) -> list[str]:
     lines = [f"{verb} {pull_name(row)}" for row in result["rows"]]
     if result.get("more"):
         lines.append(f"{verb} {result['count'] - len(lines)} more")
@@ -133,8 +139,8 @@ def _each(verb: str, result: Json) -> list[str]:
 
 
 def watched(result: Json, params: Json) -> list[str]:
-    return _each("watching", result)
+    return _row_lines("watching", result)
 
 
 def unwatched(result: Json, params: Json) -> list[str]:
-    return _each("stopped watching", result)
+    return _row_lines("stopped watching", result)

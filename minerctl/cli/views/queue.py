@@ -1,23 +1,17 @@
 """The queue and its items, as text."""
 
-from __future__ import annotations
-
 import sys
+from collections.abc import Iterable, Iterator
 
 from minerctl import refs
-from minerctl.cli.views.table import Hint, Table, listing
+from minerctl.cli.views.control import pause_line
+from minerctl.cli.views.table import Hint, Minor, Table, listing
 from minerctl.cli.views.words import counted, item_name, lease, lease_end, relative, span
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-
-    from minerctl.wire import Json
-
+from minerctl.wire import Json
 
 _NOT_READY = {"delayed": "DELAYED", "held": "HELD", "parked": "PARKED", "prRows": "PRS"}
-"""What the dashboard counts as queued, though it would not be served now."""
-_HELD = {
+"""The dashboard counts these as queued, though none of them would be served now."""
+_HOLD_REASONS = {
     "unlabelled": "its label is missing",
     "assigned": "it is assigned to somebody else",
     "blocked": "an open issue blocks it",
@@ -26,7 +20,7 @@ _HELD = {
 
 
 def why_held(entry: Json) -> str:
-    return f"not served while {_HELD.get(entry['heldBecause'], entry['heldBecause'])}"
+    return f"not served while {_HOLD_REASONS.get(entry['heldBecause'], entry['heldBecause'])}"
 
 
 def _pull_number(entry: Json) -> int | None:
@@ -34,7 +28,7 @@ def _pull_number(entry: Json) -> int | None:
 
 
 def state(entry: Json) -> str:
-    """Scripts know `held` and `pr` by the name `queued`, so a pipe is given that."""
+    """Return an item's state. In a pipe, `held` and `pr` are `queued`, as scripts expect."""
     if entry["parked"] or entry["notBefore"]:
         return "parked" if entry["parked"] else "delayed"
     if entry["status"] == "queued" and sys.stdout.isatty():
@@ -42,7 +36,7 @@ def state(entry: Json) -> str:
     return str(entry["status"])
 
 
-def _said(verb: str, entry: Json) -> str:
+def _describe(verb: str, entry: Json) -> str:
     name = f"{entry['repoFullName']} {entry['identifier']}"
     again = f", due {relative(entry['notBefore'])}" if entry["notBefore"] else ""
     return f"{verb} {item_name(entry) if sys.stdout.isatty() else name}{lease(entry)}{again}"
@@ -50,7 +44,7 @@ def _said(verb: str, entry: Json) -> str:
 
 def changed(result: Json, params: Json) -> Iterator[str]:
     entry = result["entry"]
-    yield _said(state(entry), entry)
+    yield _describe(state(entry), entry)
     if state(entry) == "held":
         yield Hint(why_held(entry))
     if entry["parked"]:
@@ -64,22 +58,32 @@ def requeued(result: Json, params: Json) -> Iterable[str]:
 
 
 def renewed(result: Json, params: Json) -> Iterator[str]:
-    yield _said("renewed", result["entry"])
+    yield _describe("renewed", result["entry"])
 
 
 def removed(result: Json, params: Json) -> Iterator[str]:
-    yield _said("removed", result["entry"])
+    yield _describe("removed", result["entry"])
 
 
 def added(result: Json, params: Json) -> Iterator[str]:
     if "entries" in result:
+        entries = result["entries"]
         yield _added_list(result, params)
-        return
+    else:
+        entries = [result["entry"]]
+        yield from _added_item(result, params)
+    repos = {entry["repoFullName"].lower() for entry in entries}
+    for pause in result.get("pauses", []):
+        if pause["repoFullName"] is None or pause["repoFullName"].lower() in repos:
+            yield Hint(pause_line(pause))
+
+
+def _added_item(result: Json, params: Json) -> Iterator[str]:
     entry, number = result["entry"], _pull_number(result["entry"])
     if "ifNew" in params and result.get("unchanged"):
-        yield _said(f"already {state(entry)}:", entry)
+        yield _describe(f"already {state(entry)}:", entry)
     else:
-        yield _said("listed" if state(entry) == "pr" else state(entry), entry)
+        yield _describe("listed" if state(entry) == "pr" else state(entry), entry)
     if "pullUrl" in params:
         yield Hint(
             "that URL is a pull request's, but a worker will be given it as an issue; "
@@ -115,36 +119,51 @@ def batch(result: Json, params: Json) -> Iterator[str]:
     return listed({"pages": [result["claimed"]]}, params) if result["claimed"] else _nothing(result)
 
 
-def _row(entry: Json) -> tuple[object, ...]:
+def _common_cells(entry: Json) -> tuple[object, ...]:
+    queued = relative(entry["enqueuedAt"])
     ends = lease_end(entry) or relative(entry["notBefore"])
-    place = (entry["repoFullName"], entry["identifier"], state(entry), entry["priority"])
-    return *place, entry["attempts"], relative(entry["enqueuedAt"]), entry["owner"], ends
+    return state(entry), entry["priority"], entry["attempts"], queued, entry["owner"], ends
 
 
-def _spoken_row(entry: Json) -> tuple[object, ...]:
+def _piped_row(entry: Json) -> tuple[object, ...]:
+    return entry["repoFullName"], entry["identifier"], *_common_cells(entry)
+
+
+def _terminal_row(entry: Json) -> tuple[object, ...]:
     held = entry.get("heldBecause") and why_held(entry)
-    return item_name(entry), *_row(entry)[2:], entry.get("note") or held or entry.get("title") or ""
+    detail = entry.get("note") or held or entry.get("title") or ""
+    return item_name(entry), *_common_cells(entry), detail
 
 
 def listed(result: Json, params: Json) -> Iterator[str]:
+    headings: tuple[str, ...]
     if sys.stdout.isatty():
-        headings = "ITEM STATUS PRIORITY? TRIES? QUEUED? OWNER ENDS? DETAIL"
-        return listing(result["pages"], headings, _spoken_row, "entries")
-    headings = "REPOSITORY ITEM STATUS PRIORITY TRIES QUEUED OWNER ENDS"
-    return listing(result["pages"], headings, _row, "entries")
+        headings = (
+            "ITEM",
+            "STATUS",
+            Minor("PRIORITY"),
+            Minor("TRIES"),
+            Minor("QUEUED"),
+            "OWNER",
+            Minor("ENDS"),
+            "DETAIL",
+        )
+        return listing(result["pages"], headings, _terminal_row, "entries")
+    headings = ("REPOSITORY", "ITEM", "STATUS", "PRIORITY", "TRIES", "QUEUED", "OWNER", "ENDS")
+    return listing(result["pages"], headings, _piped_row, "entries")
 
 
 def dashboard(result: Json, params: Json) -> Iterator[str]:
-    apart = [key for key in _NOT_READY if result.get(key) and sys.stdout.isatty()]
+    not_ready = [key for key in _NOT_READY if result.get(key) and sys.stdout.isatty()]
 
     def row(name: str, totals: Json) -> tuple[object, ...]:
-        counts = totals["byStatus"] | {key: totals[key] for key in apart}
-        counts["queued"] -= sum(totals[key] for key in apart)
+        counts = totals["byStatus"] | {key: totals[key] for key in not_ready}
+        counts["queued"] -= sum(totals[key] for key in not_ready)
         return name, *counts.values(), totals["total"]
 
-    headings = [*map(str.upper, result["byStatus"]), *(_NOT_READY[key] for key in apart)]
+    headings = [*map(str.upper, result["byStatus"]), *(_NOT_READY[key] for key in not_ready)]
     rows = [*(row(repo["repoFullName"], repo) for repo in result["repos"]), row("all", result)]
     yield from Table("REPOSITORY", *headings, "TOTAL").lines(rows)
     if (age := result["oldestQueuedAgeMs"]) is not None:
-        what = "item not yet taken, ready or not," if apart else "queued item"
+        what = "item not yet taken, ready or not," if not_ready else "queued item"
         yield f"The oldest {what} has waited {span(age / 1000)}."

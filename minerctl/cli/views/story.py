@@ -1,25 +1,19 @@
 """`show`: one issue's whole story."""
 
-from __future__ import annotations
-
 import sys
+from collections.abc import Iterator
 
 from minerctl.cli.views import pulls, queue
 from minerctl.cli.views.events import phrase
-from minerctl.cli.views.table import Table, wrapped
+from minerctl.cli.views.table import Minor, Table, wrapped
 from minerctl.cli.views.words import age, item_name, lease, pull_name, relative, seconds_since, span
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from minerctl.wire import Json
+from minerctl.wire import Json
 
 _EVENTS_ON_A_TERMINAL = 12
 
 
-def _noted(note: str | None) -> Iterator[str]:
-    """A note may be a question to the reader, so none of it is cut."""
+def _note_lines(note: str | None) -> Iterator[str]:
+    """Wrap a note without clipping it, since it may be a question for the reader."""
     for line in (note or "").splitlines():
         yield from wrapped(f"  {line}", "  ")
 
@@ -33,17 +27,17 @@ def _item(entry: Json) -> Iterator[str]:
         f"queued {relative(entry['enqueuedAt'])}",
     ]
     yield from wrapped(", ".join(filter(None, facts)), "  ")
-    yield from _noted(entry["note"])
+    yield from _note_lines(entry["note"])
 
 
-def _standing(story: Json, params: Json) -> Iterator[str]:
+def _summary(story: Json, params: Json) -> Iterator[str]:
     entry, claim = story["entry"], story["claim"]
     title = entry and entry["title"]
     yield from wrapped(item_name(entry or params) + (f": {title}" if title else ""), "  ")
     yield from _item(entry) if entry else ["not in the queue"]
     if claim and claim["status"] == "active" and not claim.get("itemToken"):
         yield f"claimed {relative(claim['claimedAt'])}{lease(claim)}"
-        yield from _noted(claim["note"])
+        yield from _note_lines(claim["note"])
 
 
 def _attempt_row(attempt: Json) -> tuple[object, ...]:
@@ -54,7 +48,7 @@ def _attempt_row(attempt: Json) -> tuple[object, ...]:
 
 
 def _attempts(story: Json, params: Json) -> list[str]:
-    table = Table("ATTEMPT", "OWNER", "STARTED?", "TOOK", "RESULT", "EXIT", "NOTE")
+    table = Table("ATTEMPT", "OWNER", Minor("STARTED"), "TOOK", "RESULT", "EXIT", "NOTE")
     lines = table.lines(map(_attempt_row, story["attempts"]))
     if any(attempt["log"] for attempt in story["attempts"]):
         lines.append(f"`minerctl logs {item_name(params)} [--attempt N]` has what they printed")
@@ -62,7 +56,7 @@ def _attempts(story: Json, params: Json) -> list[str]:
 
 
 def _pulls(rows: list[Json]) -> list[str]:
-    return Table("PULL REQUEST", "OUTCOME", "CI?", "POLLED?", "DETAIL").lines(
+    return Table("PULL REQUEST", "OUTCOME", Minor("CI"), Minor("POLLED"), "DETAIL").lines(
         (
             *(pull_name(row), row["outcome"], row["ciState"], relative(row["lastPolledAt"])),
             pulls.detail(row) or pulls.subject(row),
@@ -72,7 +66,7 @@ def _pulls(rows: list[Json]) -> list[str]:
 
 
 def _event_row(event: Json, own_name: str) -> tuple[object, ...]:
-    """The events of a linked pull request say so, or they would read as the issue's."""
+    """A linked pull request's event is prefixed with its name, to tell it from the issue's."""
     name, what = phrase(event)
     if name and name.lower() != own_name.lower():
         what = f"{name}: {what}"
@@ -89,6 +83,6 @@ def _events(story: Json, params: Json) -> list[str]:
 
 
 def told(story: Json, params: Json) -> Iterator[str]:
-    yield from _standing(story, params)
+    yield from _summary(story, params)
     for section in (_pulls(story["prs"]), _attempts(story, params), _events(story, params)):
         yield from ["", *section] if section else []

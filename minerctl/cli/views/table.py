@@ -1,38 +1,48 @@
 """Tables for people: fitted to a terminal, whole in a pipe, and safe to print either way."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from unicodedata import combining, east_asian_width
 
 from minerctl.errors import printable
+from minerctl.wire import Json
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from minerctl.wire import Json
-
+_BOLD, _DIM, _RED, _GREEN, _YELLOW = "1", "2", "31", "32", "33"
 _COLOURS = {
-    **dict.fromkeys(("success", "ready", "active", "ok", "ready to merge"), "32"),
-    **dict.fromkeys(("failure", "needs-work", "parked", "FAIL", "failed", "timed_out"), "31"),
-    **dict.fromkeys(("pending", "in_progress", "delayed", "held", "warn", "running"), "33"),
-    **dict.fromkeys(("merged", "closed", "done", "released", "expired", "pr"), "2"),
+    **dict.fromkeys(("success", "ready", "active", "ok", "ready to merge"), _GREEN),
+    **dict.fromkeys(("failure", "needs-work", "parked", "FAIL", "failed", "timed_out"), _RED),
+    **dict.fromkeys(("pending", "in_progress", "delayed", "held", "warn", "running"), _YELLOW),
+    **dict.fromkeys(("merged", "closed", "done", "released", "expired", "pr"), _DIM),
 }
 _NARROWEST = 6
 _GAP = 2
 
 
-class Drawn(str):
-    """A line that is safe already, and may hold colours. Any other is escaped as it is printed."""
-
-
-class Piece(Drawn):
-    """Part of a stream: it is printed at once, and no line break is added."""
+class Escaped(str):
+    """A line that is printed as it is, and so may hold colours. Any other line is escaped first."""
 
 
 class Hint(str):
     """A line for a person: it goes to stderr, and only if that is a terminal."""
+
+
+class Minor(str):
+    """The heading of a column that a narrow terminal drops before it cuts any other column."""
+
+
+def escaped(line: str) -> str:
+    return line if isinstance(line, Escaped) else printable(line)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        if not isinstance(line, Hint):
+            sys.stdout.write(f"{escaped(line)}\n")
+        elif sys.stderr.isatty():
+            sys.stdout.flush()
+            print(f"({printable(line)})", file=sys.stderr)
+    sys.stdout.flush()
 
 
 def terminal_size() -> os.terminal_size | None:
@@ -51,11 +61,13 @@ def _paint(text: str, code: str | None) -> str:
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
-    return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in text)
+    return sum(
+        0 if combining(char) else 2 if east_asian_width(char) in "WF" else 1 for char in text
+    )
 
 
 def wrapped(line: str, indent: str) -> list[str]:
-    """For prose, which ends in its point or its remedy and so must not be clipped."""
+    """Wrap prose to the terminal. It is never clipped, because its remedy comes at the end."""
     size, line = terminal_size(), printable(line)
     if size is None or _width(line) <= size.columns:
         return [line]
@@ -76,10 +88,7 @@ def clip(text: str, width: int) -> str:
 
 
 class Table:
-    """Takes its rows a page at a time. The heading comes with the first.
-
-    A heading that ends in `?` marks a column that is left out before any other is cut.
-    """
+    """A table that takes its rows a page at a time, and prints its headings with the first."""
 
     def __init__(self, *headings: str) -> None:
         self._headings = headings
@@ -90,37 +99,37 @@ class Table:
         cells = [["-" if cell is None else printable(str(cell)) for cell in row] for row in rows]
         if not cells:
             return []
-        first = not self._widths
-        if first:
-            cells.insert(0, [heading.rstrip("?") for heading in self._headings])
+        is_first_page = not self._widths
+        if is_first_page:
+            cells.insert(0, list(self._headings))
         widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
         self._widths = list(map(max, widths, self._widths or widths))
         size = terminal_size()
         if size is None:
-            return [Drawn(_plain(row, self._widths)) for row in cells]
-        # Chosen once, so that later pages stay under the heading.
+            return [Escaped(_plain(row, self._widths)) for row in cells]
+        # The columns are chosen once, so that later pages line up with the headings.
         kept = self._kept = self._kept or self._columns_for(size.columns)
         widths = _fitted([self._widths[column] for column in kept], size.columns)
         return [
-            Drawn(_drawn([row[column] for column in kept], widths, first and n == 0))
-            for n, row in enumerate(cells)
+            Escaped(_drawn([row[column] for column in kept], widths, is_first_page and index == 0))
+            for index, row in enumerate(cells)
         ]
 
     def _columns_for(self, room: int) -> list[int]:
         kept = dict(enumerate([*self._widths[:-1], min(self._widths[-1], room // 2)]))
         for column, heading in reversed(list(enumerate(self._headings))):
-            if heading.endswith("?") and sum(kept.values()) + _GAP * (len(kept) - 1) > room:
+            if isinstance(heading, Minor) and sum(kept.values()) + _GAP * (len(kept) - 1) > room:
                 del kept[column]
         return list(kept)
 
 
 def listing(
     pages: Iterable[list[Json]],
-    headings: str,
+    headings: Sequence[str],
     row_of: Callable[[Json], Sequence[object]],
     noun: str,
 ) -> Iterator[str]:
-    table, empty = Table(*headings.split()), True
+    table, empty = Table(*headings), True
     for page in pages:
         yield from table.lines(map(row_of, page))
         empty = empty and not page
@@ -129,7 +138,7 @@ def listing(
 
 
 def _fitted(natural: list[int], room: int) -> list[int]:
-    """The last column, which is free text, gives way first. Those that cannot fit are dropped."""
+    """Shrink the widths to fit: first the last column, then the widest, then drop columns."""
     widths = list(natural)
     while (excess := sum(widths) + _GAP * (len(widths) - 1) - room) > 0:
         spare = widths[-1] - max(_NARROWEST, room // 4)
@@ -154,10 +163,10 @@ def _plain(row: list[str], widths: list[int]) -> str:
     return ("".join(cell + _padded(cell, width) for cell, width in leading) + row[-1]).rstrip()
 
 
-def _drawn(row: list[str], widths: list[int], heading: bool) -> str:
+def _drawn(row: list[str], widths: list[int], is_heading: bool) -> str:
     line = ""
     for cell, width in zip(row, widths, strict=False):
-        # A name ends in its number, which is the part to keep.
-        text = clip(cell[::-1], width)[::-1] if not line and not heading else clip(cell, width)
-        line += _paint(text, "1" if heading else _COLOURS.get(cell)) + _padded(text, width)
+        # The first column is clipped from the left, since a name ends in its issue's number.
+        text = clip(cell[::-1], width)[::-1] if not line and not is_heading else clip(cell, width)
+        line += _paint(text, _BOLD if is_heading else _COLOURS.get(cell)) + _padded(text, width)
     return line.rstrip()

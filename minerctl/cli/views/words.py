@@ -1,15 +1,10 @@
-"""How names, times and leases are put, in every view."""
-
-from __future__ import annotations
+"""The wording of names, times and leases that all views share."""
 
 import time
 from datetime import datetime
 
 from minerctl import refs
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from minerctl.wire import Json
+from minerctl.wire import Json
 
 _NEEDS = {
     "follow_up_failed": "follow-up failed",
@@ -59,13 +54,13 @@ def pull_name(row: Json) -> str:
 
 
 def item_name(entry: Json) -> str:
-    """The shortest spelling that a command takes back as an ITEM."""
+    """Return the shortest spelling that a command accepts as an ITEM."""
     number = refs.number_in(entry["identifier"], "issue:")
     return f"{entry['repoFullName']}" + (f"#{number}" if number else f" {entry['identifier']}")
 
 
 def subject_name(repo: str | None, identifier: object) -> str | None:
-    """What an event or a need is about: an item, a repository, a fleet, or nothing."""
+    """Name what an event or a need is about: an item, a repository, a fleet, or nothing."""
     if repo is None or identifier is None:
         return repo or (None if identifier is None else str(identifier))
     return item_name({"repoFullName": repo, "identifier": str(identifier)})
