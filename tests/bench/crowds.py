@@ -1,4 +1,4 @@
-"""Whether what may not be served costs nothing, and bulk changes cost no more than their size."""
+"""What a crowded queue adds to the cost of a call, and how long bulk changes take."""
 
 import itertools
 import json
@@ -7,15 +7,20 @@ from contextlib import ExitStack
 from functools import partial
 from statistics import median
 
+from tests.bench import release
 from tests.bench.load import Line
-from tests.bench.report import interleaved, medians, row
+from tests.bench.report import interleaved, row, skipped
 from tests.bench.sizes import claim, compare, elapsed_ms, fill_queue
 from tests.bench.systems import relayed, unstarted
 from tests.support.daemon import CLAIMS, QUEUE
-from tests.support.processes import cpu_seconds, memory_mib
+from tests.support.processes import memory_mib
 
-CROWD, REPOS, WAITERS = 100_000, 1000, 1000
+CROWD, REPOS, WAITERS = 100_000, 100, 256
 _numbers = itertools.count(1)
+_STILL_HELD = {
+    CLAIMS: "SELECT 1 FROM miner_claims WHERE repo_full_name = 'acme/other' AND status = 'active'",
+    QUEUE: "SELECT 1 FROM miner_portfolio_queue WHERE status = 'in_progress'",
+}
 
 
 def in_batches(daemon, calls):
@@ -26,34 +31,45 @@ def in_batches(daemon, calls):
         assert all("result" in reply for reply in replies), replies[0]
 
 
-def _crowd(daemon):
-    """Everything that is ahead of the one free repository, in the order of the queue."""
-    for name in ("parked", "delayed", "claimed"):
-        fill_queue(daemon, CROWD, f"'{name}/r' || (n % 10)", "9")
-    fill_queue(daemon, 2 * REPOS, f"'capped/r' || (n % {REPOS})", "9")
-    daemon.start()
-    daemon.sql(QUEUE, "UPDATE minerd_line SET parked = 1 WHERE repo GLOB 'parked/*'")
-    daemon.sql(QUEUE, f"UPDATE minerd_line SET not_before = {2**42} WHERE repo GLOB 'delayed/*'")
+def _write_crowd(daemon):
+    """A third of the items are parked, a third delayed and a third claimed.
+
+    That would take minutes through the socket. So SQL writes it into the files of release 0.2.0,
+    whose layout is fixed, and today's daemon migrates them.
+    """
+    repo = f"'crowded/r' || (n % {REPOS})"
+    fill_queue(daemon, CROWD, repo, priority="9")
+    today = daemon.env["PYTHONPATH"]
+    assert daemon.start(PYTHONPATH=release.source("0.2.0")).stop() == 0
+    daemon.env["PYTHONPATH"] = today
+    third = "CAST(substr(identifier, 7) AS INTEGER) % 3"
+    daemon.sql(QUEUE, f"UPDATE minerd_line SET parked = 1 WHERE {third} = 0")
+    daemon.sql(QUEUE, f"UPDATE minerd_line SET not_before = {2**42} WHERE {third} = 1")
     daemon.sql(
         CLAIMS,
-        f"""WITH RECURSIVE s (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s LIMIT {CROWD})
+        f"""WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers LIMIT ?)
         INSERT INTO miner_claims (api_base_url, repo_full_name, issue_number, claimed_at)
-        SELECT ?, 'claimed/r' || (n % 10), n, '2026-07-01T10:00:00.000Z' FROM s""",
+        SELECT ?, {repo}, n, strftime('%Y-%m-%dT%H:%M:%fZ') FROM numbers WHERE n % 3 = 2""",
+        CROWD,
         daemon.env["MINERD_GITHUB_API_URL"],
     )
-    first = elapsed_ms(lambda: daemon.call("queue.next", repoFullName="no/such"))
-    row(
-        "Catching up with another program's claims on 100,000 queued issues (once)",
-        " ms",
-        first,
-    )
-    holders = ({"owner": "holder", "repoFullName": f"capped/r{n}"} for n in range(REPOS))
-    in_batches(daemon, (("queue.next", params) for params in holders))
-    # Half wait for a capped repository each. The rest wait for anything, under a lower cap.
+
+
+def _start_crowded(daemon):
+    """Each repository is also at its cap of one, with a ready item behind the one in progress."""
+    _write_crowd(daemon)
+    daemon.start()
+    assert daemon.call("queue.next", owner="agent")["entry"] is None
+    repos = [f"crowded/r{n}" for n in range(REPOS)]
+    ready = [{"identifier": name, "priority": 5} for name in ("running", "ready")]
+    daemon.call("queue.add", items=[item | {"repoFullName": r} for r in repos for item in ready])
+    in_batches(daemon, (("queue.next", {"owner": "holder", "repoFullName": r}) for r in repos))
+    # Half wait for one repository each. The others wait for any, and a lower global cap keeps
+    # them from taking the measured item.
     waiting = daemon.raw()
     for n in range(WAITERS):
-        wish = {"repoFullName": f"capped/r{n}"} if n % 2 else {"globalWip": REPOS}
-        waiting.send("queue.next", n, owner=f"waiter-{n}", waitSeconds=3600, **wish)
+        take_filter = {"repoFullName": repos[n // 2 % REPOS]} if n % 2 else {"globalWip": REPOS}
+        waiting.send("queue.next", n, owner=f"waiter-{n}", waitSeconds=3600, **take_filter)
     daemon.await_waiters(QUEUE, WAITERS)
     relayed(daemon)
 
@@ -72,18 +88,14 @@ def _cycle(line):
     return [median(column) for column in zip(*times, strict=True)]
 
 
-def _cpu_per_claim_ms(daemon):
-    line, before = Line(daemon.socket), cpu_seconds(daemon.process.pid)
-    for _ in range(300):
-        claim(line)
-    return (cpu_seconds(daemon.process.pid) - before) / 300 * 1000
-
-
 def measure_crowd(rounds):
+    if not release.source("0.2.0"):
+        skipped("git cannot supply release 0.2.0, which writes the crowd")
+        return
     with unstarted() as small, unstarted() as crowded:
         small.env["MINERD_PER_REPO_WIP"] = crowded.env["MINERD_PER_REPO_WIP"] = "1"
         small.start()
-        _crowd(crowded)
+        _start_crowded(crowded)
         runs = interleaved(
             rounds,
             ours=partial(_cycle, Line(crowded.socket)),
@@ -92,12 +104,6 @@ def measure_crowd(rounds):
         for n, method in enumerate(("add", "next", "done")):
             times = (median(run[n] for run in runs[side]) for side in ("ours", "theirs"))
             row(f"`queue.{method}` behind the crowd, against an empty queue", " ms", *times)
-        cpu = medians(
-            rounds,
-            ours=partial(_cpu_per_claim_ms, crowded),
-            theirs=partial(_cpu_per_claim_ms, small),
-        )
-        row("CPU for a claim that helps none of 1,000 waiters, against no waiters", " ms", *cpu)
         assert crowded.metric(f'minerd_waiters{{store="{QUEUE}"}}') == WAITERS
         row("Memory with the crowd", " MiB", memory_mib(crowded.process.pid))
 
@@ -128,7 +134,7 @@ def _mass_death(method):
         for holder in holders:
             holder.kill()
         started = time.perf_counter()
-        while file.execute("SELECT 1 FROM minerd_leases WHERE pid LIMIT 1").fetchall():
+        while file.execute(f"{_STILL_HELD[store]} LIMIT 1").fetchall():
             worst = max(worst, elapsed_ms(partial(claim, line)))
             time.sleep(0.005)
         return (time.perf_counter() - started) * 1000, worst
@@ -142,7 +148,7 @@ def measure_bulk(rounds):
             daemon.start()
         title = "`status` with 100,000 queued items, against 100"
         compare(rounds, title, lambda line: line.call(b"status", b"{}"), large, small)
-    title = "`queue add --from`, 100,000 lines in 1,000 repositories, against 10,000 (once)"
+    title = "`queue add --from`, 100,000 lines in 100 repositories, against 10,000 (once)"
     row(title, " ms", _import_ms(100_000), median(_import_ms(10_000) for _ in range(3)))
     for method, what in (("claim", "claims"), ("queue.next", "items")):
         freed, worst = _mass_death(method)

@@ -1,65 +1,74 @@
-"""Throughput and waits, beside the peers."""
+"""Throughput and waits, beside earlier releases and other systems."""
 
 import shutil
 from functools import partial
 from statistics import median
 
 from tests.bench import release, systems
-from tests.bench.report import interleaved, row
+from tests.bench.load import Load
+from tests.bench.report import interleaved, row, skipped
 
-PROGRAMS = {"beanstalkd": "beanstalkd", "redis": "redis-server"}
+CLIENTS = (1, 4, 16)
+TITLES = {
+    "0.2.0": "release 0.2.0",
+    "0.1.0": "release 0.1.0",
+    "journal": "direct, rollback journal",
+    "wal": "direct, WAL",
+    "beanstalkd": "beanstalkd",
+    "redis": "Redis",
+}
+_PROGRAMS = {"beanstalkd": "beanstalkd", "redis": "redis-server"}
+# How many operations a run makes, by the number of clients. Each run takes a few seconds.
+_CLAIMS = {1: 2000, 4: 4000, 16: 8000}
+_ITEMS = {1: 800, 4: 1200, 16: 2000}
 
 
-def _loads(rounds, **measures):
-    for name, program in PROGRAMS.items():
-        if name in measures and not shutil.which(program):
-            print(f"| Skipped: {program} is not installed | | | |")
-            del measures[name]
-    if release.source():
-        measures["release"] = partial(measures["minerd"], release.source())
-    else:
-        print(f"| Skipped: git cannot supply {release.COMMIT} | | | |")
-    runs = interleaved(rounds, **measures)
-    return {
-        name: type(loads[0])(*map(median, zip(*loads, strict=True))) for name, loads in runs.items()
+def _available(peers, minerd, others):
+    """What measures minerd, and each of these peers that is installed and can do the same."""
+    measures = {"minerd": minerd}
+    for peer in peers:
+        if peer in release.COMMITS:
+            if source := release.source(peer):
+                measures[peer] = partial(minerd, source=source)
+            else:
+                skipped(f"git cannot supply release {peer}")
+        elif peer in _PROGRAMS and not shutil.which(_PROGRAMS[peer]):
+            skipped(f"{_PROGRAMS[peer]} is not installed")
+        elif peer in others:
+            measures[peer] = others[peer]
+    return measures
+
+
+def _compare(title, rounds, measures, clients, operations):
+    sized = {name: partial(measure, clients, operations) for name, measure in measures.items()}
+    loads = {
+        name: Load(*map(median, zip(*runs, strict=True)))
+        for name, runs in interleaved(rounds, **sized).items()
     }
-
-
-def measure(rounds):
-    names = {
-        "journal": "direct, rollback journal",
-        "wal": "direct, WAL",
-        "beanstalkd": "beanstalkd `put`",
-        "redis": "Redis `SET NX`",
-        "release": "release 0.1.0",
-    }
-    for clients, who, operations in ((16, "16 clients", 16_000), (1, "1 client", 4000)):
-        loads = _loads(
-            rounds,
-            minerd=partial(systems.minerd_claims, clients, operations),
-            journal=partial(systems.direct_claims, "DELETE", clients, operations),
-            wal=partial(systems.direct_claims, "WAL", clients, operations),
-            beanstalkd=partial(systems.beanstalkd_puts, clients, operations),
-            redis=partial(systems.redis_claims, clients, operations),
-        )
-        ours = loads.pop("minerd")
-        for name, theirs in loads.items():
-            row(
-                f"Owned claims, {who}, against {names[name]}",
-                "/s",
-                ours.per_second,
-                theirs.per_second,
-            )
-        if clients > 1:
-            waits = (ours.worst_wait_ms, loads["wal"].worst_wait_ms)
-            row(f"Worst wait, {who}, against direct, WAL", " ms", *waits)
-    loads = _loads(
-        rounds,
-        minerd=partial(systems.minerd_queue, 16, 4000),
-        beanstalkd=partial(systems.beanstalkd_queue, 16, 4000),
-    )
     ours = loads.pop("minerd")
-    names["beanstalkd"] = "beanstalkd reserve and delete"
-    for name, theirs in loads.items():
-        title = f"`queue.next` then `queue.done`, 16 workers, against {names[name]}"
-        row(title, "/s", ours.per_second, theirs.per_second)
+    who = "1 client" if clients == 1 else f"{clients} clients"
+    if not loads:
+        row(f"{title}, {who}", "/s", ours.per_second)
+    for peer, theirs in loads.items():
+        row(f"{title}, {who}, against {TITLES[peer]}", "/s", ours.per_second, theirs.per_second)
+    if "wal" in loads and clients > 1:
+        waits = ours.worst_wait_ms, loads["wal"].worst_wait_ms
+        row(f"Worst wait, {who}, against {TITLES['wal']}", " ms", *waits)
+
+
+def measure_claims(rounds, client_counts, peers):
+    others = {
+        "journal": partial(systems.direct_claims, "DELETE"),
+        "wal": partial(systems.direct_claims, "WAL"),
+        "beanstalkd": systems.beanstalkd_puts,
+        "redis": systems.redis_claims,
+    }
+    measures = _available(peers, systems.minerd_claims, others)
+    for clients in client_counts:
+        _compare("Owned claims", rounds, measures, clients, _CLAIMS[clients])
+
+
+def measure_queue(rounds, client_counts, peers):
+    measures = _available(peers, systems.minerd_queue, {"beanstalkd": systems.beanstalkd_queue})
+    for clients in client_counts:
+        _compare("`queue.next` then `queue.done`", rounds, measures, clients, _ITEMS[clients])

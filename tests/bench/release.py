@@ -1,4 +1,4 @@
-"""The last release's source, as a peer, where git can supply it."""
+"""An earlier release's source, as a peer, where git can supply it."""
 
 import atexit
 import shutil
@@ -7,16 +7,16 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-COMMIT = "7c92c47"
+COMMITS = {"0.1.0": "7c92c47", "0.2.0": "277a719"}
 
 
 @cache
-def source():
+def source(version):
     """A folder to put on PYTHONPATH, or None."""
     if not shutil.which("git"):
         return None
     archive = subprocess.run(
-        ["git", "archive", COMMIT, "minerd", "minerctl"],
+        ["git", "archive", COMMITS[version], "minerd", "minerctl"],
         cwd=Path(__file__).parents[2],
         capture_output=True,
     )

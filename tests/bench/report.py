@@ -2,10 +2,10 @@ from statistics import median
 
 
 def interleaved(rounds, **measures):
-    """Every measure once a round, so that a busy moment hits them alike. Gives each one's runs."""
+    """Run each measure once a round, so that a busy moment hits all alike. Returns the runs."""
     runs = {name: [] for name in measures}
-    for turn in range(rounds):
-        for name in list(measures)[:: -1 if turn % 2 else 1]:
+    for number in range(rounds):
+        for name in list(measures)[:: -1 if number % 2 else 1]:
             runs[name].append(measures[name]())
     return runs
 
@@ -16,6 +16,10 @@ def medians(rounds, **measures):
 
 def figure(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def skipped(reason):
+    print(f"| Skipped: {reason} | | | |", flush=True)
 
 
 def row(measure, unit, ours, theirs=None):

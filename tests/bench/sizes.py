@@ -17,7 +17,7 @@ from tests.support.daemon import CLAIMS, EVENTS, QUEUE
 from tests.support.legacy import THEN
 from tests.support.processes import cpu_seconds, memory_mib
 
-SMALL, LARGE = 1000, 1_000_000
+SMALL, LARGE, LARGE_QUEUE = 1000, 1_000_000, 100_000
 _numbers = itertools.count(LARGE + 1)
 _VERDICT = {"branch": "fix", "ciState": "success", "gateVerdict": "pass", "outcome": "ready"}
 
@@ -112,16 +112,16 @@ def claims_during(daemon, process):
     return worst, peak
 
 
-def measure_work(rounds):
+def measure_rows(rounds):
     with ExitStack() as stack:
         small, large, plain, crowded = (stack.enter_context(unstarted()) for _ in range(4))
-        for daemon, count in ((small, SMALL), (large, LARGE)):
-            fill_claims(daemon, count)
-            fill_queue(daemon, count)
+        for daemon, claims, items in ((small, SMALL, SMALL), (large, LARGE, LARGE_QUEUE)):
+            fill_claims(daemon, claims)
+            fill_queue(daemon, items)
             daemon.start()
         compare(rounds, "`claim` at 1,000,000 rows, against 1,000", claim, large, small)
-        compare(rounds, "`queue.next` at 1,000,000 rows, against 1,000", take, large, small)
-        for daemon, count in ((plain, 1), (crowded, 100_001)):
+        compare(rounds, "`queue.next` at 100,000 items, against 1,000", take, large, small)
+        for daemon, count in ((plain, 1), (crowded, LARGE_QUEUE + 1)):
             fill_queue(daemon, SMALL)
             fill_queue(daemon, count, "'acme/capped'", "9")
             daemon.start().call("queue.next", repoFullName="acme/capped")
@@ -172,7 +172,7 @@ def measure_history(rounds):
         row("Worst wait of a claim during a backup of them (once)", " ms", worst)
 
 
-def measure_idle(rounds):
+def measure_cli(rounds):
     with unstarted() as daemon:
         daemon.start().on("claim", 1, owner="agent")
 
@@ -186,6 +186,11 @@ def measure_idle(rounds):
             theirs=whole_process(sys.executable, "-c", "pass"),
         )
         row("`minerctl status --json`, whole process, against `python -c pass`", " ms", *times)
+
+
+def measure_idle(rounds):
+    with unstarted() as daemon:
+        daemon.start().on("claim", 1, owner="agent")
 
         def idle_percent(seconds=4):
             before = cpu_seconds(daemon.process.pid)

@@ -31,16 +31,18 @@ def hold_a_claim(client, number):
 def work_on_an_item(client, number):
     """It is given back or parked once, and then done."""
     client.add(QUEUED, f"issue:{number}", if_new=True)
-    terms = {"repoFullName": QUEUED, "owner": client.owner, "waitSeconds": 30}
+    lease_request = {"repoFullName": QUEUED, "owner": client.owner, "waitSeconds": 30}
     supervised = {"pid": os.getpid(), "supervisorPid": os.getppid(), "log": True}
-    entry = client.call("queue.next", terms | (supervised if number % 100 == 0 else {}))["entry"]
+    entry = client.call("queue.next", lease_request | (supervised if number % 100 == 0 else {}))[
+        "entry"
+    ]
     if number % 2:
         client.park(entry, note="a question")
         client.requeue_parked(QUEUED)
     else:
         client.release(entry, no_fault=True)
         client.call("queue.pause", repoFullName=QUEUED, forSeconds=0.001)
-    client.done(client.call("queue.next", terms)["entry"], note="finished")
+    client.done(client.call("queue.next", lease_request)["entry"], note="finished")
     client.show(QUEUED, f"issue:{number}")
 
 
@@ -48,7 +50,7 @@ def look_around(client, number):
     client.call("events.read", after=number, limit=20, type=["queue_done", "needs_you"])
     client.call("state.set", repoFullName=REPO, state=("idle", "planning")[number % 2])
     client.call("fleet.report", name=client.owner, pid=os.getpid(), jobs=number)
-    # A wish of its own each time, since waiters are kept by their wishes.
+    # Each wait has a filter of its own, to show that none is remembered afterwards.
     client.call("queue.next", repoFullName=f"acme/r{number}", waitSeconds=0.001)
     if number % 200 == 0:
         client.poll(REPO, 1)
@@ -62,8 +64,8 @@ def follow_issues(client, github, number):
     """Label an issue, and move the others on: a failing pull request, a mended one, a merge."""
     issues = github.part(Issues)
     issues.add(number, TRACKED, labels=["agent"])
-    terms = {"repoFullName": TRACKED, "owner": client.owner}
-    while entry := client.call("queue.next", terms)["entry"]:
+    lease_request = {"repoFullName": TRACKED, "owner": client.owner}
+    while entry := client.call("queue.next", lease_request)["entry"]:
         client.brief(TRACKED, entry["identifier"])
         issue = issues.get(TRACKED, int(entry["identifier"].removeprefix("issue:")))
         if issue.closed_by:
@@ -81,10 +83,10 @@ def follow_issues(client, github, number):
 
 def work(daemon, github, worker, rounds):
     with Client(daemon.socket, owner=f"worker-{worker}") as client:
-        for turn, number in enumerate(itertools.islice(_numbers, rounds)):
+        for index, number in enumerate(itertools.islice(_numbers, rounds)):
             for part in (hold_a_claim, work_on_an_item, look_around):
                 part(client, number)
-            if worker == 0 and turn % 50 == 0:
+            if worker == 0 and index % 50 == 0:
                 follow_issues(client, github, number)
             if number % 10 == 0:
                 client.close()
