@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from minerd import settings
 from minerd.settings import STORE_NAMES, store_variables
 from tests.support import legacy
-from tests.support.daemon import CLAIMS, QUEUE, REPO, RUNS
+from tests.support.daemon import CLAIMS, QUEUE, REPO, RUNS, refused
 from tests.support.waiting import until
 
 
@@ -72,15 +73,24 @@ def test_one_stores_file_is_not_taken_for_anothers(daemon):
     assert "has no table miner_run_state" in daemon.fails(program="minerd")
 
 
-def test_a_bad_setting_is_refused_by_name(unstarted):
-    for name, value in {
-        "MINERD_GLOBAL_WIP": "many",
-        "MINERD_POLL_INTERVAL": "0",
-        "MINERD_GITHUB_API_URL": "http://github.example",
-        "LOOPOVER_MINER_LEDGER_RETENTION_DAYS": "-1",
-        "GITHUB_TOKEN_FILE": "nowhere",
-    }.items():
-        assert name in unstarted.fails(program="minerd", env={name: value})
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("MINERD_GLOBAL_WIP", "many"),
+        ("MINERD_POLL_INTERVAL", "0"),
+        ("MINERD_GITHUB_API_URL", "http://github.example"),
+        ("LOOPOVER_MINER_LEDGER_RETENTION_DAYS", "-1"),
+    ],
+)
+def test_a_bad_setting_is_refused_by_name(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with refused("bad_setting", name):
+        settings.load({})
+
+
+def test_a_missing_token_file_or_a_wrong_flag_is_exit_2(unstarted):
+    error = unstarted.fails(program="minerd", env={"GITHUB_TOKEN_FILE": "nowhere"})
+    assert "GITHUB_TOKEN_FILE" in error
     assert unstarted.fails("--wrong", program="minerd").startswith("usage")
 
 

@@ -43,7 +43,7 @@ def test_ready_comes_once_it_serves_and_stopping_when_it_stops(unstarted, notice
     await_notice(notices, "STOPPING=1")
 
 
-def test_the_watchdog_goes_hungry_while_a_store_is_stuck(unstarted, notices):
+def test_the_watchdog_is_not_fed_while_a_store_is_stuck(unstarted, notices):
     daemon = unstarted.start(
         fault="hang_in_claim", NOTIFY_SOCKET=notices.getsockname(), WATCHDOG_USEC=100_000
     )
@@ -53,7 +53,7 @@ def test_the_watchdog_goes_hungry_while_a_store_is_stuck(unstarted, notices):
     until((daemon.root / "hanging").exists)
 
     def fed_during_a_wait():
-        # Eight feeds' worth, on the daemon's own clock.
+        # The wait is on the daemon's own clock, and is long enough for eight notices.
         daemon.call("events.read", fromNow=True, waitSeconds=0.2)
         notices.settimeout(0)
         messages = []

@@ -5,7 +5,7 @@ PATIENCE = 30
 
 
 def until(condition, patience=PATIENCE):
-    """The first true value that `condition` gives."""
+    """Call `condition` until it gives a true value, and return that value."""
     deadline = time.monotonic() + patience
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
