@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from minerd.brief.excerpt import Digest
-from minerd.github.errand import Gap
+from minerd.github.best_effort import Gap
+from minerd.github.comments import Comments
 from minerd.github.failures import Report
-from minerd.github.remarks import Remarks
 from minerd.overview.story import Attempt
 from minerd.stores.events.facts import Facts
 from minerd.stores.queue.followed import Round
@@ -50,5 +50,5 @@ class Material:
     follow_up: FollowUp | None = None
     pull: PullRequest | None = None
     other_pulls: list[PullRequest] = field(default_factory=list)
-    remarks: Remarks = field(default_factory=Remarks)
+    remarks: Comments = field(default_factory=Comments)
     gaps: list[Gap] = field(default_factory=list)

@@ -10,7 +10,7 @@ from minerd.brief import checks, words
 from minerd.brief.layout import Group, Member, Paragraph, Piece, Quotation
 from minerd.brief.material import FollowUp, Material, PullRequest
 from minerd.brief.quoting import counted, inline
-from minerd.github.errand import Gap
+from minerd.github.best_effort import Gap
 from minerd.overview.story import Attempt
 from minerd.stores.events.facts import Facts
 from minerd.stores.events.prs import FINISHED
@@ -87,7 +87,7 @@ def _standing(facts: Facts) -> Iterator[str]:
         yield f"- {counted(len(facts.failures), 'check')} failed."
     if facts.running:
         yield "- CI is still running."
-    for author in dict.fromkeys(request.author for request in facts.requests):
+    for author in dict.fromkeys(request.author for request in facts.change_requests):
         yield f"- Changes were requested by {inline(author, 60)}."
     if waiting := sum(not thread.answered for thread in facts.threads or ()):
         yield f"- Not yet answered: {counted(waiting, 'review thread')}."

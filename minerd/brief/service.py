@@ -10,8 +10,8 @@ from minerd.brief.excerpt import digest
 from minerd.brief.material import DETAILED_CHECKS, FailedCheck, FollowUp, Material, PullRequest
 from minerd.brief.render import render
 from minerd.github import failures
+from minerd.github.best_effort import BestEffortFetch, Gap
 from minerd.github.client import GitHub
-from minerd.github.errand import Errand, Gap
 from minerd.overview.story import Stories
 from minerd.pulls import portfolio
 from minerd.pulls.poller import Poller
@@ -84,19 +84,19 @@ class Briefs:
             why = "the item belongs to another host than the daemon's MINERD_GITHUB_API_URL"
             material.gaps.append(Gap("anything from GitHub", why))
             return
-        errand = Errand(self._github, issue.repo if issue else key.repo, GITHUB_SECONDS)
+        fetch = BestEffortFetch(self._github, issue.repo if issue else key.repo, GITHUB_SECONDS)
         unmerged = pull if pull and pull.state != Outcome.MERGED else None
         async with anyio.create_task_group() as tasks:
             if unmerged:
-                tasks.start_soon(self._read_pull, errand, unmerged)
+                tasks.start_soon(self._read_pull, fetch, unmerged)
             await material.remarks.read(
-                errand, issue.number if issue else None, unmerged.number if unmerged else None
+                fetch, issue.number if issue else None, unmerged.number if unmerged else None
             )
-        material.gaps += errand.gaps
+        material.gaps += fetch.gaps
 
-    async def _read_pull(self, errand: Errand, pull: PullRequest) -> None:
-        with errand.trying("the pull request's present state", share=0.4):
-            polled = await self._poller.look_now(Pr(errand.repo, pull.number))
+    async def _read_pull(self, fetch: BestEffortFetch, pull: PullRequest) -> None:
+        with fetch.optional("the pull request's present state", share=0.4):
+            polled = await self._poller.poll_now(Pr(fetch.repo, pull.number))
             pull.facts, pull.as_of = polled.facts(pull.facts, False), None
             pull.state = state_of(pull.facts.outcome)
             pull.branch, pull.url = polled.pull.head.ref, polled.pull.html_url
@@ -107,20 +107,22 @@ class Briefs:
         failed = sorted(
             pull.facts.failures, key=lambda f: (f.optional, f.conclusion == "cancelled")
         )
-        reports = await failures.reports(errand, pull.facts.head, failed)
+        reports = await failures.reports(fetch, pull.facts.head, failed)
         pull.checks = [FailedCheck(report) for report in reports]
         async with anyio.create_task_group() as tasks:
             for number, check in enumerate(pull.checks[:DETAILED_CHECKS], 1):
                 if job := check.report.job:
-                    tasks.start_soon(self._read_log, errand, number, job, check)
+                    tasks.start_soon(self._read_log, fetch, number, job, check)
             for number, report in enumerate(reports[:DETAILED_CHECKS], 1):
-                with errand.trying(f"the annotations of check {number}"):
-                    await failures.read_annotations(errand, report)
+                with fetch.optional(f"the annotations of check {number}"):
+                    await failures.read_annotations(fetch, report)
 
-    async def _read_log(self, errand: Errand, number: int, job: int, check: FailedCheck) -> None:
-        with errand.trying(f"the log of check {number}"):
+    async def _read_log(
+        self, fetch: BestEffortFetch, number: int, job: int, check: FailedCheck
+    ) -> None:
+        with fetch.optional(f"the log of check {number}"):
             async with self._logs:
-                log, check.log_is_whole = await failures.read_log(errand, job)
+                log, check.log_is_whole = await failures.read_log(fetch, job)
                 check.log = await to_thread.run_sync(
                     digest, log, abandon_on_cancel=True, limiter=self._searching
                 )

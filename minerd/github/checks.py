@@ -22,7 +22,7 @@ _FAILED = {
 _PASSED = {"success", "skipped"}
 AWAITING = "waiting"
 _UNCOUNTED_EVENTS = {"workflow_dispatch", "workflow_run", "schedule", "repository_dispatch"}
-"""Their runs sit on the head commit, but the merge box leaves them out."""
+"""Runs for these events are attached to the head commit, but GitHub's merge box ignores them."""
 
 
 class Check(Record):
@@ -41,15 +41,15 @@ class Check(Record):
             return "failure"
         if self.conclusion in _PASSED:
             return "success"
-        # A conclusion that we have never heard of must not pass for a good one.
+        # An unknown conclusion must not be taken for a success.
         return "neutral" if self.conclusion == "neutral" else "pending"
 
 
-class Counted(NamedTuple):
+class CountedCheck(NamedTuple):
     check: Check
     required: bool | None
     run_id: int | None = None
-    """A check run's id, which is also its job's."""
+    """The check run's id, which is also its job's id."""
     is_workflow: bool = False
 
 
@@ -87,7 +87,7 @@ def _from_workflow(run: WorkflowRun) -> Check:
 
 
 def _current(snapshot: Snapshot) -> tuple[list[CheckRun], list[WorkflowRun], list[Status]]:
-    """Without what has been superseded, or came from an event that does not count."""
+    """Return what is left without superseded runs and runs of events that do not count."""
     all_workflows = snapshot.workflow_runs or []
     workflows = _newest(
         (run for run in all_workflows if run.event not in _UNCOUNTED_EVENTS),
@@ -99,7 +99,7 @@ def _current(snapshot: Snapshot) -> tuple[list[CheckRun], list[WorkflowRun], lis
 
     def identity(run: CheckRun) -> Hashable:
         app = run.app and (run.app.id, run.app.slug)
-        # Without the workflows, two of their jobs with one name cannot be told from a rerun.
+        # Without the workflow list, same-named jobs of two workflows look like a rerun.
         unsure = snapshot.workflow_runs is None and run.app and run.app.slug == "github-actions"
         return app, run.name, _suite(run) if unsure or _suite(run) in suites else None
 
@@ -128,45 +128,49 @@ def _current(snapshot: Snapshot) -> tuple[list[CheckRun], list[WorkflowRun], lis
 
 def counted_checks(
     snapshot: Snapshot, ignored: Iterable[str]
-) -> tuple[list[Counted], list[str] | None]:
-    """All that counts as one list, and the required checks that have not reported, if known."""
+) -> tuple[list[CountedCheck], list[str] | None]:
+    """Return the checks that count, and the required ones that have not reported (or None)."""
     runs, workflows, statuses = _current(snapshot)
     rules = snapshot.rules
     reported: set[Required] = set()
 
     def is_required(name: str, app_id: int | None) -> bool | None:
-        # A status does not say which app sent it, so its name has to do.
+        # A status does not say which app sent it, so it is matched by name alone.
         met = {
             rule
             for rule in rules.checks
             if rule.name == name and (None in (rule.app_id, app_id) or rule.app_id == app_id)
         }
         reported.update(met)
-        return True if met else False if rules.whole else None
+        return True if met else False if rules.complete else None
 
     counted = [
-        Counted(
+        CountedCheck(
             _from_check_run(run), is_required(run.name, run.app.id if run.app else None), run.id
         )
         for run in runs
     ]
-    posted = [Counted(_from_status(one), is_required(one.context, None)) for one in statuses]
+    posted = [
+        CountedCheck(_from_status(status), is_required(status.context, None)) for status in statuses
+    ]
     missing = sorted({rule.name for rule in rules.checks if rule not in reported})
     for workflow in workflows:
         # A workflow is listed only if it says something that its jobs do not.
-        whole = _from_workflow(workflow)
+        workflow_check = _from_workflow(workflow)
         jobs = {
             _from_check_run(run).state for run in runs if _suite(run) == workflow.check_suite_id
         }
-        if not jobs or (whole.state in ("pending", "failure") and whole.state not in jobs):
-            # Rules name jobs, and one that is missing may be this workflow's.
-            required = False if rules.whole and not missing else None
-            counted.append(Counted(whole, required, is_workflow=True))
+        if not jobs or (
+            workflow_check.state in ("pending", "failure") and workflow_check.state not in jobs
+        ):
+            # Rules name jobs, and a missing job may belong to this workflow.
+            required = False if rules.complete and not missing else None
+            counted.append(CountedCheck(workflow_check, required, is_workflow=True))
     kept = [
-        one
-        for one in counted + posted
-        if one.required or not any(fnmatchcase(one.check.name, glob) for glob in ignored)
+        entry
+        for entry in counted + posted
+        if entry.required or not any(fnmatchcase(entry.check.name, glob) for glob in ignored)
     ]
     unread = snapshot.check_runs is None or snapshot.statuses is None or snapshot.short
-    known = not unread if missing else rules.whole
+    known = not unread if missing else rules.complete
     return kept, missing if known else None

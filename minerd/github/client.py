@@ -1,10 +1,9 @@
-"""A polite client. The token goes to the configured origin and nowhere else.
+"""The HTTP client. It obeys GitHub's limits, and sends the token only to the configured origin.
 
-Every request belongs to a `Session`, which has a priority. A person's goes at once. Any other
-waits until the quota allows it, and then for its turn in the one line.
+Every request belongs to a `Session`, which has a priority. A person's request goes at once. Any
+other waits until the quota allows it, and then for a request slot.
 """
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,9 +17,9 @@ from minerctl.errors import printable
 from minerd.github.connection import API_VERSION, MAX_BYTES, REQUEST_SECONDS, Connection
 from minerd.github.decoding import decode
 from minerd.github.errors import BadToken, Refused, Unreachable, VersionRetired
-from minerd.github.line import BackgroundLine, Priority
 from minerd.github.models import User
 from minerd.github.quota import Account, Quota, Resource
+from minerd.github.slots import Priority, RequestSlots
 from minerd.github.token import ANONYMOUS, Token, TokenFinder
 from minerd.host.clock import Clock
 from minerd.tasks.background import FailureLog
@@ -30,10 +29,10 @@ if TYPE_CHECKING:
 
 _MAX_REDIRECTS = 5
 _ADMITTED_REQUESTS = 8
-"""Once let in, a session may make this many requests, so that a poll is not cut in two."""
-_PATIENCE_SECONDS = 3
+"""An admitted session makes this many requests without waiting, so that a poll is not split."""
+_HANG_SECONDS = 3
 _RECHECK_SECONDS = 2
-"""How often whoever waits for quota looks whether the token has changed."""
+"""How often a request that waits for quota checks whether the token has changed."""
 _REMEDIES = {
     403: "check the token's permissions, and any single sign-on",
     404: "check the name and number, and that the token can see the repository",
@@ -43,14 +42,14 @@ _REMEDIES = {
 
 class Reply(NamedTuple):
     body: bytes | None
-    """None if the ETag still holds."""
+    """The body is None after a 304."""
     etag: str | None = None
     next_url: str | None = None
     moved_to: str | None = None
 
 
-class Trouble(NamedTuple):
-    """REST has failed, for a reason that is no one pull request's, and has not worked since."""
+class Outage(NamedTuple):
+    """A REST failure that is not specific to one pull request, with no success since."""
 
     since: int
     error: MinerdError
@@ -67,65 +66,69 @@ def _origin(url: str) -> tuple[str, str]:
 
 
 class GitHub:
-    def __init__(self, api_url: str, clock: Clock) -> None:
+    def __init__(
+        self, api_url: str, clock: Clock, transport: "httpx2.AsyncBaseTransport | None" = None
+    ) -> None:
         self.api_url = api_url
         self.clock = clock
-        self.connection = Connection(api_url)
-        self.line = BackgroundLine()
-        self.quota = Quota(clock, self.line)
+        self.connection = Connection(api_url, transport)
+        self.slots = RequestSlots()
+        self.quota = Quota(clock, self.slots)
         self.tokens = TokenFinder(api_url)
         self.replies: Counter[str] = Counter()
-        self.trouble: Trouble | None = None
+        self.outage: Outage | None = None
         self.last_token = ANONYMOUS
-        self._complaints = FailureLog("GitHub")
+        self._failure_log = FailureLog("GitHub")
 
     async def aclose(self) -> None:
         await self.connection.aclose()
 
     def session(self, priority: Priority) -> "Session":
-        """For one piece of work, such as a poll. Its replies may come to 32 MiB."""
+        """Start a session for one piece of work, such as a poll. Its replies may total 32 MiB."""
         return Session(self, priority)
 
     @property
     def account(self) -> Account:
-        """That of the token which was last found."""
+        """The account of the token that was found last."""
         return self.quota.account(self.last_token.identity)
 
     async def token(self, priority: Priority = Priority.PERSON) -> Token:
-        due = priority is Priority.PERSON or self.account.doubt_left() <= 0
+        due = priority is Priority.PERSON or self.account.auth_backoff_left() <= 0
         try:
-            self.last_token = await self.tokens.find(doubted=due and self.account.doubts > 0)
+            self.last_token = await self.tokens.find(
+                after_401=due and self.account.consecutive_401s > 0
+            )
         except MinerdError as error:
-            self.note_trouble(error)
+            self.record_outage(error)
             raise
         return self.last_token
 
     def delay(self, priority: Priority, resource: Resource = Resource.CORE) -> float:
-        """Seconds for which a background request would wait for quota."""
+        """Return the seconds for which a background request would wait for quota."""
         account = self.account
         return max(
-            account.doubt_left(),
-            account.of[resource].delay(priority),
+            account.auth_backoff_left(),
+            account.budgets[resource].delay(priority),
             self.quota.request_delay(priority),
-            self.line.delay(priority),
+            self.slots.delay(priority),
         )
 
     async def ready(self, priority: Priority, resource: Resource = Resource.CORE) -> None:
-        """Wait until the background may begin something."""
+        """Wait until background work of this priority may start."""
         while True:
             await self.token(priority)
             if (delay := self.delay(priority, resource)) <= 0:
                 return
             await anyio.sleep(min(max(delay, 0.01), _RECHECK_SECONDS))
 
-    def note_trouble(self, error: MinerdError | None) -> None:
+    def record_outage(self, error: MinerdError | None) -> None:
         if error is None:
-            self.trouble = None
-            self._complaints.succeeded()
+            self.outage = None
+            self._failure_log.succeeded()
         else:
-            since = self.trouble.since if self.trouble else self.clock.now()
-            self.trouble = Trouble(since, error)
-            self._complaints.failed(error)
+            since = self.outage.since if self.outage else self.clock.now()
+            self.outage = Outage(since, error)
+            self._failure_log.failed(error)
 
 
 class Session:
@@ -136,7 +139,7 @@ class Session:
         self._admitted: Counter[Resource] = Counter()
 
     async def login(self) -> str | None:
-        """The token's user, or None without a token. An app's token has none, and gets a 403."""
+        """Return the token's user, or None without a token. An app's token gets a 403."""
         if (await self.github.token(self.priority)).value is None:
             return None
         account = self.github.account
@@ -175,7 +178,7 @@ class Session:
     async def request(
         self, url: str, headers: Mapping[str, str], query: bytes | None = None, cost: int = 1
     ) -> tuple["httpx2.Response", bytes]:
-        """One exchange, which ends in a 200, a 304 or a redirect that has not been followed."""
+        """Send one request without following redirects. Any error status raises."""
         github = self.github
         if _origin(url) != _origin(github.api_url):
             raise Unreachable(
@@ -187,9 +190,9 @@ class Session:
         while True:
             token = await self._admit(resource)
             account = github.quota.account(token.identity)
-            # A large query is slow by nature, and nothing passes it.
-            async with github.line.turn(
-                self.priority, REQUEST_SECONDS if query else _PATIENCE_SECONDS
+            # A large query is expected to be slow, so it never counts as hung.
+            async with github.slots.slot(
+                self.priority, REQUEST_SECONDS if query else _HANG_SECONDS
             ):
                 # The request ahead of this one may have been refused.
                 if self.priority is Priority.PERSON or not self._is_stopped(account, resource):
@@ -199,7 +202,7 @@ class Session:
         github = self.github
         await github.token(self.priority)
         if self.priority is Priority.PERSON:
-            github.account.of[resource].check_not_paused()
+            github.account.budgets[resource].check_not_paused()
         elif not self._admitted[resource] or self._is_stopped(github.account, resource):
             await github.ready(self.priority, resource)
             self._admitted[resource] = _ADMITTED_REQUESTS
@@ -208,8 +211,8 @@ class Session:
 
     @staticmethod
     def _is_stopped(account: Account, resource: Resource) -> bool:
-        allowance = account.of[resource]
-        return max(account.doubt_left(), allowance.pause_left(), allowance.reserve_left(0)) > 0
+        budget = account.budgets[resource]
+        return max(account.auth_backoff_left(), budget.pause_left(), budget.reserve_left(0)) > 0
 
     async def _exchange(
         self,
@@ -222,36 +225,36 @@ class Session:
     ) -> tuple["httpx2.Response", bytes]:
         github = self.github
         account = github.quota.account(token.identity)
-        allowance = account.of[resource]
+        budget = account.budgets[resource]
         signed = {**headers, "Authorization": f"Bearer {token.value}"} if token.value else headers
         github.quota.note_request()
         try:
             response, body = await github.connection.send(url, {**signed}, query, self._bytes_left)
         except Unreachable as error:
             github.replies["error"] += 1
-            allowance.note_failure()
+            budget.note_failure()
             if resource is Resource.CORE:
-                github.note_trouble(error)
+                github.record_outage(error)
             raise
         self._bytes_left -= len(body)
         status = response.status_code
         github.replies[str(status)] += 1
-        if status != 401:  # That carries the limits of nobody in particular.
+        if status != 401:  # A 401 carries the anonymous limits, not this token's.
             free = (status == 304 and token.value) or url.endswith("/rate_limit")
-            allowance.note_reply(status, response.headers, 0 if free else cost)
+            budget.note_reply(status, response.headers, 0 if free else cost)
         elif resource is not Resource.GRAPHQL:
             account.note_401()
         good = status in (200, 304) or response.has_redirect_location
         refusal = None if good else self._refusal(url, response, body, token, resource)
         if status < 500 and status not in (401, 403):
-            account.doubts = 0
+            account.consecutive_401s = 0
         if resource is Resource.CORE or (status == 401 and not query):
-            general = status >= 500 or isinstance(refusal, BadToken | VersionRetired)
-            github.note_trouble(refusal if general else None)
+            is_outage = status >= 500 or isinstance(refusal, BadToken | VersionRetired)
+            github.record_outage(refusal if is_outage else None)
         if refusal is not None:
             raise refusal
         if not query:  # A query can be refused with a 200.
-            allowance.note_success()
+            budget.note_success()
         return response, body
 
     def _refusal(
@@ -271,31 +274,29 @@ class Session:
         )
         if status == 429 or (status == 403 and limited):
             self.github.quota.note_refusal(account, resource, headers)
-            account.of[resource].check_not_paused()
+            account.budgets[resource].check_not_paused()
         if status == 401:
             what = f"refused the token from {token.source}" if token.value else "wants a token"
             return BadToken(
                 f"GitHub {what}; if that goes on, put a valid one there "
                 "(only a variable or a credential needs a restart)",
-                may_pass=account.doubts == 1,
+                transient=account.consecutive_401s == 1,
             )
-        said = quoted(message, token)
-        # Of all that we ask for, only an issue and a job's log can be gone.
+        message = quoted(message, token)
+        # Only an issue or a job's log can be gone, so any other 410 is about the API version.
         can_be_gone = "/issues" in url or url.endswith("/logs")
-        if (status in (400, 410) and "version" in said) or (status == 410 and not can_be_gone):
+        if (status in (400, 410) and "version" in message) or (status == 410 and not can_be_gone):
             return VersionRetired(
                 status,
                 f"GitHub does not serve version {API_VERSION} of its API, which this minerd "
                 "asks for; upgrade minerd, or an Enterprise Server that is older than that",
             )
         remedy = _REMEDIES.get(status, "try again later")
-        return Refused(status, f"GitHub answered {status}{said and f' ({said})'}; {remedy}", said)
+        return Refused(
+            status, f"GitHub answered {status}{message and f' ({message})'}; {remedy}", message
+        )
 
 
 def quoted(message: str, token: Token) -> str:
-    """GitHub's own words, fit for an error."""
+    """Make GitHub's own message safe to show in an error."""
     return printable((message.replace(token.value, "[token]") if token.value else message)[:120])
-
-
-def minutes(seconds: float) -> str:
-    return f"{math.ceil(seconds / 60)} min"

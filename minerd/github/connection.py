@@ -1,4 +1,4 @@
-"""The pooled HTTP connection, and the reason when it cannot be made."""
+"""The HTTP connection pool, and an explanation for each way in which connecting fails."""
 
 import os
 import ssl
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 API_VERSION = "2022-11-28"
 REQUEST_SECONDS = 12
-"""GitHub gives up on a request after ten."""
+"""GitHub itself gives up on a request after ten seconds."""
 MAX_BYTES = 32 * 1024 * 1024
 _HEADERS = {
     "User-Agent": f"minerd/{__version__}",
@@ -35,11 +35,11 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 class Connection:
-    def __init__(self, api_url: str) -> None:
+    def __init__(self, api_url: str, transport: "httpx2.AsyncBaseTransport | None" = None) -> None:
         self._api_url = api_url
         self._host = urlsplit(api_url).hostname or ""
         self._http: httpx2.AsyncClient | None = None
-        self.transport: httpx2.AsyncBaseTransport | None = None
+        self.transport = transport
 
     async def aclose(self) -> None:
         if self._http is not None:
@@ -47,8 +47,8 @@ class Connection:
                 await self._http.aclose()
 
     def http(self) -> "httpx2.AsyncClient":
-        """The pool. It holds no token, and follows no redirect."""
-        import httpx2  # A daemon that never polls is spared its time and memory.
+        """Return the pool, creating it on first use. It holds no token and follows no redirect."""
+        import httpx2  # The late import saves time and memory in a daemon that never polls.
 
         if self._http is not None:
             return self._http
@@ -84,14 +84,16 @@ class Connection:
     async def send(
         self, url: str, headers: dict[str, str], content: bytes | None, max_bytes: int
     ) -> tuple["httpx2.Response", bytes]:
-        """A GET, or with `content` a POST."""
+        """Send a GET, or a POST if there is `content`."""
         import httpx2
 
         method, body = "GET" if content is None else "POST", bytearray()
         try:
             with anyio.fail_after(REQUEST_SECONDS):
-                async with self.http().stream(method, url, headers=headers, content=content) as got:
-                    async for chunk in got.aiter_bytes():
+                async with self.http().stream(
+                    method, url, headers=headers, content=content
+                ) as reply:
+                    async for chunk in reply.aiter_bytes():
                         body += chunk
                         if len(body) > max_bytes:
                             raise Unreachable(
@@ -104,7 +106,7 @@ class Connection:
             ) from None
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
             raise self._explain(error, isinstance(error, httpx2.ProxyError)) from None
-        return got, bytes(body)
+        return reply, bytes(body)
 
     def _proxy_variable(self) -> str | None:
         from urllib.request import proxy_bypass

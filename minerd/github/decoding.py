@@ -1,4 +1,4 @@
-"""Reading a reply into a struct, so that one bad field spoils nothing else."""
+"""Decoding a reply into a struct, so that one bad field does not lose the others."""
 
 import json
 from contextlib import suppress
@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 def decode(body: bytes | msgspec.Raw, shape: type[T]) -> T:
-    """A field that cannot be read takes its default, and an item of a list is left out."""
+    """Decode `body`. A bad field takes its default, and a bad list item is left out."""
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
         return msgspec.json.decode(body, type=shape)
     try:
@@ -27,10 +27,18 @@ def decode(body: bytes | msgspec.Raw, shape: type[T]) -> T:
     return salvaged
 
 
+def decode_stored(text: str | None, shape: type[T]) -> T | None:
+    """Decode JSON that we cached earlier. A missing or unreadable value is a cache miss."""
+    try:
+        return msgspec.json.decode(text or "", type=shape)
+    except msgspec.DecodeError:
+        return None
+
+
 def _salvage(value: Any, shape: Any) -> Any:
     origin, inner = get_origin(shape), get_args(shape)
     if isinstance(value, str):
-        value = value.encode(errors="replace").decode()  # Half of a surrogate pair.
+        value = value.encode(errors="replace").decode()  # This replaces lone surrogates.
     elif origin is UnionType and isinstance(value, list | dict):
         with suppress(ValueError):
             return _salvage(value, inner[0])

@@ -4,14 +4,14 @@ from minerctl import MinerdError
 
 
 class GitHubError(MinerdError):
-    may_pass = False
-    """Whether the same request may well succeed later, with nothing changed on our side."""
+    transient = False
+    """Whether the same request may succeed later without any change on our side."""
 
 
 class Unreachable(GitHubError):
     """No usable reply came."""
 
-    may_pass = True
+    transient = True
 
     def __init__(self, detail: str) -> None:
         super().__init__("github_unreachable", detail)
@@ -21,34 +21,42 @@ class TimedOut(Unreachable):
     """No reply came in time."""
 
 
-class Misconfigured(Unreachable):
-    """A certificate or a proxy is in the way, until somebody changes a setting."""
+class QueryTooLarge(TimedOut):
+    """GitHub gave up on a GraphQL query. A smaller one may succeed."""
 
-    may_pass = False
+
+class ListTooLong(Unreachable):
+    """A list has more pages than its reader allows."""
+
+
+class Misconfigured(Unreachable):
+    """A certificate or proxy setting prevents the connection until somebody corrects it."""
+
+    transient = False
 
 
 class RateLimited(GitHubError):
-    may_pass = True
+    transient = True
 
     def __init__(self, detail: str, seconds: int) -> None:
         super().__init__("rate_limited", detail, {"retryAfterSeconds": seconds})
 
 
 class Refused(GitHubError):
-    """GitHub answered with an error's status."""
+    """GitHub answered with an error status. `github_message` is its own explanation."""
 
-    def __init__(self, status: int, detail: str, said: str = "") -> None:
+    def __init__(self, status: int, detail: str, github_message: str = "") -> None:
         super().__init__(f"github_{status}", detail)
         self.status = status
-        self.said = said
-        self.may_pass = status >= 500
+        self.github_message = github_message
+        self.transient = status >= 500
 
 
 class BadToken(Refused):
-    def __init__(self, detail: str, may_pass: bool = False) -> None:
+    def __init__(self, detail: str, transient: bool = False) -> None:
         super().__init__(401, detail)
-        self.may_pass = may_pass
+        self.transient = transient
 
 
 class VersionRetired(Refused):
-    """The API version that we ask for is not served. Its 410 says nothing of what was asked for."""
+    """GitHub does not serve our API version. This 410 does not mean that a resource is gone."""

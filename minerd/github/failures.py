@@ -1,4 +1,4 @@
-"""What a failed check has to say: its summary, its annotations, and its job's log."""
+"""The output of a failed check: its summary, its annotations and its job's log."""
 
 import re
 from dataclasses import dataclass, field
@@ -7,8 +7,9 @@ from urllib.parse import quote, urljoin, urlsplit
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from minerd.github.errand import Errand
+from minerd.github.best_effort import BestEffortFetch
 from minerd.github.errors import Unreachable
 from minerd.github.models import App
 from minerd.settings import is_loopback
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
 
 LOG_BYTES = 16 * 1024 * 1024
 _START_BYTES = LOG_BYTES // 4
-"""Of a longer log, this much of its start is read, and the rest from its end."""
-_MOST_REDIRECTS = 5
+"""A longer log is read as this much of its start, and the rest from its end."""
+_MAX_REDIRECTS = 5
 _WORKFLOW_URL = re.compile(r"/actions/runs/([0-9]{1,20})$")
 _ACTIONS = "github-actions"
 
@@ -47,7 +48,7 @@ class _Run(Struct):
 
 
 class _Runs(Struct):
-    check_runs: list[_Run]
+    items: list[_Run] = msgspec.field(name="check_runs")
 
 
 class _Status(Struct):
@@ -56,7 +57,7 @@ class _Status(Struct):
 
 
 class _Statuses(Struct):
-    statuses: list[_Status]
+    items: list[_Status] = msgspec.field(name="statuses")
 
 
 class _Job(Struct):
@@ -67,7 +68,7 @@ class _Job(Struct):
 
 
 class _Jobs(Struct):
-    jobs: list[_Job]
+    items: list[_Job] = msgspec.field(name="jobs")
 
 
 @dataclass
@@ -80,58 +81,55 @@ class Report:
 
     @property
     def job(self) -> int | None:
-        """Only a job of GitHub Actions has a log."""
+        """The id of the job whose log can be read. Only GitHub Actions has logs."""
         return self.failure.run_id if self.app in (None, _ACTIONS) else None
 
 
-async def reports(errand: Errand, head: str, failures: list[Failure]) -> list[Report]:
-    """With their summaries. A workflow gives way to those of its jobs that failed."""
+async def reports(fetch: BestEffortFetch, head: str, failures: list[Failure]) -> list[Report]:
+    """Return a report for each failure. A workflow is replaced by its failed jobs."""
     found: list[Report] = []
     known = {failure.run_id for failure in failures}
     for failure in failures:
-        jobs = await _failed_jobs(errand, failure) if failure.run_id is None else []
+        jobs = await _failed_jobs(fetch, failure) if failure.run_id is None else []
         found += [job for job in jobs if job.failure.run_id not in known] or [Report(failure)]
     commit = f"commits/{quote(head, safe='')}"
-    if runs := {one.failure.run_id: one for one in found if one.failure.run_id and not one.app}:
-        with errand.trying("the checks' summaries", share=0.25):
-            async for page in errand.pages(f"{commit}/check-runs", _Runs):
-                for run in page.check_runs:
-                    if report := runs.get(run.id):
-                        said = run.output.title, run.output.summary, run.output.text
-                        report.summary = "\n\n".join(filter(None, said))
-                        report.app = run.app.slug if run.app else None
-                        report.may_have_annotations = run.output.annotations_count != 0
-    if posted := {one.failure.name: one for one in found if one.failure.run_id is None}:
-        with errand.trying("the statuses' descriptions", share=0.25):
-            async for statuses in errand.pages(f"{commit}/status", _Statuses):
-                for status in statuses.statuses:
-                    if report := posted.get(status.context):
-                        report.summary = status.description or ""
+    if by_run := {r.failure.run_id: r for r in found if r.failure.run_id and not r.app}:
+        with fetch.optional("the checks' summaries", share=0.25):
+            async for run in fetch.items(f"{commit}/check-runs", _Runs):
+                if report := by_run.get(run.id):
+                    texts = run.output.title, run.output.summary, run.output.text
+                    report.summary = "\n\n".join(filter(None, texts))
+                    report.app = run.app.slug if run.app else None
+                    report.may_have_annotations = run.output.annotations_count != 0
+    if by_name := {r.failure.name: r for r in found if r.failure.run_id is None}:
+        with fetch.optional("the statuses' descriptions", share=0.25):
+            async for status in fetch.items(f"{commit}/status", _Statuses):
+                if report := by_name.get(status.context):
+                    report.summary = status.description or ""
     return found
 
 
-async def _failed_jobs(errand: Errand, workflow: Failure) -> list[Report]:
-    """A fine-grained token may not read checks, so a poll has seen only their workflow."""
+async def _failed_jobs(fetch: BestEffortFetch, workflow: Failure) -> list[Report]:
+    """List a workflow's failed jobs, which a poll misses if the token may not read checks."""
     jobs: list[Report] = []
     if run := _WORKFLOW_URL.search(workflow.url or ""):
-        with errand.trying("a failed workflow's jobs", share=0.25):
-            async for page in errand.pages(f"actions/runs/{run[1]}/jobs", _Jobs):
-                for job in page.jobs:
-                    if job.conclusion in ("failure", "timed_out"):
-                        own = {"name": job.name, "url": job.html_url, "run_id": job.id}
-                        jobs.append(Report(msgspec.structs.replace(workflow, **own), _ACTIONS))
+        with fetch.optional("a failed workflow's jobs", share=0.25):
+            async for job in fetch.items(f"actions/runs/{run[1]}/jobs", _Jobs):
+                if job.conclusion in ("failure", "timed_out"):
+                    failure = replace(workflow, name=job.name, url=job.html_url, run_id=job.id)
+                    jobs.append(Report(failure, _ACTIONS))
     return jobs
 
 
-async def read_annotations(errand: Errand, report: Report) -> None:
+async def read_annotations(fetch: BestEffortFetch, report: Report) -> None:
     if report.failure.run_id is not None and report.may_have_annotations:
         path = f"check-runs/{report.failure.run_id}/annotations"
-        async for page in errand.pages(path, list[Annotation]):
-            report.annotations += page
+        async for annotation in fetch.items(path, list[Annotation]):
+            report.annotations.append(annotation)
 
 
 def may_follow(url: str, api_url: str) -> bool:
-    """Plain http is for a GitHub on this machine, which no other can send us to."""
+    """Allow https, and plain http only if both the API and the target are on loopback."""
     target, api = urlsplit(url), urlsplit(api_url)
     local = all(is_loopback(parts.hostname or "") for parts in (target, api))
     return bool(target.hostname) and (
@@ -139,31 +137,31 @@ def may_follow(url: str, api_url: str) -> bool:
     )
 
 
-async def read_log(errand: Errand, job: int) -> tuple[bytes, bool]:
-    """Also whether it is whole. The token goes only to the API, which says where the log is."""
+async def read_log(fetch: BestEffortFetch, job: int) -> tuple[bytes, bool]:
+    """Return a job's log and whether it is complete. Only the API gets the token."""
     import httpx2
 
-    url = errand.url(f"actions/jobs/{job}/logs")
+    url = fetch.url(f"actions/jobs/{job}/logs")
     try:
-        for _ in range(_MOST_REDIRECTS):
-            response, body = await errand.session.request(url, {})
+        for _ in range(_MAX_REDIRECTS):
+            response, body = await fetch.session.request(url, {})
             if not response.has_redirect_location:
                 return body[-LOG_BYTES:], len(body) <= LOG_BYTES
             url = urljoin(url, response.headers["location"])
             # A renamed repository sends us elsewhere in the API first.
-            if response.status_code != 301 or not url.startswith(f"{errand.github.api_url}/"):
+            if response.status_code != 301 or not url.startswith(f"{fetch.github.api_url}/"):
                 break
-        return await _download(errand, url)
+        return await _download(fetch, url)
     except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
-        # Its text may quote the URL, whose signature is a key to the log.
+        # The error's text may quote the signed URL, which gives access to the log.
         raise Unreachable(f"the log's host could not be read ({type(error).__name__})") from None
 
 
-async def _download(errand: Errand, url: str) -> tuple[bytes, bool]:
-    http = errand.github.connection.http()
+async def _download(fetch: BestEffortFetch, url: str) -> tuple[bytes, bool]:
+    http = fetch.github.connection.http()
     plain = {"Accept": "*/*", "Accept-Encoding": "identity"}
-    for _ in range(_MOST_REDIRECTS):
-        if not may_follow(url, errand.github.api_url):
+    for _ in range(_MAX_REDIRECTS):
+        if not may_follow(url, fetch.github.api_url):
             raise Unreachable("the log is at an address that is not https, which was not followed")
         async with http.stream("GET", url, headers=plain) as response:
             if response.has_redirect_location:
@@ -173,21 +171,21 @@ async def _download(errand: Errand, url: str) -> tuple[bytes, bool]:
                 raise Unreachable(f"the log's host answered {response.status_code}")
             length = int(response.headers.get("content-length", 0))
             if length <= LOG_BYTES or response.headers.get("accept-ranges") != "bytes":
-                log = await _at_most(response, LOG_BYTES + 1)
+                log = await _read_up_to(response, LOG_BYTES + 1)
                 return log[:LOG_BYTES], len(log) <= LOG_BYTES
-            start = await _at_most(response, _START_BYTES)
+            start = await _read_up_to(response, _START_BYTES)
         rest = LOG_BYTES - _START_BYTES
         ranged = plain | {"Range": f"bytes={length - rest}-"}
         async with http.stream("GET", url, headers=ranged) as response:
-            end = await _at_most(response, rest) if response.status_code == 206 else b""
+            end = await _read_up_to(response, rest) if response.status_code == 206 else b""
         return start[: start.rfind(b"\n") + 1] + end[end.find(b"\n") + 1 :], False
     raise Unreachable("the log's host redirects in a loop")
 
 
-async def _at_most(response: "httpx2.Response", most: int) -> bytes:
+async def _read_up_to(response: "httpx2.Response", limit: int) -> bytes:
     body = bytearray()
     async for chunk in response.aiter_bytes():
-        body += chunk[: most - len(body)]
-        if len(body) == most:
+        body += chunk[: limit - len(body)]
+        if len(body) == limit:
             break
     return bytes(body)

@@ -1,7 +1,8 @@
-"""Asking GitHub's GraphQL API. Only queries are sent, and names travel as variables."""
+"""ManualPolls GitHub's GraphQL API. Only queries are sent, and names travel as variables."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -9,42 +10,26 @@ from msgspec import Struct
 
 from minerd.github.client import GitHub, Session, quoted
 from minerd.github.decoding import decode
-from minerd.github.errors import BadToken, Refused, TimedOut, Unreachable
-from minerd.github.line import Priority
+from minerd.github.errors import BadToken, QueryTooLarge, Refused, TimedOut, Unreachable
 from minerd.github.quota import Resource
+from minerd.github.slots import Priority
 
 T = TypeVar("T")
-MOST_NODES = 100
-_FEWEST_NODES = 5
+MAX_NODES = 100
+_MIN_NODES = 5
 _SUCCESSES_TO_GROW = 10
 _REFUSED_FOR_MS = 15 * 60_000
-_TOO_HEAVY = ("RESOURCE_LIMITS_EXCEEDED", "MAX_NODE_LIMIT_EXCEEDED")
+_TOO_LARGE_ERRORS = ("RESOURCE_LIMITS_EXCEEDED", "MAX_NODE_LIMIT_EXCEEDED")
 
 QUERIES: list[str] = []
-"""Every query that can be sent, for the test against GitHub's schema. A batch is here at two."""
+"""Every query that minerd can send, which a test validates against GitHub's schema."""
 
 
 class Shape(Struct, rename="camel"):
-    """The base of what a query gives. GitHub may leave any field null, so give each a default."""
+    """The base class of query results. GitHub may leave any field null."""
 
 
-class Actor(Shape):
-    """Asked for as `{ login kind: __typename }`."""
-
-    login: str = ""
-    kind: str = ""
-
-    @property
-    def rest_login(self) -> str:
-        return f"{self.login}[bot]" if self.kind == "Bot" else self.login
-
-
-class PageInfo(Shape):
-    has_next_page: bool = False
-    end_cursor: str | None = None
-
-
-class Problem(Struct):
+class QueryError(Struct):
     message: str = ""
     type: str | None = None
     path: list[str | int] | None = None
@@ -52,42 +37,35 @@ class Problem(Struct):
 
 class Answer(NamedTuple, Generic[T]):
     data: T
-    problems: list[Problem]
-    """Why parts of `data` are null."""
-
-
-class TooHeavy(TimedOut):
-    """GitHub gave up on a query. A smaller one may do."""
+    errors: list[QueryError]
+    """The reasons why parts of `data` are null."""
 
 
 def is_available(github: GitHub, priority: Priority) -> bool:
-    """Whether a query could go now, for work that would rather do without than wait."""
-    allowance = github.account.of[Resource.GRAPHQL]
-    wait = allowance.delay(Priority.URGENT if priority is Priority.PERSON else priority)
+    """Whether a query can be sent now. A caller that cannot wait uses REST otherwise."""
+    budget = github.account.budgets[Resource.GRAPHQL]
+    wait = budget.delay(Priority.URGENT if priority is Priority.PERSON else priority)
     refused_at = github.account.graphql_refused_at
     refused = refused_at is not None and github.clock.uptime() - refused_at < _REFUSED_FOR_MS
     return github.last_token.value is not None and wait <= 0 and not refused
 
 
-def _endpoint(api_url: str) -> str:
-    return f"{api_url.removesuffix('/v3')}/graphql"
-
-
-async def _ask(
+async def _send(
     session: Session, text: str, variables: Mapping[str, object], shape: Any, points: int
 ) -> Answer[Any]:
     github = session.github
     if (token := await github.token(session.priority)).value is None:
         raise BadToken("GraphQL needs a token; set GH_TOKEN or GITHUB_TOKEN_FILE for the daemon")
     query = msgspec.json.encode({"query": text, "variables": variables})
+    url = f"{github.api_url.removesuffix('/v3')}/graphql"
     headers = {"Content-Type": "application/json"}
     try:
-        response, body = await session.request(_endpoint(github.api_url), headers, query, points)
+        response, body = await session.request(url, headers, query, points)
     except TimedOut as error:
-        raise TooHeavy(error.detail) from None
+        raise QueryTooLarge(error.detail) from None
     except Refused as error:
         if error.status in (502, 504):
-            raise TooHeavy(error.detail) from None
+            raise QueryTooLarge(error.detail) from None
         if error.status in (403, 404):
             github.account.graphql_refused_at = github.clock.uptime()
             raise Refused(
@@ -96,60 +74,51 @@ async def _ask(
         raise
     github.account.graphql_refused_at = None
     envelope = decode(body, shape)
-    problems = envelope.errors
-    allowance = github.account.of[Resource.GRAPHQL]
-    if any((p.type or "").startswith("RATE_LIMIT") or "rate limit" in p.message for p in problems):
+    errors = envelope.errors
+    budget = github.account.budgets[Resource.GRAPHQL]
+    if any(
+        (error.type or "").startswith("RATE_LIMIT") or "rate limit" in error.message
+        for error in errors
+    ):
         github.quota.note_refusal(github.account, Resource.GRAPHQL, response.headers)
-        allowance.check_not_paused()
-    allowance.note_success()
+        budget.check_not_paused()
+    budget.note_success()
     if envelope.data is None:
-        said = quoted(problems[0].message, token) if problems else "no data"
-        heavy = any(p.type in _TOO_HEAVY or "timeout" in p.message for p in problems)
-        raise (TooHeavy if heavy else Unreachable)(f"GraphQL answered with an error ({said})")
-    return Answer(envelope.data, problems)
+        message = quoted(errors[0].message, token) if errors else "no data"
+        too_large = any(
+            error.type in _TOO_LARGE_ERRORS or "timeout" in error.message for error in errors
+        )
+        raise (QueryTooLarge if too_large else Unreachable)(
+            f"GraphQL answered with an error ({message})"
+        )
+    return Answer(envelope.data, errors)
 
 
 def _enveloped(shape: Any) -> type[Struct]:
-    fields: list[Any] = [("data", shape | None, None), ("errors", list[Problem], [])]
+    fields: list[Any] = [("data", shape | None, None), ("errors", list[QueryError], [])]
     return msgspec.defstruct("Envelope", fields)
 
 
 class Query(Generic[T]):
-    """Make it when its module is imported, so that the schema's test finds it."""
+    """One query. Create it at module level, so that the schema test finds it in `QUERIES`."""
 
-    def __init__(self, text: str, shape: type[T], points: int = 1) -> None:
+    def __init__(self, text: str, shape: type[T]) -> None:
         if not text.lstrip().startswith("query"):
             raise ValueError("minerd only reads from GitHub")
-        self._text, self._shape, self._points = text, _enveloped(shape), points
+        self._text, self._shape = text, _enveloped(shape)
         QUERIES.append(text)
 
-    async def ask(self, session: Session, **variables: object) -> Answer[T]:
-        return await _ask(session, self._text, variables, self._shape, self._points)
-
-
-class PullQuery(Generic[T]):
-    """A query of one `repository { pullRequest }`, with $owner, $name, $number and $after."""
-
-    def __init__(self, text: str, shape: Any, points: int = 1) -> None:
-        pull: Any = shape | None
-        holder: Any = msgspec.defstruct("Holder", [("pull_request", pull, None)], bases=(Shape,))
-        data: Any = msgspec.defstruct("Data", [("repository", holder | None, None)])
-        self._query: Query[Any] = Query(text, data, points)
-
-    async def ask(self, session: Session, repo: str, number: int, after: str | None) -> T | None:
-        """None if GitHub would not give it, or gave it only in part."""
-        owner, _, name = repo.partition("/")
-        data, problems = await self._query.ask(
-            session, owner=owner, name=name, number=number, after=after
-        )
-        return None if problems or data.repository is None else data.repository.pull_request
+    async def send(
+        self, session: Session, variables: Mapping[str, object], points: int = 1
+    ) -> Answer[T]:
+        return await _send(session, self._text, variables, self._shape, points)
 
 
 class Batch(Generic[T]):
-    """The same `fields` of many pull requests or issues, by node id or by repository and number.
+    """A query for the same `fields` of many pull requests or issues.
 
-    `connections` is how many of them `fields` fetches for one node, which sets the cost. One that
-    GitHub would not give, or gave only in part, comes back as None.
+    `connections` is the number of GraphQL connections in `fields`, which sets the cost in points. A
+    node that GitHub withholds, or gives only in part, is returned as None.
     """
 
     def __init__(self, name: str, kind: str, fields: str, shape: Any, connections: int = 1) -> None:
@@ -172,21 +141,21 @@ class Batch(Generic[T]):
         )
         return f"query {self._name}ByNumber({', '.join(declared)}) {{ {' '.join(asked)} }}"
 
-    async def _ask(
+    async def _send(
         self, session: Session, text: str, variables: Mapping[str, object], shape: Any, count: int
     ) -> Answer[Any]:
         points = max(math.floor(count * self._connections / 100 + 0.5), 1)
-        answer = await _ask(session, f"{text} {self._fragment}", variables, shape, points)
-        if count > _FEWEST_NODES and any(p.type in _TOO_HEAVY for p in answer.problems):
-            raise TooHeavy("GraphQL gave only a part of a large query")
+        answer = await _send(session, f"{text} {self._fragment}", variables, shape, points)
+        if count > _MIN_NODES and any(error.type in _TOO_LARGE_ERRORS for error in answer.errors):
+            raise QueryTooLarge("GraphQL gave only a part of a large query")
         return answer
 
     async def by_id(self, session: Session, ids: Sequence[str]) -> list[T | None]:
-        data, problems = await self._ask(session, self._by_id, {"ids": ids}, self._nodes, len(ids))
+        data, errors = await self._send(session, self._by_id, {"ids": ids}, self._nodes, len(ids))
         if len(data.nodes) != len(ids):
             raise Unreachable("GraphQL did not answer for every node that was asked for")
-        spoilt = {p.path[1] for p in problems if p.path and len(p.path) > 1}
-        return [None if n in spoilt else node for n, node in enumerate(data.nodes)]
+        failed = {error.path[1] for error in errors if error.path and len(error.path) > 1}
+        return [None if n in failed else node for n, node in enumerate(data.nodes)]
 
     async def by_number(self, session: Session, named: Sequence[tuple[str, int]]) -> list[T | None]:
         variables: dict[str, object] = {}
@@ -194,23 +163,27 @@ class Batch(Generic[T]):
             owner, _, name = repo.partition("/")
             variables |= {f"o{n}": owner, f"r{n}": name, f"n{n}": number}
         text = self._by_number(len(named))
-        data, problems = await self._ask(session, text, variables, self._holders, len(named))
-        spoilt = {p.path[0] for p in problems if p.path}
-        holders = (None if f"a{n}" in spoilt else data.get(f"a{n}") for n in range(len(named)))
+        data, errors = await self._send(session, text, variables, self._holders, len(named))
+        failed = {error.path[0] for error in errors if error.path}
+        holders = (None if f"a{n}" in failed else data.get(f"a{n}") for n in range(len(named)))
         return [holder and holder.found for holder in holders]
 
 
 class BatchSize:
-    """Halves when GitHub gives up on a batch, and creeps back while it does not."""
+    """A batch size that halves when GitHub gives up on a query, and slowly grows back."""
 
-    def __init__(self, most: int = MOST_NODES) -> None:
-        self.now = self._most = most
+    def __init__(self, maximum: int = MAX_NODES) -> None:
+        self.current = self._maximum = maximum
         self._successes = 0
 
-    def shrink(self, tried: int) -> None:
-        self.now, self._successes = max(min(tried, self.now) // 2, _FEWEST_NODES), 0
-
-    def note_success(self) -> None:
+    @contextmanager
+    def adapting(self, count: int) -> Iterator[None]:
+        """Adjust the size by the outcome of the block, which sends a batch of `count` nodes."""
+        try:
+            yield
+        except QueryTooLarge:
+            self.current, self._successes = max(min(count, self.current) // 2, _MIN_NODES), 0
+            raise
         self._successes += 1
         if self._successes % _SUCCESSES_TO_GROW == 0:
-            self.now = min(self.now + max(self.now // 10, 1), self._most)
+            self.current = min(self.current + max(self.current // 10, 1), self._maximum)

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from minerd.github.checks import AWAITING, Counted, counted_checks
+from minerd.github.checks import AWAITING, CountedCheck, counted_checks
 from minerd.github.models import INSIDERS, STRANGERS, Pull, Review, Snapshot
 from minerd.host.clock import parse_timestamp
-from minerd.stores.events.facts import Remark
+from minerd.stores.events.facts import Feedback
 from minerd.stores.events.prs import Outcome, Reason, WaitingOn
 
 _GATE = {"failure": "block", "success": "pass", "pending": "advisory", "neutral": "advisory"}
@@ -22,21 +22,21 @@ class Judgement(NamedTuple):
     outcome: Outcome
     reason: Reason | None
     partial: bool
-    checks: list[Counted]
+    checks: list[CountedCheck]
     running: bool
-    """Whether more is expected to happen without a person's help."""
+    """Whether CI is expected to make progress without a person's help."""
     can_merge: bool | None
     waiting_on: WaitingOn | None
     missing_checks: list[str] | None
     conflict: bool
     behind: bool
     only_behind: bool
-    requests: list[Remark]
+    change_requests: list[Feedback]
     """The standing requests for changes by people who are known to be able to push."""
 
 
-def last_words(reviews: list[Review] | None, state: str) -> list[Review]:
-    """The reviews in this state that are their author's last, comments aside."""
+def latest_reviews(reviews: list[Review] | None, state: str) -> list[Review]:
+    """Return the reviews in this state that are their author's latest, ignoring plain comments."""
     last = {
         (review.user.id, review.user.login) if review.user else review.id: review
         for review in reviews or []
@@ -53,16 +53,18 @@ class _Reviews:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         pull = snapshot.pull
-        self._asked = {user.login for user in pull.requested_reviewers}
-        self.standing = self._that_count("CHANGES_REQUESTED")
-        self.blocking = [one for one in self.standing if login_of(one) not in self._asked]
-        self._approvals = len(self._that_count("APPROVED"))
+        self._requested = {user.login for user in pull.requested_reviewers}
+        self.standing = self._by_pushers("CHANGES_REQUESTED")
+        self.blocking = [
+            review for review in self.standing if login_of(review) not in self._requested
+        ]
+        self._approvals = len(self._by_pushers("APPROVED"))
         threads = snapshot.discussion.threads or []
         self.unanswered = not all(map(self._is_answered, self.standing)) or not all(
             thread.answered for thread in threads
         )
         self.too_few = self._approvals < snapshot.rules.approvals
-        asked = bool(self._asked or pull.requested_teams)
+        asked = bool(self._requested or pull.requested_teams)
         self.awaited = bool(self.standing) or (asked and not self._approvals)
         self.may_block = self.too_few or asked or not self._approvals or bool(threads)
         """Whether a review could be what GitHub is waiting for."""
@@ -71,19 +73,24 @@ class _Reviews:
         by_association = _CAN_PUSH.get(review.author_association or "")
         return self._snapshot.discussion.can_push.get(login_of(review), by_association)
 
-    def _that_count(self, state: str) -> list[Review]:
-        found = last_words(self._snapshot.reviews, state)
+    def _by_pushers(self, state: str) -> list[Review]:
+        found = latest_reviews(self._snapshot.reviews, state)
         return [review for review in found if self._can_push(review) is not False]
 
     def _is_answered(self, review: Review) -> bool:
         moved = review.commit_id not in (None, self._snapshot.pull.head.sha)
-        return moved or login_of(review) in self._asked
+        return moved or login_of(review) in self._requested
 
-    def requests(self) -> list[Remark]:
+    def requests(self) -> list[Feedback]:
         return [
-            Remark(str(r.id), login_of(r), parse_timestamp(r.submitted_at), self._is_answered(r))
-            for r in self.standing
-            if self._can_push(r) and r.user and r.user.type != "Bot"
+            Feedback(
+                str(review.id),
+                login_of(review),
+                parse_timestamp(review.submitted_at),
+                self._is_answered(review),
+            )
+            for review in self.standing
+            if self._can_push(review) and review.user and review.user.type != "Bot"
         ]
 
 
@@ -97,15 +104,19 @@ def _can_merge(pull: Pull) -> bool | None:
 def judge(
     snapshot: Snapshot, head_age: float, grace: float, ignored: Iterable[str] = ()
 ) -> Judgement:
-    """`head_age` is the seconds since this head commit was first seen."""
+    """Judge a snapshot. `head_age` is the seconds since its head commit was first seen."""
     pull, reviews = snapshot.pull, _Reviews(snapshot)
     checks, missing = counted_checks(snapshot, ignored)
     expected = head_age < grace and bool(missing or not checks)
-    states = {one.check.state for one in checks} | {"pending" if missing or expected else "neutral"}
-    ci_state = next(s for s in ("failure", "pending", "success", "neutral") if s in states)
+    states = {counted.check.state for counted in checks} | {
+        "pending" if missing or expected else "neutral"
+    }
+    ci_state = next(
+        state for state in ("failure", "pending", "success", "neutral") if state in states
+    )
     if snapshot.short and ci_state != "failure":
         ci_state = "pending"
-    unfinished = {one.check.status for one in checks if one.check.state == "pending"}
+    unfinished = {counted.check.status for counted in checks if counted.check.state == "pending"}
     awaiting = AWAITING in unfinished
     running = bool(unfinished - {AWAITING}) or ((expected or snapshot.short) and not awaiting)
     parts = (snapshot.check_runs, snapshot.statuses, snapshot.workflow_runs, snapshot.reviews)
@@ -127,13 +138,17 @@ def judge(
     }
     reason = next((name for name, holds in reasons.items() if holds), None)
     blocked = "blocked" in (pull.mergeable_state, snapshot.last_merge_state) and not awaiting
-    turns = {
+    waits_on = {
         WaitingOn.AUTHOR: failed or conflict or behind or bool(pull.draft) or reviews.unanswered,
         WaitingOn.CI: running or (bool(missing) and not awaiting),
         WaitingOn.REVIEWER: reviews.awaited or (blocked and reviews.may_block),
         WaitingOn.MAINTAINER: True,
     }
-    waiting_on = None if snapshot.discussion.in_queue else next(w for w in turns if turns[w])
+    waiting_on = (
+        None
+        if snapshot.discussion.in_queue
+        else next(party for party in waits_on if waits_on[party])
+    )
     can_merge = False if behind else _can_merge(pull)
     if pull.is_merged or pull.state == "closed":
         outcome = Outcome.MERGED if pull.is_merged else Outcome.CLOSED
@@ -143,22 +158,24 @@ def judge(
     else:
         outcome = Outcome.READY if ci_state == "success" and reason is None else Outcome.OPEN
     checks_block = bool(missing) or any(
-        one.required is not False and one.check.state in ("failure", "pending") for one in checks
+        counted.required is not False and counted.check.state in ("failure", "pending")
+        for counted in checks
     )
     reviews_block = bool(reviews.standing) or reviews.unanswered or reviews.too_few
     return Judgement(
-        ci_state,
-        _GATE[ci_state],
-        outcome,
-        reason,
-        partial,
-        checks,
-        running,
-        can_merge,
-        waiting_on,
-        missing,
-        conflict,
-        behind,
-        behind and not (conflict or pull.draft or partial or checks_block or reviews_block),
-        reviews.requests(),
+        ci_state=ci_state,
+        gate_verdict=_GATE[ci_state],
+        outcome=outcome,
+        reason=reason,
+        partial=partial,
+        checks=checks,
+        running=running,
+        can_merge=can_merge,
+        waiting_on=waiting_on,
+        missing_checks=missing,
+        conflict=conflict,
+        behind=behind,
+        only_behind=behind
+        and not (conflict or pull.draft or partial or checks_block or reviews_block),
+        change_requests=reviews.requests(),
     )

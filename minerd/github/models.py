@@ -1,11 +1,12 @@
-"""The parts of GitHub's replies that we use. Everything else is dropped when they are read.
+"""The fields of GitHub's replies that we use. All others are dropped in decoding.
 
-A field that GitHub sends broken takes its default, so no default may make a verdict better.
+A broken field takes its default, so no default may improve a verdict. These structs are also stored
+in the poll cache, so a renamed field must keep its encoded name.
 """
 
 from msgspec import Struct, field
 
-from minerd.stores.events.facts import Remark
+from minerd.stores.events.facts import Feedback
 
 INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
 STRANGERS = ("NONE", "FIRST_TIMER", "FIRST_TIME_CONTRIBUTOR", "MANNEQUIN")
@@ -125,18 +126,6 @@ class Review(Struct):
     submitted_at: str | None = None
 
 
-class Found(Struct):
-    number: int
-    repository_url: str | None = None
-    html_url: str | None = None
-
-
-class Search(Struct):
-    items: list[Found]
-    total_count: int = 0
-    incomplete_results: bool = False
-
-
 class Required(Struct, frozen=True):
     name: str
     app_id: int | None = None
@@ -146,22 +135,22 @@ class Rules(Struct):
     """What a branch asks of a pull request, from its rulesets and classic protection together."""
 
     checks: list[Required] = []
-    whole: bool = False
-    """Whether both could be read, so that a check which is not named is not required."""
+    complete: bool = field(default=False, name="whole")
+    """Whether both sources could be read. Only then is an unnamed check known to be optional."""
     approvals: int = 0
     may_queue: bool = False
 
 
 class Discussion(Struct):
-    """What only GraphQL can tell of the reviews."""
+    """The state of the reviews that only GraphQL gives."""
 
     can_push: dict[str, bool] = {}
-    threads: list[Remark] | None = None
+    threads: list[Feedback] | None = None
     unresolved: int = 0
-    """Threads by anybody."""
+    """The number of unresolved threads, whoever wrote them."""
     in_queue: bool = False
     requests: list[int] = []
-    """The requests for changes that stood when `can_push` was read."""
+    """The ids of the requests for changes that stood when `can_push` was read."""
 
 
 class Snapshot(Struct):
@@ -175,6 +164,6 @@ class Snapshot(Struct):
     rules: Rules = field(default_factory=Rules)
     discussion: Discussion = field(default_factory=Discussion)
     last_merge_state: str | None = None
-    """For this head, while GitHub is working it out again."""
+    """The previous merge state of this head, set while GitHub is computing a new one."""
     short: bool = False
     """Whether a list had fewer items than GitHub said it has."""

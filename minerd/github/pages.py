@@ -1,5 +1,6 @@
-"""Reading REST resources and whole lists, each page conditionally."""
+"""Reading REST resources and paginated lists, with a conditional request for each page."""
 
+from collections.abc import AsyncIterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -7,74 +8,79 @@ from msgspec import Raw, Struct
 
 from minerd.github.client import Reply, Session
 from minerd.github.decoding import decode
-from minerd.github.errors import Unreachable
+from minerd.github.errors import ListTooLong
 
 T = TypeVar("T")
-_PER_PAGE = 100
-_MAX_PAGES = 100
+PER_PAGE = 100
 
 
 class Page(Struct, array_like=True):
+    """A cached reply. `body` holds only the fields that we decode."""
+
     etag: str
     next_url: str | None
     body: Raw
 
 
-def _items(body: Any) -> list[Any]:
-    return body if isinstance(body, list) else getattr(body, "items", [])
+class PageReader:
+    """Reads one set of resources once. Give its `pages` to the next reader as `cached`."""
 
-
-class Reader:
-    """`known` is the `pages` of an earlier reader. A list's shape is a list, or has `items`."""
-
-    def __init__(self, session: Session, known: dict[str, Page]) -> None:
-        self.session = session
-        self._known = known
+    def __init__(self, session: Session, cached: dict[str, Page]) -> None:
+        self._session = session
+        self._cached = cached
         self.pages: dict[str, Page] = {}
-        self.moves: dict[str, str] = {}
-        self.changed = self.incomplete = False
+        self.redirects: dict[str, str] = {}
+        """The new address of each URL that has moved permanently."""
+        self.changed = False
+        """Whether any reply differed from the cached one."""
         self.short = False
         """Whether a list had fewer items than its `total_count`."""
-        self.trusting = False
-        """Whether a page that we have is used without asking."""
+        self.search_timed_out = False
+        self.trust_cache = False
+        """While this is set, a cached page is used without a request."""
 
     async def page(self, url: str, shape: type[T]) -> tuple[T, str | None]:
-        known = self.pages.get(url) or self._known.get(url)
-        if known is not None and self.trusting:
-            reply = Reply(None)
+        """Return the decoded body and the URL of the next page."""
+        cached = self.pages.get(url) or self._cached.get(url)
+        if cached is not None and self.trust_cache:
+            reply = Reply(body=None)
         else:
-            reply = await self.session.get(url, known.etag if known else None)
+            reply = await self._session.get(url, cached.etag if cached else None)
         if reply.moved_to:
-            self.moves[url] = reply.moved_to
-        if reply.body is None and known is not None:
-            self.pages[url] = known
-            return decode(known.body, shape), reply.next_url or known.next_url
+            self.redirects[url] = reply.moved_to
+        if reply.body is None and cached is not None:
+            self.pages[url] = cached
+            return decode(cached.body, shape), reply.next_url or cached.next_url
         body = decode(reply.body or b"", shape)
-        kept = msgspec.json.encode(body)
-        self.changed |= known is None or bytes(known.body) != kept
-        # A full last page keeps its ETag when a new page starts after it, so it is not kept.
-        if reply.etag and (reply.next_url or len(_items(body)) < _PER_PAGE):
-            self.pages[url] = Page(reply.etag, reply.next_url, Raw(kept))
+        encoded = msgspec.json.encode(body)
+        self.changed |= cached is None or bytes(cached.body) != encoded
+        # A full last page keeps its ETag when a new page starts after it, so a cached
+        # `total_count` could hide that page.
+        if reply.etag and (reply.next_url or len(getattr(body, "items", [])) < PER_PAGE):
+            self.pages[url] = Page(reply.etag, reply.next_url, Raw(encoded))
         return body, reply.next_url
 
-    async def every(self, url: str, shape: type[Any], most: int | None = None) -> list[Any]:
-        """`most` is where GitHub itself cuts the list off."""
-        first = f"{url}{'&' if '?' in url else '?'}per_page={_PER_PAGE}"
-        items: list[Any] = []
-        previous, next_url = None, first
-        for number in range(1, _MAX_PAGES + 1):
-            body, link = await self.page(next_url, shape)
-            found = _items(body)
-            if found == previous and not link:
-                found = []  # Whatever dropped the link has dropped the page number too.
-            items += found
-            previous = found
-            self.incomplete |= getattr(body, "incomplete_results", False)
-            short = len(items) < getattr(body, "total_count", 0)
-            # A proxy can drop the link, and a list without a count gives no other sign.
-            more = short or (isinstance(body, list) and len(found) == _PER_PAGE)
-            if not (link or (more and found)) or (most is not None and len(items) >= most):
+    async def items(self, url: str, shape: type[Any], max_pages: int = 100) -> AsyncIterator[Any]:
+        """Yield a list's items, and raise `ListTooLong` if it goes on past `max_pages`.
+
+        `shape` is a list type, or a struct with `items` and optionally `total_count`.
+        """
+        url = first_url = f"{url}{'&' if '?' in url else '?'}per_page={PER_PAGE}"
+        count, previous = 0, None
+        for number in range(1, max_pages + 1):
+            body, next_url = await self.page(url, shape)
+            items = body if isinstance(body, list) else body.items
+            if items == previous and not next_url:
+                items = []  # A proxy that drops the link may ignore the page number too.
+            for item in items:
+                yield item
+            count, previous = count + len(items), items
+            self.search_timed_out |= getattr(body, "incomplete_results", False)
+            short = count < getattr(body, "total_count", 0)
+            # A proxy or a 304 can hide the link, so the next page is then asked for by number.
+            may_go_on = short or (isinstance(body, list) and len(items) == PER_PAGE)
+            if not (next_url or (may_go_on and items)):
                 self.short |= short
-                return items
-            next_url = link or f"{first}&page={number + 1}"
-        raise Unreachable(f"a list went on past {_MAX_PAGES} pages")
+                return
+            url = next_url or f"{first_url}&page={number + 1}"
+        raise ListTooLong(f"only the first {max_pages * PER_PAGE:,} items of a list are read")

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from minerd.github.errors import Refused
 from minerd.github.models import Required, Rules
-from minerd.github.pages import Page, Reader
+from minerd.github.pages import Page, PageReader
 
 
 class _Named(Struct):
@@ -45,8 +45,8 @@ class _Branch(Struct):
     protection: _Protection | None = None
 
 
-class Reading(Struct):
-    """A branch's rules, and what makes reading them again free."""
+class CachedRules(Struct):
+    """A branch's rules, with the pages whose ETags make reading them again free."""
 
     rules: Rules
     at: int
@@ -58,28 +58,28 @@ def is_unreadable(error: Refused) -> bool:
     return error.status in (403, 404)
 
 
-async def read(reader: Reader, repo_url: str, branch: str) -> Rules:
-    name, rules = quote(branch), Rules(whole=True)
+async def read(reader: PageReader, repo_url: str, branch: str) -> Rules:
+    name, rules = quote(branch), Rules(complete=True)
     try:
-        for rule in await reader.every(f"{repo_url}/rules/branches/{name}", list[_Rule]):
+        async for rule in reader.items(f"{repo_url}/rules/branches/{name}", list[_Rule]):
             rules.checks += [named.required() for named in rule.parameters.required_status_checks]
             rules.approvals = max(rules.approvals, rule.parameters.required_approving_review_count)
             rules.may_queue |= rule.type == "merge_queue"
     except Refused as error:
         if not is_unreadable(error):
             raise
-        rules.whole = False
+        rules.complete = False
     try:
-        found, _ = await reader.page(f"{repo_url}/branches/{name}", _Branch)
+        details, _ = await reader.page(f"{repo_url}/branches/{name}", _Branch)
     except Refused as error:
         if not is_unreadable(error):
             raise
-        found = _Branch()
-    if found.protection is None:
-        rules.whole &= found.protected is False
-    elif found.protection.enabled is not False:
-        rules.may_queue = True  # Classic protection does not say.
-        classic = found.protection.required_status_checks
+        details = _Branch()
+    if details.protection is None:
+        rules.complete &= details.protected is False
+    elif details.protection.enabled is not False:
+        rules.may_queue = True  # Classic protection does not show whether there is a merge queue.
+        classic = details.protection.required_status_checks
         if classic.enforcement_level != "off":
             named = [check.required() for check in classic.checks]
             rules.checks += named or map(Required, classic.contexts)

@@ -1,4 +1,4 @@
-"""Finding the GitHub token, again whenever it may have changed."""
+"""Finding the GitHub token, and finding it again whenever it may have changed."""
 
 import hashlib
 import shutil
@@ -31,7 +31,7 @@ class Token(NamedTuple):
 
     @property
     def identity(self) -> str:
-        """Whose quota it uses, in a form that is safe to store."""
+        """A name for the token's quota that is safe to store."""
         return _digest(self.value) if self.value else "anonymous"
 
     def __repr__(self) -> str:
@@ -42,7 +42,7 @@ ANONYMOUS = Token(None, "nowhere")
 
 
 def token_variables(api_url: str) -> tuple[str, str]:
-    """A token for github.com is never sent to an Enterprise Server, nor the other way round."""
+    """Name the variables for this host, so that a token never goes to the wrong GitHub."""
     parts = urlsplit(api_url)
     host = parts.hostname or ""
     hosted = host == "api.github.com" or host.endswith(".ghe.com") or is_loopback(host)
@@ -73,13 +73,13 @@ class TokenFinder:
         self._host = (urlsplit(api_url).hostname or "").removeprefix("api.")
         self._from_gh = ANONYMOUS
         self._asked_gh_at: float | None = None
-        self._asking = anyio.Lock(fast_acquire=True)
-        self._complaints = FailureLog("the token")
+        self._gh_lock = anyio.Lock(fast_acquire=True)
+        self._failure_log = FailureLog("the token")
         self.warning: str | None = None
-        """Why `gh` gave no token when it was last asked, if it should have."""
+        """Why `gh` gave no token when it was last asked, if one was expected."""
 
     def configured(self) -> Token | None:
-        """The token from a variable, a file or a systemd credential."""
+        """Return the token from a variable, a file or a systemd credential."""
         if found := paths.variable(*self._variables):
             return _checked(found[1], found[0])
         found = paths.variable("GITHUB_TOKEN_FILE")
@@ -90,30 +90,32 @@ class TokenFinder:
             return _from_file(file, "the systemd credential github-token")
         return None
 
-    async def find(self, doubted: bool = False) -> Token:
-        """`doubted` says that GitHub refused the last one, so `gh` is asked again sooner."""
+    async def find(self, after_401: bool = False) -> Token:
+        """Return the token to use. After a 401, `gh` is asked again sooner."""
         if token := self.configured():
             self.warning = None
             return token
-        async with self._asking:
-            trusted = _GH_FAILED_SECONDS if self.warning else _GH_TRUSTED_SECONDS
-            trusted = _GH_RETRY_SECONDS if doubted else trusted
-            if self._asked_gh_at is None or anyio.current_time() - self._asked_gh_at > trusted:
-                self._note(await self._ask_gh())
+        async with self._gh_lock:
+            max_age = _GH_FAILED_SECONDS if self.warning else _GH_TRUSTED_SECONDS
+            max_age = _GH_RETRY_SECONDS if after_401 else max_age
+            if self._asked_gh_at is None or anyio.current_time() - self._asked_gh_at > max_age:
+                self._record_failure(await self._ask_gh())
                 self._asked_gh_at = anyio.current_time()
         return self._from_gh
 
-    def _note(self, failure: str | None) -> None:
+    def _record_failure(self, failure: str | None) -> None:
         if failure is None:
             self.warning = None
-            self._complaints.succeeded()
+            self._failure_log.succeeded()
             return
         meanwhile = "its last token stays in use" if self._from_gh.value else "no token is in use"
         self.warning = f"`gh auth token` {failure}, so {meanwhile}; see `gh auth status`"
-        self._complaints.failed(MinerdError("bad_setting", self.warning))
+        self._failure_log.failed(MinerdError("bad_setting", self.warning))
 
     async def _ask_gh(self) -> str | None:
-        """Take its token, or say what went wrong. Never having been logged in is no failure."""
+        """Take the token from `gh`, or return what went wrong. Never having logged in is no
+        failure.
+        """
         failure = "is no longer on PATH"
         if program := shutil.which("gh"):
             command = [program, "auth", "token", "--hostname", self._host]

@@ -1,1 +1,13 @@
-"""Pull requests: polling, recording, the schedule, discovery and the portfolio."""
+"""Pull requests: polling them, storing their verdicts, and deciding when to poll next.
+
+A poll has two halves. `poller` fetches a pull request and judges it, and `recorder` stores the
+result. Polls start in two places: `manual_poll` serves the `poll` method, and `watcher` polls the
+watched pull requests in the background.
+
+The watcher takes its work from `schedule`, which holds one entry for each watched pull request.
+With a long watch list, `sweep` asks GraphQL which of them have changed and updates their entries,
+so that quiet ones are rarely polled.
+
+`watchlist` and `discovery` (`watch --mine`) change the stored watch list, and the watcher hears of
+that through a commit event. `portfolio` builds the rows of `status`, and `service` wires it all.
+"""

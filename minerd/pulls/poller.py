@@ -1,22 +1,24 @@
-"""Polling a pull request: fetching it, and judging what came."""
+"""Polling one pull request: fetching it and judging the result. `recorder` stores it."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import anyio
-import msgspec
 
 from minerctl import MinerdError
+from minerd.github import rules
 from minerd.github.client import GitHub, Session
-from minerd.github.fetch import Depth, Fetched, Hint, Memory, PullFetch, Refusals
+from minerd.github.decoding import decode_stored
+from minerd.github.fetch import Depth, Fetched, PollCache, ProbeHint, PullFetch, Refusals
 from minerd.github.judge import Judgement, judge
-from minerd.github.line import Priority
-from minerd.github.models import Pull, Rules
-from minerd.github.rules import Reading
+from minerd.github.models import Pull
+from minerd.github.pages import PageReader
+from minerd.github.rules import CachedRules
+from minerd.github.slots import Priority
 from minerd.host.clock import Clock, timestamp
-from minerd.pulls.rulebook import RuleBook
 from minerd.settings import Settings
 from minerd.sqlite.database import Database
 from minerd.stores.events import watches
@@ -24,17 +26,20 @@ from minerd.stores.events.facts import Facts, Failure
 from minerd.stores.events.prs import Verdict
 from minerd.stores.events.watches import Pr, Watch
 
-_PEOPLE_AT_ONCE = 4
+_MANUAL_POLLS_AT_ONCE = 4
 _MAX_FAILED_CHECKS = 50
-_LONG_ROUND_MS = 10 * 60_000
-"""With polls this far apart, skimming any of them would leave a review unseen for too long."""
+_MAX_SKIM_GAP_MS = 10 * 60_000
+"""A poll after a longer gap is not skimmed, or a review could stay unseen for too long."""
 
 
-class Polled(NamedTuple):
+_RULES_MAX_AGE_MS = 10 * 60_000
+
+
+class PollReport(NamedTuple):
+    """The result of one poll. Times are wall-clock milliseconds."""
+
     fetched: Fetched
     judgement: Judgement
-    rules: tuple[str, Reading] | None
-    """The base branch, and what it requires."""
     issue_number: int | None
     began_at: int
     at: int
@@ -44,41 +49,48 @@ class Polled(NamedTuple):
         return self.fetched.snapshot.pull
 
     def failures(self) -> list[Failure]:
-        """The first by name; but if there are too many, the optional ones are left out first."""
+        """Return the failed checks by name. If there are too many, optional ones are dropped."""
         some_required = bool(self.fetched.snapshot.rules.checks)
-        failed = [
-            Failure(c.name, c.conclusion, c.details_url, need, some_required and need is False, run)
-            for c, need, run, _ in self.judgement.checks
-            if c.state == "failure"
+        failures = [
+            Failure(
+                name=counted.check.name,
+                conclusion=counted.check.conclusion,
+                url=counted.check.details_url,
+                required=counted.required,
+                optional=some_required and counted.required is False,
+                run_id=counted.run_id,
+            )
+            for counted in self.judgement.checks
+            if counted.check.state == "failure"
         ]
-        failed.sort(key=lambda one: (one.name, one.conclusion or "", one.url or ""))
-        if len(failed) > _MAX_FAILED_CHECKS:
-            failed.sort(key=lambda one: one.optional)
-        return failed[:_MAX_FAILED_CHECKS]
+        failures.sort(key=lambda failed: (failed.name, failed.conclusion or "", failed.url or ""))
+        if len(failures) > _MAX_FAILED_CHECKS:
+            failures.sort(key=lambda failed: failed.optional)
+        return failures[:_MAX_FAILED_CHECKS]
 
     def verdict(self, number: int, branch: str | None = None) -> Verdict:
         judged = self.judgement
         return Verdict(
-            number,
-            branch or self.pull.head.ref,
-            judged.ci_state,
-            judged.gate_verdict,
-            judged.outcome,
-            timestamp(self.at),
-            judged.reason,
-            self.pull.head.sha,
-            (self.pull.title or "").strip() or None,
-            self.pull.html_url,
-            [
-                {"name": f.name, "conclusion": f.conclusion, "detailsUrl": f.url}
-                | {"required": f.required}
-                for f in self.failures()
+            pr_number=number,
+            branch=branch or self.pull.head.ref,
+            ci_state=judged.ci_state,
+            gate_verdict=judged.gate_verdict,
+            outcome=judged.outcome,
+            last_polled_at=timestamp(self.at),
+            reason=judged.reason,
+            head_sha=self.pull.head.sha,
+            title=(self.pull.title or "").strip() or None,
+            url=self.pull.html_url,
+            failed_checks=[
+                {"name": failure.name, "conclusion": failure.conclusion}
+                | {"detailsUrl": failure.url, "required": failure.required}
+                for failure in self.failures()
             ],
-            judged.partial,
-            judged.can_merge,
-            judged.waiting_on,
-            judged.missing_checks,
-            self.issue_number,
+            partial=judged.partial,
+            can_merge=judged.can_merge,
+            waiting_on=judged.waiting_on,
+            missing_checks=judged.missing_checks,
+            issue_number=self.issue_number,
         )
 
     def facts(self, before: Facts | None, verdict_changed: bool) -> Facts:
@@ -97,117 +109,130 @@ class Polled(NamedTuple):
             behind=judged.behind,
             only_behind=judged.only_behind,
             draft=bool(self.pull.draft),
-            requests=judged.requests,
+            change_requests=judged.change_requests,
             threads=discussion.threads,
             can_merge=same.can_merge if same and judged.can_merge is None else judged.can_merge,
             pending_since=((same and same.pending_since) or self.at) if pending else None,
         )
-        facts.steady = before is not None and not verdict_changed and facts.agree_with(before)
+        facts.steady = before is not None and not verdict_changed and facts.same_findings(before)
         facts.changed_at = before.changed_at if before and facts.steady else self.at
         facts.began_at = self.began_at
         unfinished = [
-            one.required
-            for one in judged.checks
-            if one.check.state == "pending" and not one.is_workflow
+            counted.required
+            for counted in judged.checks
+            if counted.check.state == "pending" and not counted.is_workflow
         ]
         facts.unfinished = unfinished.count(True) or len(unfinished)
         facts.computing = self.fetched.computing
-        facts.merge_state, facts.unresolved = self.fetched.memory.merge_state, discussion.unresolved
+        facts.merge_state, facts.unresolved = self.fetched.cache.merge_state, discussion.unresolved
         return facts
 
 
 @dataclass
-class _Flight:
-    landed: anyio.Event = field(default_factory=anyio.Event)
-    outcome: Polled | MinerdError | None = None
+class _SharedPoll:
+    done: anyio.Event = field(default_factory=anyio.Event)
+    outcome: PollReport | MinerdError | None = None
 
 
 class Poller:
-    def __init__(self, ledger: Database, github: GitHub, settings: Settings, clock: Clock) -> None:
+    def __init__(self, events: Database, github: GitHub, settings: Settings, clock: Clock) -> None:
         self._clock = clock
-        self._ledger = ledger
+        self._events = events
         self._github = github
         self._settings = settings
-        self._rulebook = RuleBook(ledger, settings.poll_interval)
+        self._rules: dict[tuple[str, str], CachedRules] = {}
+        self._rules_locks: WeakValueDictionary[object, anyio.Lock] = WeakValueDictionary()
         self._refusals: Refusals = {}
-        self._flights: dict[Pr, _Flight] = {}
-        self._people = anyio.Semaphore(_PEOPLE_AT_ONCE)
+        self._shared_polls: dict[Pr, _SharedPoll] = {}
+        self._manual_slots = anyio.Semaphore(_MANUAL_POLLS_AT_ONCE)
         self.polls: Counter[str] = Counter()
 
-    async def look_now(self, pr: Pr, unsaved: Memory | None = None) -> Polled:
-        """A person's poll. Those of one PR that overlap share a fetch.
+    async def poll_now(self, pr: Pr, unsaved: PollCache | None = None) -> PollReport:
+        """Poll for a caller who is waiting. Overlapping calls for one PR share a fetch.
 
-        `unsaved` is what the last look left, for a dry run, which stores nothing.
+        A dry run stores nothing, so it passes the cache from its previous poll as `unsaved`.
         """
-        while flight := self._flights.get(pr.key):
-            await flight.landed.wait()
-            if isinstance(flight.outcome, MinerdError):
-                raise flight.outcome
-            if flight.outcome is not None:
-                return flight.outcome
-        flight = self._flights[pr.key] = _Flight()
+        while shared := self._shared_polls.get(pr.key):
+            await shared.done.wait()
+            if isinstance(shared.outcome, MinerdError):
+                raise shared.outcome
+            if shared.outcome is not None:
+                return shared.outcome
+        shared = self._shared_polls[pr.key] = _SharedPoll()
         try:
-            async with self._people:
-                flight.outcome = await self.look(pr, Priority.PERSON, Depth.WHOLE, None, unsaved)
-            return flight.outcome
+            async with self._manual_slots:
+                shared.outcome = await self.poll(pr, Priority.PERSON, Depth.FULL, unsaved=unsaved)
+            return shared.outcome
         except MinerdError as error:
-            flight.outcome = error
+            shared.outcome = error
             raise
         finally:
-            del self._flights[pr.key]
-            flight.landed.set()
+            del self._shared_polls[pr.key]
+            shared.done.set()
 
-    async def look(
+    async def poll(
         self,
         pr: Pr,
         priority: Priority,
         depth: Depth,
-        hint: Hint | None,
-        unsaved: Memory | None = None,
-    ) -> Polled:
+        hint: ProbeHint | None = None,
+        unsaved: PollCache | None = None,
+    ) -> PollReport:
+        session, settings, began_at = (
+            self._github.session(priority),
+            self._settings,
+            self._clock.now(),
+        )
         try:
-            polled = await self._look(pr, self._github.session(priority), depth, hint, unsaved)
+            watch, cache = await self._load(pr)
+            if watch is None or watch.error is not None:
+                depth = Depth.FULL
+            elif depth is Depth.SKIM and began_at - (watch.polled_at or 0) > _MAX_SKIM_GAP_MS:
+                depth = Depth.SAME_HEAD
+            fetch = PullFetch(session, *pr, unsaved or cache, self._refusals)
+            fetched = await fetch.snapshot(depth, hint, partial(self._rules_of, session, pr.repo))
         except MinerdError:
             self.polls["failed"] += 1
             raise
         self.polls["ok"] += 1
-        return polled
+        now = self._clock.now()
+        head_age = max(now - fetched.cache.head_seen_at, 0) / 1000
+        judged = judge(fetched.snapshot, head_age, settings.no_checks_grace, settings.ignore_checks)
+        return PollReport(fetched, judged, watch.issue_number if watch else None, began_at, now)
 
     async def is_still_closed(self, pr: Pr, priority: Priority) -> bool:
-        """One request, where a poll takes five."""
-        _, memory = await self._recall(pr)
-        pull = await PullFetch(self._github.session(priority), *pr, memory, self._refusals).pull()
+        """Check a closed pull request with one request, where a poll takes five."""
+        _, cache = await self._load(pr)
+        pull = await PullFetch(self._github.session(priority), *pr, cache, self._refusals).pull()
         return pull.state == "closed" and not pull.is_merged
 
-    async def _recall(self, pr: Pr) -> tuple[Watch | None, Memory]:
-        watch, saved = await self._ledger.read(
-            lambda tx: (watches.get(tx, pr), watches.memory(tx, pr))
+    async def _load(self, pr: Pr) -> tuple[Watch | None, PollCache]:
+        watch, stored = await self._events.read(
+            lambda tx: (watches.get(tx, pr), watches.poll_cache(tx, pr))
         )
-        with suppress(msgspec.DecodeError):
-            return watch, msgspec.json.decode(saved or "{}", type=Memory)
-        return watch, Memory()
+        return watch, decode_stored(stored, PollCache) or PollCache()
 
-    async def _look(
-        self, pr: Pr, session: Session, depth: Depth, hint: Hint | None, unsaved: Memory | None
-    ) -> Polled:
-        clock, settings = self._clock, self._settings
-        began_at = clock.now()
-        watch, memory = await self._recall(pr)
-        if watch is None or watch.error is not None:
-            depth = Depth.WHOLE
-        elif depth is Depth.SKIM and began_at - (watch.polled_at or 0) > _LONG_ROUND_MS:
-            depth = Depth.SAME_HEAD
-        rules: tuple[str, Reading] | None = None
-
-        async def rules_of(repo_url: str, branch: str, doubted: bool) -> Rules:
-            nonlocal rules
-            reading = await self._rulebook.reading(session, pr.repo, repo_url, branch, doubted)
-            rules = branch, reading
-            return reading.rules
-
-        fetch = PullFetch(session, *pr, unsaved or memory, self._refusals)
-        fetched = await fetch.everything(depth, hint, rules_of)
-        now = clock.now()
-        head_age = max(now - fetched.memory.head_seen_at, 0) / 1000
-        judged = judge(fetched.snapshot, head_age, settings.no_checks_grace, settings.ignore_checks)
-        return Polled(fetched, judged, rules, watch.issue_number if watch else None, began_at, now)
+    async def _rules_of(
+        self, session: Session, repo: str, repo_url: str, branch: str, may_have_changed: bool
+    ) -> CachedRules:
+        """Return a branch's rules, which are read once for all of its pull requests."""
+        key, max_age = (repo.lower(), branch), float(_RULES_MAX_AGE_MS)
+        if may_have_changed:
+            max_age = min(self._settings.poll_interval * 1000, max_age)
+        # A person has a separate lock, since a background poll may be waiting for quota.
+        is_manual = session.priority is Priority.PERSON
+        async with self._rules_locks.setdefault((key, is_manual), anyio.Lock()):
+            cached = self._rules.get(key) or decode_stored(
+                await self._events.read(lambda tx: watches.cached_rules(tx, repo, branch)),
+                CachedRules,
+            )
+            now, identity = self._clock.now(), self._github.last_token.identity
+            if cached is None or cached.identity != identity or not 0 <= now - cached.at < max_age:
+                reader = PageReader(session, cached.pages if cached else {})
+                fresh = await rules.read(reader, repo_url, branch)
+                cached = CachedRules(fresh, now, identity, reader.pages)
+                for other in list(self._rules):
+                    if now - self._rules[other].at >= _RULES_MAX_AGE_MS:
+                        del self._rules[other]
+            self._rules[key] = cached
+            return cached

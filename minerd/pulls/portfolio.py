@@ -21,7 +21,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 _PROGRESS_SECONDS = 1
 _ROW_BYTES = 500
-"""What a row adds to its verdict as JSON, apart from its texts."""
+"""An upper bound on what a row's JSON adds to its verdict, apart from the title and error."""
 
 
 class Row(prs.Verdict, kw_only=True):
@@ -38,81 +38,82 @@ class Row(prs.Verdict, kw_only=True):
 class Page(NamedTuple):
     rows: list[Row]
     cursor: str | None
-    """The `after` that gives the next page."""
+    """Pass this as `after` to get the next page."""
     more: bool
 
 
-async def catch_up(ledger: Database) -> None:
-    """Bring the projection up to date, a batch at a time so that other writes get their turn."""
+async def catch_up(events: Database) -> None:
+    """Bring the projection up to date, one batch at a time so that other writes are not blocked."""
     reported = anyio.current_time()
     batches = 0
-    while reached := await ledger.write(prs.catch_up):
+    while reached := await events.write(prs.catch_up):
         batches += 1
         if batches == 2 or anyio.current_time() - reported > _PROGRESS_SECONDS:
             log.info("building the PR portfolio: read up to event %d", reached)
             reported = anyio.current_time()
 
 
-async def read_current(ledger: Database, function: Callable[[Tx], T]) -> T:
+async def read_current(events: Database, function: Callable[[Tx], T]) -> T:
     """Read from a projection that includes every event appended before this call."""
-    if current := await ledger.read(lambda tx: [] if prs.is_behind(tx) else [function(tx)]):
+    if current := await events.read(lambda tx: [] if prs.is_behind(tx) else [function(tx)]):
         return current[0]
-    await catch_up(ledger)
-    return await ledger.read(function)
+    await catch_up(events)
+    return await events.read(function)
 
 
 async def keys(
     stores: Stores, repo: str | None = None, after: Pr | None = None, limit: int | None = None
 ) -> list[Pr]:
-    """The pull requests in the portfolio, in key order."""
+    """Return the pull requests in the portfolio, in key order."""
     found = await stores.queue.read(lambda tx: portfolio_keys.in_queue(tx, repo, after, limit))
     found += await read_current(
-        stores.events, lambda tx: portfolio_keys.in_ledger(tx, repo, after, limit)
+        stores.events, lambda tx: portfolio_keys.in_events(tx, repo, after, limit)
     )
     return in_order(found)[:limit]
 
 
 def in_order(named: Iterable[Pr]) -> list[Pr]:
-    """Each once, under the last of its spellings."""
+    """Sort by key and drop duplicates, keeping the last spelling of each."""
     by_key = {pr.key: pr for pr in named}
     return [by_key[key] for key in sorted(by_key)]
 
 
 async def rows_of(stores: Stores, chosen: list[Pr], max_bytes: int | None = None) -> list[Row]:
-    """Their rows, until they would pass `max_bytes` as JSON. There is always a first.
+    """Return rows until their JSON would exceed `max_bytes`, but always at least one.
 
-    They are for a reply: `failed_checks` is left as JSON. `watches.facts` has the failures to read.
+    The rows are meant for a reply, so `failed_checks` stays raw JSON. Code that needs the failures
+    should read `watches.facts`.
     """
 
     def read(tx: Tx) -> list[Row]:
-        found: list[Row] = []
+        rows: list[Row] = []
         size = 0
         for pr in chosen:
             row, row_size = _row(tx, pr)
             size += row_size
-            if found and max_bytes is not None and size > max_bytes:
+            if rows and max_bytes is not None and size > max_bytes:
                 break
-            found.append(row)
-        return found
+            rows.append(row)
+        return rows
 
-    found = await read_current(stores.events, read)
-    queued = await stores.queue.read(lambda tx: portfolio_keys.queue_rows(tx, chosen[: len(found)]))
-    for pr, row in zip(chosen, found, strict=False):
+    rows = await read_current(stores.events, read)
+    queued = await stores.queue.read(lambda tx: portfolio_keys.queue_rows(tx, chosen[: len(rows)]))
+    for pr, row in zip(chosen, rows, strict=False):
         if item := queued.get(pr.key):
-            row.queue_status, row.priority = item[0], plain_number(item[1])
-    return found
+            row.queue_status, row.priority = item.status, plain_number(item.priority)
+    return rows
 
 
 async def page(
     stores: Stores, repo: str | None, after: str | None, limit: int | None, max_bytes: int | None
 ) -> Page:
     chosen = await keys(stores, repo, _parse_cursor(after), limit and limit + 1)
-    found = await rows_of(stores, chosen[:limit], max_bytes)
-    return Page(found, str(chosen[len(found) - 1]) if found else after, len(found) < len(chosen))
+    rows = await rows_of(stores, chosen[:limit], max_bytes)
+    return Page(rows, str(chosen[len(rows) - 1]) if rows else after, len(rows) < len(chosen))
 
 
 async def linked(stores: Stores, issue: Issue) -> list[Row]:
-    """The issue's pull requests, in the order in which they were linked."""
+    """Return the issue's pull requests, in the order in which they were linked."""
     repo, url, number = issue
     links = await stores.events.read(lambda tx: watches.linked_to(tx, repo, number))
     here = [link.pr for link in links if link.url.rstrip("/").lower() == url.rstrip("/").lower()]
@@ -129,8 +130,8 @@ def _parse_cursor(after: str | None) -> Pr | None:
 
 
 def _row(tx: Tx, pr: Pr) -> tuple[Row, int]:
-    """Also its size as JSON, or a little more."""
-    name, verdict, size = prs.for_sending(tx, *pr) or (pr.repo, prs.Verdict(pr.number), _ROW_BYTES)
+    """Return a row and an upper bound on its size as JSON."""
+    name, verdict, size = prs.get_raw(tx, *pr) or (pr.repo, prs.Verdict(pr.number), _ROW_BYTES)
     row = Row(*msgspec.structs.astuple(verdict), repo_full_name=name)
     if row.outcome is not None:
         row.state = prs.state_of(row.outcome)

@@ -1,4 +1,4 @@
-"""Storing what a poll found: the queue's row, the linked issue, the watch and the event."""
+"""Storing a poll's result: the `pr:N` queue item, the linked issue, the watch and the event."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -10,8 +10,8 @@ import msgspec
 
 from minerctl import MinerdError
 from minerd.github.client import GitHub
-from minerd.github.fetch import Memory
-from minerd.pulls.poller import Polled
+from minerd.github.fetch import PollCache
+from minerd.pulls.poller import PollReport
 from minerd.pulls.portfolio import read_current
 from minerd.sqlite.connection import StoreError, Tx
 from minerd.sqlite.schema import get_meta, set_meta
@@ -30,51 +30,51 @@ _QUOTA = "github quota"
 _BUSY_SECONDS = 5
 
 
-class Recorded(NamedTuple):
-    """News from the ledger's file: a poll has been stored, a person's or the background's."""
+class PollRecorded(NamedTuple):
+    """The commit event for a stored poll, whether a person or the watcher made it."""
 
     pr: Pr
     verdict: Verdict
     facts: Facts
-    """With when the poll began, and whether it found everything as it was."""
 
 
 class _Stored(NamedTuple):
     verdict: Verdict | None
     watch: Watch | None
-    memory: str | None
+    cache: str | None
     facts: Facts | None
 
 
-def _text(value: object) -> str:
+def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _columns(polled: Polled, facts: Facts, stored_memory: str | None) -> dict[str, object]:
-    pull, kept = polled.pull, polled.fetched.memory
+def _poll_columns(report: PollReport, facts: Facts, stored_cache: str | None) -> dict[str, object]:
+    pull, cache = report.pull, report.fetched.cache
     columns: dict[str, object] = {
-        "polled_at": polled.at,
+        "polled_at": report.at,
         "error": None,
         "error_at": None,
         "state": prs.state_of(facts.outcome),
         "branch": pull.head.ref,
-        "facts": _text(facts),
+        "facts": _json(facts),
     }
     if facts.outcome is Outcome.MERGED:
-        kept = Memory(kept.head_sha, kept.head_seen_at)
+        cache = PollCache(cache.head_sha, cache.head_seen_at)
     elif facts.outcome is Outcome.CLOSED:
-        # Only the pull request itself is read again, to see whether it has reopened.
-        own = {url: page for url, page in kept.pages.items() if "?" not in url}
-        kept = msgspec.structs.replace(kept, pages=own)
-    if (memory := _text(kept)) != stored_memory:
-        columns["memory"] = memory
+        # Only the pull request is read again, to see whether it was reopened. The cached lists,
+        # whose URLs have a query string, are dropped.
+        own = {url: page for url, page in cache.pages.items() if "?" not in url}
+        cache = msgspec.structs.replace(cache, pages=own)
+    if (encoded := _json(cache)) != stored_cache:
+        columns["memory"] = encoded
     if pull.base and pull.base.repo:
         columns["current_name"] = pull.base.repo.full_name
     return columns
 
 
-def _watching(watch: Watch, outcome: Outcome, now: int) -> dict[str, object]:
-    """How the outcome changes the watch itself."""
+def _watch_columns(watch: Watch, outcome: Outcome, now: int) -> dict[str, object]:
+    """Return the changes that this outcome makes to the watch itself."""
     columns: dict[str, object] = {"next_poll_at": None}
     if outcome is Outcome.MERGED:
         columns |= {"source": None, "closed_at": None}
@@ -96,18 +96,21 @@ class Recorder:
         self._settle_issue = settle_issue
         self._paused = github.quota.paused.next()
         self.lock = anyio.Lock()
-        """While this is held, no poll's result is being stored."""
+        """Held while a poll is stored. A purge takes it to keep polls out."""
 
     async def load_quota(self) -> None:
         if saved := await self._stores.events.read(lambda tx: get_meta(tx, _QUOTA)):
             self._github.quota.load(str(saved))
 
-    async def keep_quota(self) -> None:
-        """Each poll saves it. But a pause, or a busy last minute, may have come without a poll."""
+    async def save_quota_when_paused(self) -> None:
+        """Save the quota after a new pause, and at shutdown after a busy minute.
+
+        Every stored poll saves it too, but both of these can happen without a poll.
+        """
         try:
             await self._paused.wait()
         except anyio.get_cancelled_exc_class():
-            if self._github.line.busy_seconds() > _BUSY_SECONDS:
+            if self._github.slots.busy_seconds() > _BUSY_SECONDS:
                 with anyio.CancelScope(shield=True), suppress(StoreError):
                     await self._save_quota()
             raise
@@ -119,32 +122,37 @@ class Recorder:
         await self._stores.events.write(lambda tx: set_meta(tx, _QUOTA, quota))
 
     async def record(
-        self, pr: Pr, url: str, polled: Polled, verdict: Verdict, always: bool
+        self, pr: Pr, url: str, report: PollReport, verdict: Verdict, always: bool
     ) -> Event | None:
-        """Store a person's poll. The event is written `always`, or only if something changed."""
+        """Store a person's poll. Unless `always` is set, only a changed verdict writes an event."""
         async with self.lock:
-            return await self._record(pr, url, polled, verdict, await self._recall(pr), always, {})
+            return await self._record(pr, url, report, verdict, await self._load(pr), always, {})
 
-    async def record_in_background(self, pr: Pr, polled: Polled, fingerprint: str | None) -> bool:
-        """False if it is no longer watched, and so was not stored."""
+    async def record_in_background(
+        self, pr: Pr, report: PollReport, fingerprint: str | None
+    ) -> bool:
+        """Store the watcher's poll. Return False if the pull request is no longer watched."""
         async with self.lock:
-            before = await self._recall(pr)
+            before = await self._load(pr)
             if before.watch is None or not before.watch.wanted:
                 return False
-            if before.facts and polled.began_at < before.facts.began_at <= self._github.clock.now():
-                return True  # A person's poll has overtaken this one.
-            verdict = polled.verdict(pr.number)
+            if before.facts and report.began_at < before.facts.began_at <= self._github.clock.now():
+                return True  # A newer poll by a person has been stored already.
+            verdict = report.verdict(pr.number)
             if before.verdict is not None and before.verdict.head_sha == verdict.head_sha:
-                verdict.branch = before.verdict.branch  # It may be a person's --branch.
-            also = {"fingerprint": fingerprint}
-            await self._record(pr, before.watch.url, polled, verdict, before, False, also)
+                verdict.branch = before.verdict.branch  # Keep a name that was given with --branch.
+            extra_columns = {"fingerprint": fingerprint}
+            await self._record(pr, before.watch.url, report, verdict, before, False, extra_columns)
             return True
 
-    async def _recall(self, pr: Pr) -> _Stored:
+    async def _load(self, pr: Pr) -> _Stored:
         return await read_current(
             self._stores.events,
             lambda tx: _Stored(
-                prs.get(tx, *pr), watches.get(tx, pr), watches.memory(tx, pr), watches.facts(tx, pr)
+                prs.get(tx, *pr),
+                watches.get(tx, pr),
+                watches.poll_cache(tx, pr),
+                watches.facts(tx, pr),
             ),
         )
 
@@ -152,22 +160,24 @@ class Recorder:
         self,
         pr: Pr,
         url: str,
-        polled: Polled,
+        report: PollReport,
         verdict: Verdict,
         before: _Stored,
         always: bool,
-        also: dict[str, str | None],
+        extra_columns: dict[str, str | None],
     ) -> Event | None:
-        outcome, last = polled.judgement.outcome, before.verdict
+        outcome, last = report.judgement.outcome, before.verdict
         finished = outcome in prs.FINISHED
         verdict.issue_number = before.watch.issue_number if before.watch else None
         changed = last is None or verdict != msgspec.structs.replace(
             last, last_polled_at=verdict.last_polled_at, issue_number=verdict.issue_number
         )
-        if polled.fetched.computing and last is not None and before.facts is None:
-            changed = False  # The next poll can say more, and so an upgrade writes one event.
-        # The ledger comes last: until it says so the PR stays watched, so a crash repeats the rest.
-        if always or changed or finished or before.memory is None:
+        if report.fetched.computing and last is not None and before.facts is None:
+            # After an upgrade, wait for mergeability so that only one event is written.
+            changed = False
+        # The event ledger is written last. Until then the pull request stays watched, so after a
+        # crash the next poll repeats the writes before it.
+        if always or changed or finished or before.cache is None:
             reopened = last is not None and last.outcome == Outcome.CLOSED and not finished
             key = Key(pr.repo, url, f"pr:{pr.number}")
             await self._stores.queue.write(
@@ -175,22 +185,21 @@ class Recorder:
             )
         if outcome is Outcome.MERGED and before.watch is not None:
             await self._settle(before.watch)
-        facts = polled.facts(before.facts, changed)
-        columns = _columns(polled, facts, before.memory) | also
+        facts = report.facts(before.facts, changed)
+        columns = _poll_columns(report, facts, before.cache) | extra_columns
         quota = self._github.quota.save()
 
         def store(tx: Tx) -> Event | None:
             watch = watches.get(tx, pr)
-            tx.publish(Recorded(pr, verdict, facts))
+            tx.publish(PollRecorded(pr, verdict, facts))
             if watch is not None and watch.issue_number == verdict.issue_number:
-                columns.update(_watching(watch, outcome, tx.now))
+                columns.update(_watch_columns(watch, outcome, tx.now))
             elif watch is not None:
-                tx.publish(ListChanged(pr))  # Linked this very moment: it needs another poll.
+                tx.publish(ListChanged(pr))  # It was linked during this poll, so it needs another.
             watches.put(tx, pr, url, **columns)
             set_meta(tx, _QUOTA, quota)
-            if polled.rules is not None:
-                branch, reading = polled.rules
-                watches.put_rules_reading(tx, pr.repo, branch, _text(reading))
+            if (rules := report.fetched.rules) and (base := report.pull.base) and base.ref:
+                watches.put_cached_rules(tx, pr.repo, base.ref, _json(rules))
             if not (always or changed):
                 return None
             event = events.append(tx, prs.EVENT_TYPE, pr.repo, verdict)
@@ -207,9 +216,9 @@ class Recorder:
                 await self._settle_issue(Issue(name, watch.url, watch.issue_number))
 
     async def record_failure(self, pr: Pr, error: MinerdError) -> None:
-        """Keep the error beside the last verdict. A PR that we never knew gets no row."""
+        """Store the error beside the last verdict. An unknown pull request gets no row."""
         if isinstance(error, StoreError):
-            return  # It would only fail again.
+            return  # Writing to the store would fail again.
         quota = self._github.quota.save()
 
         def store(tx: Tx) -> bool:

@@ -8,8 +8,8 @@ from minerd.github import health
 from minerd.github.client import GitHub
 from minerd.host.clock import Clock
 from minerd.pulls import portfolio
-from minerd.pulls.asking import Asking
 from minerd.pulls.discovery import Discovery
+from minerd.pulls.manual_poll import ManualPolls
 from minerd.pulls.poller import Poller
 from minerd.pulls.recorder import Recorder
 from minerd.pulls.schedule import Schedule
@@ -31,31 +31,31 @@ class Pulls:
         clock: Clock,
         settle_issue: Callable[[Issue], Awaitable[None]],
     ) -> None:
-        self._ledger = ledger = stores.events
+        self._events = events = stores.events
         self._github = github
         self.schedule = schedule = Schedule(settings.poll_interval)
-        self.poller = Poller(ledger, github, settings, clock)
+        self.poller = Poller(events, github, settings, clock)
         self.recorder = Recorder(stores, github, settle_issue)
-        self.watcher = Watcher(ledger, github, self.poller, self.recorder, schedule)
-        self._sweep = Sweep(ledger, github, schedule)
-        self._discovery = Discovery(ledger, github, settings.poll_interval)
+        self.watcher = Watcher(events, github, self.poller, self.recorder, schedule)
+        self._sweep = Sweep(events, github, schedule)
+        self._discovery = Discovery(events, github, settings.poll_interval)
         self.watch_list = WatchList(stores, self._discovery, settings.github_api_url)
-        asking = Asking(ledger, self.poller, self.recorder, settings)
-        self.services: tuple[object, ...] = (self.watch_list, asking)
-        """What handlers may ask for."""
+        manual_polls = ManualPolls(events, self.poller, self.recorder, settings)
+        self.services: tuple[object, ...] = (self.watch_list, manual_polls)
+        """The services that RPC handlers may ask for."""
 
     async def recover(self) -> None:
-        await portfolio.catch_up(self._ledger)
+        await portfolio.catch_up(self._events)
         await self.recorder.load_quota()
 
     def start(self, tasks: TaskGroup) -> None:
         self.watcher.start(tasks)
         tasks.start_soon(repeat, "the GraphQL sweep", self._sweep.step)
         tasks.start_soon(repeat, "watch --mine", self._discovery.step, self._discovery.interval)
-        tasks.start_soon(repeat, "saving GitHub's quota", self.recorder.keep_quota)
+        tasks.start_soon(repeat, "saving GitHub's quota", self.recorder.save_quota_when_paused)
 
     def notices(self) -> list[str]:
-        """Why verdicts may be older, or fewer, than they look."""
-        found = health.notices(self._github, watching=len(self.watcher) > 0)
-        sweep = None if self._github.trouble else self._sweep.notice()
-        return found + [notice for notice in (sweep, self._discovery.notice()) if notice]
+        """Return the reasons why verdicts may be out of date or missing."""
+        notices = health.notices(self._github, watching=len(self.watcher) > 0)
+        sweep = None if self._github.outage else self._sweep.notice()
+        return notices + [notice for notice in (sweep, self._discovery.notice()) if notice]

@@ -1,231 +1,241 @@
-"""Asks GraphQL which of the watched pull requests have changed. It makes no verdicts."""
+"""The sweep asks GraphQL which watched pull requests have changed. It makes no verdicts.
+
+It sends one batch at a time: change probes for new pull requests first, and then mergeability
+queries and change probes as each falls due. The answers update the schedule's entries.
+"""
 
 import heapq
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from functools import partial
+from typing import NamedTuple
 
 import anyio
 
 from minerctl import MinerdError
-from minerd.github.client import GitHub, minutes
+from minerd.github.client import GitHub
 from minerd.github.errors import GitHubError
-from minerd.github.graphql import BatchSize, TooHeavy
-from minerd.github.line import Priority
+from minerd.github.graphql import BatchSize
+from minerd.github.probes import CHANGE_PROBES, MERGEABILITY, ChangeProbe, MergeSummary
 from minerd.github.quota import Resource
-from minerd.github.sightings import MERGEABILITY, SIGHTINGS, Sighting
-from minerd.pulls.schedule import MOST_UNSWEPT, Schedule, Turn
+from minerd.github.slots import Priority
+from minerd.pulls.schedule import MAX_UNSWEPT, Schedule, ScheduleEntry
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
 from minerd.stores.events import watches
 from minerd.stores.events.watches import Pr
 from minerd.tasks.background import FailureLog
+from minerd.tasks.backoff import backoff
 from minerd.tasks.wakeup import wait_at_most
 
-# These are in poll intervals.
-_SETTLED, _UNJUDGED = 2, 10
-_LONGEST_RETRY = 20
-_EXAMINE_EVERY, _EXAMINE_THREADS_EVERY = 60, 10
-
-_MOST_EXAMINED = 50
-_UNKNOWN_TRIES = 2
-_FORGIVEN = 2
-"""Failures in a row before REST takes over, which costs far more than another try."""
-_REST = 0.5
-"""After a batch, the line is left to others for this share of the time that it took."""
+_SETTLED_INTERVALS, _NEW_INTERVALS = 2, 10
+_LONGEST_RETRY_INTERVALS = 20
+_MERGEABILITY_INTERVALS, _UNRESOLVED_THREAD_INTERVALS = 60, 10
+_MERGEABILITY_BATCH = 50
+_UNKNOWN_RETRIES = 2
+_TOLERATED_FAILURES = 2
+"""REST takes over after more failures in a row than this, as it costs far more than a retry."""
+_YIELD_SHARE = 0.5
+"""After a batch, the sweep leaves the request slot free for this share of the batch's time."""
 
 
-def _retry_intervals(failures: int) -> int:
-    intervals: int = min(2 ** min(failures - 1, 10), _LONGEST_RETRY)
-    return intervals
+class _Candidate(NamedTuple):
+    due_at: float
+    period: float
+    entry: ScheduleEntry
 
 
-def _preview(tx: Tx, seen: list[tuple[Pr, Sighting]]) -> None:
-    """Let `status` show something of those that have no verdict yet."""
-    for pr, one in seen:
+def _store_previews(tx: Tx, probes: dict[Pr, ChangeProbe]) -> None:
+    """Let `status` show the state and title of pull requests that have no verdict yet."""
+    for pr, probe in probes.items():
         if (watch := watches.get(tx, pr)) and watch.polled_at is None:
-            title = (one.title or "").strip() or None
-            columns = {"state": one.state.lower(), "title": title, "branch": one.head_ref_name}
-            watches.put(tx, pr, watch.url, **columns)
+            state, title = probe.state.lower(), (probe.title or "").strip() or None
+            watches.put(tx, pr, watch.url, state=state, title=title, branch=probe.head_ref_name)
 
 
 class Sweep:
-    def __init__(self, ledger: Database, github: GitHub, schedule: Schedule) -> None:
-        self._ledger = ledger
+    def __init__(self, events: Database, github: GitHub, schedule: Schedule) -> None:
+        self._events = events
         self._github = github
         self._schedule = schedule
         self._interval = schedule.interval
-        self._sighting_size, self._examining_size = BatchSize(), BatchSize(_MOST_EXAMINED)
-        self._sight_at = self._examine_at = -math.inf
-        self._failures = self._examining_failures = 0
-        self._examining_error: GitHubError | None = None
-        self._complaints = FailureLog("the GraphQL sweep")
-        self._trouble: str | None = None
-        """Why REST is serving alone, if a token and a long list call for the sweep."""
+        self._probe_size, self._mergeability_size = BatchSize(), BatchSize(_MERGEABILITY_BATCH)
+        self._probe_at = self._mergeability_at = -math.inf
+        self._failures = self._mergeability_failures = 0
+        self._mergeability_error: GitHubError | None = None
+        self._failure_log = FailureLog("the GraphQL sweep")
+        self._why_stopped: str | None = None
+        """Set while the sweep should be running but cannot."""
 
     def notice(self) -> str | None:
-        if self._trouble:
-            return f"changes show later, since the GraphQL sweep has stopped: {self._trouble}"
-        if self._examining_error and self._examining_failures > _FORGIVEN:
-            return f"new conflicts show later, since a query fails: {self._examining_error.detail}"
+        if self._why_stopped:
+            return f"changes show later, since the GraphQL sweep has stopped: {self._why_stopped}"
+        if (
+            error := self._mergeability_error
+        ) and self._mergeability_failures > _TOLERATED_FAILURES:
+            return f"new conflicts show later, since a query fails: {error.detail}"
         return None
 
     async def step(self) -> None:
-        schedule = self._schedule
-        grown = schedule.grown.next()
-        if len(schedule.turns) <= MOST_UNSWEPT:
-            self._stop(None, works=True)
-            return await grown.wait()
+        list_changed = self._schedule.list_changed.next()
+        if len(self._schedule.entries) <= MAX_UNSWEPT:
+            self._stop(why=None, works=True)
+            return await list_changed.wait()
         try:
-            wait = await self._sweep()
+            wait = await self._send_due_batch()
         except Exception as error:
             self._failures += 1
-            self._sight_at = -math.inf
-            if isinstance(error, GitHubError) and error.may_pass and self._failures <= _FORGIVEN:
+            self._probe_at = -math.inf
+            transient = isinstance(error, GitHubError) and error.transient
+            if transient and self._failures <= _TOLERATED_FAILURES:
                 return await anyio.sleep(self._interval / 10)
-            self._complaints.failed(error)
+            self._failure_log.failed(error)
             self._stop(error.detail if isinstance(error, MinerdError) else "see the daemon's log")
-            return await anyio.sleep(self._interval * _retry_intervals(self._failures))
+            return await anyio.sleep(self._backoff(self._failures))
         if wait > 0:
-            await wait_at_most(grown, wait)
+            await wait_at_most(list_changed, wait)
 
-    def _stop(self, trouble: str | None, works: bool = False) -> None:
-        self._trouble, self._examining_failures = trouble, 0
-        for turn in self._schedule.turns.values():
-            turn.sighting = None
+    def _backoff(self, failures: int) -> float:
+        longest = self._interval * _LONGEST_RETRY_INTERVALS
+        return backoff(failures, first=self._interval, longest=longest)
+
+    def _stop(self, why: str | None, works: bool = False) -> None:
+        self._why_stopped, self._mergeability_failures = why, 0
+        for entry in self._schedule.entries.values():
+            entry.probe = None
         self._schedule.note_sweep(works)
 
-    async def _sweep(self) -> float:
-        """Send the batch that is due, if one is. Gives the seconds until the next."""
+    async def _send_due_batch(self) -> float:
+        """Send a batch if one is due, and return the seconds until the next."""
         github, schedule = self._github, self._schedule
         if (await github.token(Priority.URGENT)).value is None:
-            self._stop(None)
+            self._stop(why=None)
             return self._interval
-        if held := github.account.of[Resource.GRAPHQL].why_held():
-            self._stop(f"it is paused for {minutes(held[0])}: {held[1]}")
-            return min(held[0], self._interval)
+        if throttle := github.account.budgets[Resource.GRAPHQL].throttle():
+            self._stop(f"it is {throttle}")
+            return min(throttle.seconds, self._interval)
         now = anyio.current_time()
-        if unseen := [turn for turn in schedule.turns.values() if turn.is_unseen]:
-            schedule.note_survey(under_way=self._trouble is None)
-            await self._sight(unseen[: self._sighting_size.now])
-            self._sight_at = max(self._sight_at, now + self._interval / 10)
-        elif self._examine_at <= min(now, self._sight_at) and (due := self._to_examine(now)):
-            self._examine_at = now + self._interval
-            await self._then_rest(partial(self._examine, due))
-        elif self._sight_at <= now:
-            schedule.note_survey(under_way=False)
-            await self._then_rest(partial(self._sight, self._to_sight(now)))
+        if new := [entry for entry in schedule.entries.values() if entry.awaits_probe]:
+            schedule.set_first_probing(self._why_stopped is None)
+            await self._probe(new[: self._probe_size.current])
+            self._probe_at = max(self._probe_at, now + self._interval / 10)
+        elif self._mergeability_at <= min(now, self._probe_at) and (due := self._due_to_check(now)):
+            self._mergeability_at = now + self._interval
+            await self._run_then_yield(self._check_mergeability(due))
+        elif self._probe_at <= now:
+            schedule.set_first_probing(False)
+            await self._run_then_yield(self._probe(self._due_to_probe(now)))
         else:
-            schedule.note_survey(under_way=False)
-            return self._sight_at - now
+            schedule.set_first_probing(False)
+            return self._probe_at - now
         return 0
 
-    async def _then_rest(self, batch: Callable[[], Awaitable[None]]) -> None:
+    async def _run_then_yield(self, batch: Awaitable[None]) -> None:
         began = anyio.current_time()
-        await batch()
-        self._schedule.note_survey(under_way=False)
-        await anyio.sleep((anyio.current_time() - began) * _REST)
+        await batch
+        self._schedule.set_first_probing(False)
+        await anyio.sleep((anyio.current_time() - began) * _YIELD_SHARE)
 
-    def _to_sight(self, now: float) -> list[Turn]:
-        """The next batch. Batches are always full, and spaced so that each PR gets its period."""
-        interval, size = self._interval, self._sighting_size.now
-        per_second, candidates = 0.0, []
-        for place, turn in enumerate(self._schedule.turns.values()):
-            seldom = turn.misses or turn.closed_until is not None
-            if turn.closed_until is not None:
-                period = self._schedule.closed_interval
-            elif turn.misses:
-                period = interval * _retry_intervals(turn.misses)
-            elif turn.is_new:
-                period = interval * _UNJUDGED
-            else:
-                pressing = turn.is_running or self._schedule.is_followed(turn)
-                period = interval if pressing else interval * _SETTLED
+    def _probe_period(self, entry: ScheduleEntry) -> float:
+        if entry.closed_until is not None:
+            return self._schedule.closed_interval
+        if entry.misses:
+            return self._backoff(entry.misses)
+        if entry.is_new:
+            return self._interval * _NEW_INTERVALS
+        is_urgent = entry.is_running or self._schedule.is_followed(entry)
+        return self._interval * (1 if is_urgent else _SETTLED_INTERVALS)
+
+    def _due_to_probe(self, now: float) -> list[ScheduleEntry]:
+        """Choose a full batch, and time the next one so that every entry keeps its period."""
+        size, per_second, candidates = self._probe_size.current, 0.0, []
+        for entry in self._schedule.entries.values():
+            period = self._probe_period(entry)
             per_second += 1 / period
-            if not seldom or turn.sighted + period <= now:
-                candidates.append((turn.sighted + period, period, place, turn))
-        gap = min(size / per_second, interval)
-        self._sight_at = max(self._sight_at + gap, now + gap / 2)
-        return [entry[-1] for entry in heapq.nsmallest(size, candidates)]
+            may_go_early = not entry.misses and entry.closed_until is None
+            if may_go_early or entry.probed_at + period <= now:
+                candidates.append(_Candidate(entry.probed_at + period, period, entry))
+        gap = min(size / per_second, self._interval)
+        self._probe_at = max(self._probe_at + gap, now + gap / 2)
+        candidates.sort(key=lambda candidate: (candidate.due_at, candidate.period))
+        return [candidate.entry for candidate in candidates[:size]]
 
-    async def _sight(self, turns: list[Turn]) -> None:
-        if not turns:
+    async def _probe(self, entries: list[ScheduleEntry]) -> None:
+        if not entries:
             return
         session = self._github.session(Priority.URGENT)
-        ids = [turn.sighting.id for turn in turns if turn.sighting]
-        try:
-            if len(ids) == len(turns):
-                found = await SIGHTINGS.by_id(session, ids)
+        ids = [entry.probe.id for entry in entries if entry.probe]
+        with self._probe_size.adapting(len(entries)):
+            if len(ids) == len(entries):
+                probes = await CHANGE_PROBES.by_id(session, ids)
             else:
-                found = await SIGHTINGS.by_number(session, [(t.name, t.pr.number) for t in turns])
-        except TooHeavy:
-            self._sighting_size.shrink(len(turns))
-            raise
-        self._complaints.succeeded()
-        self._sighting_size.note_success()
-        self._failures, self._trouble = 0, None
-        fresh = [(t.pr, one) for t, one in zip(turns, found, strict=True) if one and t.is_unseen]
-        if fresh:
-            await self._ledger.write(partial(_preview, seen=fresh))
+                named = [(entry.current_repo, entry.pr.number) for entry in entries]
+                probes = await CHANGE_PROBES.by_number(session, named)
+        self._failure_log.succeeded()
+        self._failures, self._why_stopped = 0, None
+        answers = list(zip(entries, probes, strict=True))
+        if first := {entry.pr: probe for entry, probe in answers if probe and entry.awaits_probe}:
+            await self._events.write(partial(_store_previews, probes=first))
         now = anyio.current_time()
-        for turn, sighting in zip(turns, found, strict=True):
-            self._note(turn, sighting, now)
+        for entry, probe in answers:
+            self._apply_probe(entry, probe, now)
         self._schedule.note_sweep(works=True)
 
-    def _note(self, turn: Turn, sighting: Sighting | None, now: float) -> None:
-        last, turn.sighting, turn.sighted = turn.sighting, sighting, now
-        turn.misses = 0 if sighting else turn.misses + 1
-        if sighting is not None and sighting == last:
-            return
-        if sighting and last and sighting.base != last.base:
-            turn.examine_at = min(turn.examine_at, now)
-        turn.is_stirring |= bool(sighting and last and sighting.updated_at != last.updated_at)
-        self._schedule.place(turn)
+    def _apply_probe(self, entry: ScheduleEntry, probe: ChangeProbe | None, now: float) -> None:
+        previous, entry.probe, entry.probed_at = entry.probe, probe, now
+        entry.misses = 0 if probe else entry.misses + 1
+        if probe and previous:
+            if probe == previous:
+                return
+            if probe.base != previous.base:
+                entry.mergeability_due_at = min(entry.mergeability_due_at, now)
+            entry.was_updated |= probe.updated_at != previous.updated_at
+        self._schedule.reschedule(entry)
 
-    def _to_examine(self, now: float) -> list[Turn]:
+    def _due_to_check(self, now: float) -> list[ScheduleEntry]:
         due = (
-            turn
-            for turn in self._schedule.turns.values()
-            if turn.examine_at <= now and turn.sighting and turn.sighting.state == "OPEN"
+            entry
+            for entry in self._schedule.entries.values()
+            if entry.mergeability_due_at <= now and entry.probe and entry.probe.state == "OPEN"
         )
-        chosen = heapq.nsmallest(self._examining_size.now, due, key=lambda turn: turn.examine_at)
+        size = self._mergeability_size.current
+        chosen = heapq.nsmallest(size, due, key=lambda entry: entry.mergeability_due_at)
         if not chosen:
-            self._examine_at = now + self._interval / 2
+            self._mergeability_at = now + self._interval / 2
         return chosen
 
-    async def _examine(self, turns: list[Turn]) -> None:
-        """A push to the base, or a resolved thread, leaves no mark on the pull request."""
-        ids = [turn.sighting.id for turn in turns if turn.sighting]
+    async def _check_mergeability(self, entries: list[ScheduleEntry]) -> None:
+        """Look for what a change probe cannot show: a new conflict, or a resolved thread."""
+        ids = [entry.probe.id for entry in entries if entry.probe]
         try:
-            found = await MERGEABILITY.by_id(self._github.session(Priority.URGENT), ids)
-        except GitHubError as error:  # The cheap query may work all the same.
-            if isinstance(error, TooHeavy):
-                self._examining_size.shrink(len(turns))
-            self._examining_failures += 1
-            self._examining_error = error
+            with self._mergeability_size.adapting(len(entries)):
+                answers = await MERGEABILITY.by_id(self._github.session(Priority.URGENT), ids)
+        except GitHubError as error:  # Change probes may still work, so the sweep goes on.
+            self._mergeability_failures += 1
+            self._mergeability_error = error
             return
-        self._examining_failures = 0
-        self._examining_size.note_success()
+        self._mergeability_failures = 0
         now = anyio.current_time()
-        for turn, one in zip(turns, found, strict=True):
-            summary = one.summary() if one else None
-            if one and summary is None and turn.unknowns < _UNKNOWN_TRIES:
-                turn.unknowns += 1  # Being asked has set GitHub to work it out.
+        for entry, answer in zip(entries, answers, strict=True):
+            summary = answer.summary() if answer else None
+            if answer and summary is None and entry.unknown_answers < _UNKNOWN_RETRIES:
+                entry.unknown_answers += 1  # Our query has made GitHub start computing it.
                 continue
-            every = _EXAMINE_THREADS_EVERY if summary and summary[1] else _EXAMINE_EVERY
-            turn.unknowns, turn.examine_at = 0, now + every * self._interval
+            has_threads = summary and summary.unresolved_threads
+            intervals = _UNRESOLVED_THREAD_INTERVALS if has_threads else _MERGEABILITY_INTERVALS
+            entry.unknown_answers, entry.mergeability_due_at = 0, now + intervals * self._interval
             if summary is not None:
-                self._compare(turn, summary, now)
+                self._apply_mergeability(entry, summary, now)
 
-    def _compare(self, turn: Turn, summary: tuple[str, int], now: float) -> None:
-        last, turn.mergeability = turn.mergeability, summary
-        facts = None if turn.is_new else turn.facts
-        differs = facts is not None and summary != (facts.merge_state, facts.unresolved)
-        # The two APIs may disagree for good, so one poll has to do until either says otherwise.
-        if differs and (summary != last or turn.changed > turn.examined):
-            if summary[0] == "dirty" or turn.is_linked:
-                turn.urgent_at = min(turn.urgent_at, now)
+    def _apply_mergeability(self, entry: ScheduleEntry, summary: MergeSummary, now: float) -> None:
+        previous, entry.mergeability = entry.mergeability, summary
+        facts = None if entry.is_new else entry.facts
+        differs = facts is not None and summary != MergeSummary(facts.merge_state, facts.unresolved)
+        # REST and GraphQL can disagree permanently, so poll again only after one of them changes.
+        if differs and (summary != previous or entry.changed_at > entry.mergeability_read_at):
+            if summary.state == "dirty" or entry.is_linked:
+                entry.urgent_at = min(entry.urgent_at, now)
             else:
-                turn.routine_at = now
-        turn.examined = now
-        self._schedule.place(turn)
+                entry.routine_at = now
+        entry.mergeability_read_at = now
+        self._schedule.reschedule(entry)

@@ -1,4 +1,4 @@
-"""Keeps the schedule in step with the watch list, and makes the polls that fall due."""
+"""Keeps the schedule in step with the stored watch list, and runs the polls that fall due."""
 
 import logging
 import math
@@ -13,198 +13,208 @@ from anyio.abc import TaskGroup
 from minerctl import MinerdError
 from minerd.github.client import GitHub
 from minerd.github.errors import BadToken, GitHubError, RateLimited
-from minerd.github.fetch import Depth, Hint
-from minerd.github.line import Priority
-from minerd.github.sightings import Fingerprint
+from minerd.github.fetch import Depth, ProbeHint
+from minerd.github.probes import Fingerprint
+from minerd.github.slots import Priority
 from minerd.host.clock import DAY_MS
 from minerd.pulls.poller import Poller
-from minerd.pulls.recorder import Recorded, Recorder
-from minerd.pulls.schedule import Schedule, Turn
+from minerd.pulls.recorder import PollRecorded, Recorder
+from minerd.pulls.schedule import Schedule, ScheduleEntry
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
 from minerd.stores.events import watches
 from minerd.stores.events.facts import Facts
 from minerd.stores.events.watches import ListChanged, Pr, Watch
 from minerd.tasks.background import repeat
-from minerd.tasks.wakeup import Wakeup, wait_at_most
+from minerd.tasks.wakeup import Debouncer, wait_at_most
 
 log = logging.getLogger(__name__)
 
-_HANDS = (Priority.URGENT, Priority.URGENT, Priority.ROUTINE, Priority.ROUTINE, Priority.RETRY)
-"""Their requests still go one at a time. With two of a kind, a poll that hangs stops no other."""
+_WORKERS = (Priority.URGENT, Priority.URGENT, Priority.ROUTINE, Priority.ROUTINE, Priority.RETRY)
+"""The priority of each polling task. With two of a priority, a hung poll does not block others."""
 _CLOSED_FOR_MS = 7 * DAY_MS
 
 
-def _slim(facts: Facts | None) -> Facts | None:
-    return facts and msgspec.structs.replace(facts, failures=[], requests=[], threads=[])
+def _without_lists(facts: Facts | None) -> Facts | None:
+    """Drop the lists, which the schedule never reads, to save memory."""
+    return facts and msgspec.structs.replace(facts, failures=[], change_requests=[], threads=[])
 
 
 def _read(tx: Tx, only: set[Pr] | None) -> list[tuple[Watch, Facts | None]]:
     found = watches.wanted(tx) if only is None else [watches.get(tx, pr) for pr in sorted(only)]
-    return [(one, _slim(watches.facts(tx, one.pr))) for one in found if one and one.wanted]
+    return [
+        (watch, _without_lists(watches.facts(tx, watch.pr)))
+        for watch in found
+        if watch and watch.wanted
+    ]
 
 
 class Watcher:
     def __init__(
         self,
-        ledger: Database,
+        events: Database,
         github: GitHub,
         poller: Poller,
         recorder: Recorder,
         schedule: Schedule,
     ) -> None:
-        self._ledger = ledger
+        self._events = events
         self._github = github
         self._poller = poller
         self._recorder = recorder
         self._schedule = schedule
-        self._unread: set[Pr | None] = {None}
-        """Whose rows have changed since they were read. None stands for all."""
-        self._list_changed = Wakeup()
-        self._soon: dict[Pr, float] = {}
-        ledger.subscribe(ListChanged, self._hear_of_list)
-        ledger.subscribe(Recorded, self._hear_of_poll)
+        self._reload_all = True
+        self._to_reload: set[Pr] = set()
+        self._list_changed = Debouncer(0)
+        self._early_requests: dict[Pr, float] = {}
+        """Calls to `poll_soon` for pull requests that the schedule does not hold yet."""
+        events.subscribe(ListChanged, self._on_list_changed)
+        events.subscribe(PollRecorded, self._on_poll_recorded)
 
     def __len__(self) -> int:
-        return sum(turn.closed_until is None for turn in self._schedule.turns.values())
+        return sum(entry.closed_until is None for entry in self._schedule.entries.values())
 
     def start(self, tasks: TaskGroup) -> None:
-        tasks.start_soon(repeat, "reading the watch list", self._follow_list)
-        for priority in _HANDS:
+        tasks.start_soon(repeat, "reading the watch list", self._sync_list)
+        for priority in _WORKERS:
             tasks.start_soon(repeat, "watching", partial(self._poll_next, priority))
 
     def poll_soon(self, pr: Pr, seconds: float = 0) -> None:
-        """Have a poll of a watched pull request begin after this long, or as soon as it may."""
-        if turn := self._schedule.turns.get(pr.key):
-            turn.urgent_at = min(turn.urgent_at, anyio.current_time() + seconds)
-            self._schedule.place(turn)
-        else:  # The list may not have been read yet.
-            self._soon[pr.key] = seconds
+        """Request a poll of a watched pull request, to start no sooner than `seconds` from now."""
+        if entry := self._schedule.entries.get(pr.key):
+            entry.urgent_at = min(entry.urgent_at, anyio.current_time() + seconds)
+            self._schedule.reschedule(entry)
+        else:
+            self._early_requests[pr.key] = seconds
 
-    def _hear_of_list(self, news: ListChanged) -> None:
-        self._unread.add(news.pr and news.pr.key)
-        self._list_changed.fire()
+    def _on_list_changed(self, event: ListChanged) -> None:
+        if event.pr is None:
+            self._reload_all = True
+        else:
+            self._to_reload.add(event.pr.key)
+        self._list_changed.trigger()
 
-    def _hear_of_poll(self, news: Recorded) -> None:
-        if turn := self._schedule.turns.get(news.pr.key):
-            if turn.facts and news.facts.began_at < turn.facts.began_at:
-                turn.urgent_at = anyio.current_time()  # A slow poll has replaced a later one.
-            if turn.facts and not (news.facts.steady or news.facts.running):
-                # Whether it can merge is worked out a little after the last check or review.
-                turn.examine_at = min(
-                    turn.examine_at, anyio.current_time() + self._schedule.interval
+    def _on_poll_recorded(self, event: PollRecorded) -> None:
+        if entry := self._schedule.entries.get(event.pr.key):
+            if entry.facts and event.facts.began_at < entry.facts.began_at:
+                entry.urgent_at = anyio.current_time()  # A slow poll has replaced a later one.
+            if entry.facts and not (event.facts.steady or event.facts.running):
+                # GitHub computes mergeability a little after the last check or review.
+                entry.mergeability_due_at = min(
+                    entry.mergeability_due_at, anyio.current_time() + self._schedule.interval
                 )
-            turn.is_new, turn.failures = False, 0
-            self._note_facts(turn, _slim(news.facts), self._github.clock.now())
-            self._schedule.place(turn)
+            entry.is_new, entry.failures = False, 0
+            self._note_facts(entry, _without_lists(event.facts), self._github.clock.now())
+            self._schedule.reschedule(entry)
 
     def _loop_time(self, ms: int) -> float:
+        """Convert a past wall-clock time to the event loop's time."""
         return anyio.current_time() - max(self._github.clock.now() - ms, 0) / 1000
 
-    def _note_facts(self, turn: Turn, facts: Facts | None, polled_at: int | None) -> None:
+    def _note_facts(self, entry: ScheduleEntry, facts: Facts | None, polled_at: int | None) -> None:
         if facts is not None and polled_at is not None:
-            turn.facts, turn.luck = facts, random.random()
-            turn.polled, turn.changed = map(self._loop_time, (polled_at, facts.changed_at))
+            entry.facts, entry.jitter = facts, random.random()
+            entry.polled_at, entry.changed_at = map(self._loop_time, (polled_at, facts.changed_at))
 
-    async def _follow_list(self) -> None:
-        woken = self._list_changed.next()
-        if not self._unread:
-            return await woken.wait()
-        unread, self._unread = self._unread, set()
-        try:
-            await self._load(None if None in unread else {pr for pr in unread if pr})
-        except BaseException:
-            self._unread |= unread
-            raise
+    async def _sync_list(self) -> None:
+        if self._reload_all or self._to_reload:
+            only = None if self._reload_all else self._to_reload
+            self._reload_all, self._to_reload = False, set()
+            try:
+                await self._load(only)
+            except Exception:
+                self._reload_all = True
+                raise
+        await self._list_changed.wait()
 
     async def _load(self, only: set[Pr] | None) -> None:
-        found = await self._ledger.read(partial(_read, only=only))
+        found = await self._events.read(partial(_read, only=only))
         schedule = self._schedule
-        for key in (only or set(schedule.turns)) - {watch.pr.key for watch, _ in found}:
-            if gone := schedule.turns.pop(key, None):
-                schedule.place(gone)
-        turns = [self._turn_of(watch, facts) for watch, facts in found]
+        for key in (only or set(schedule.entries)) - {watch.pr.key for watch, _ in found}:
+            if gone := schedule.entries.pop(key, None):
+                schedule.reschedule(gone)
+        entries = [self._entry_for(watch, facts) for watch, facts in found]
         schedule.note_sweep()
-        for turn in turns:
-            schedule.place(turn)
-        schedule.grown.fire()
-        soon, self._soon = self._soon, {}
-        for pr, seconds in soon.items():
-            if pr in schedule.turns:
+        for entry in entries:
+            schedule.reschedule(entry)
+        schedule.list_changed.fire()
+        early, self._early_requests = self._early_requests, {}
+        for pr, seconds in early.items():
+            if pr in schedule.entries:
                 self.poll_soon(pr, seconds)
 
-    def _turn_of(self, watch: Watch, facts: Facts | None) -> Turn:
-        if (turn := self._schedule.turns.get(watch.pr.key)) is None:
-            turn = self._schedule.turns[watch.pr.key] = Turn(watch.pr, watch.repo)
-            turn.covered = Fingerprint.parse(watch.fingerprint)
-            self._note_facts(turn, facts, watch.polled_at)
-        turn.name = watch.current_name or watch.repo
-        turn.is_new = facts is None or watch.next_poll_at is not None
-        turn.is_linked = watch.issue_number is not None
+    def _entry_for(self, watch: Watch, facts: Facts | None) -> ScheduleEntry:
+        if (entry := self._schedule.entries.get(watch.pr.key)) is None:
+            entry = self._schedule.entries[watch.pr.key] = ScheduleEntry(watch.pr, watch.repo)
+            entry.polled_fingerprint = Fingerprint.parse(watch.fingerprint)
+            self._note_facts(entry, facts, watch.polled_at)
+        entry.current_repo = watch.current_name or watch.repo
+        entry.is_new = facts is None or watch.next_poll_at is not None
+        entry.is_linked = watch.issue_number is not None
         closed_at = watch.closed_at
-        turn.closed_until = closed_at and self._loop_time(closed_at) + _CLOSED_FOR_MS / 1000
-        return turn
+        entry.closed_until = closed_at and self._loop_time(closed_at) + _CLOSED_FOR_MS / 1000
+        return entry
 
     async def _poll_next(self, priority: Priority) -> None:
         schedule = self._schedule
-        woken = schedule.changed[priority].next()
-        if (wait := schedule.wait(priority)) > 0:
+        woken = schedule.due_changed[priority].next()
+        if (wait := schedule.seconds_until_due(priority)) > 0:
             return await wait_at_most(woken, None if wait == math.inf else max(wait, 0.001))
-        with suppress(MinerdError):  # The poll meets it again, and records it.
+        with suppress(MinerdError):  # The poll will hit the same error, and record it.
             await self._github.ready(priority)
-        if turn := schedule.take(priority):
+        if entry := schedule.take(priority):
             try:
-                await self._try_poll(turn, priority)
+                await self._try_poll(entry, priority)
             finally:
-                turn.busy = False
-                schedule.place(turn)
+                entry.is_polling = False
+                schedule.reschedule(entry)
 
-    async def _try_poll(self, turn: Turn, priority: Priority) -> None:
-        now, asked = anyio.current_time(), (turn.urgent_at, turn.routine_at)
-        turn.urgent_at = turn.urgent_at if turn.urgent_at > now else math.inf
-        turn.routine_at = math.inf
+    async def _try_poll(self, entry: ScheduleEntry, priority: Priority) -> None:
+        now, urgent_at, routine_at = anyio.current_time(), entry.urgent_at, entry.routine_at
+        entry.urgent_at = entry.urgent_at if entry.urgent_at > now else math.inf
+        entry.routine_at = math.inf
         try:
-            await self._poll(turn, priority, was_asked=min(asked) <= now)
+            await self._poll(entry, priority, was_requested=min(urgent_at, routine_at) <= now)
         except Exception as error:
-            passing = isinstance(error, GitHubError) and error.may_pass
-            if isinstance(error, RateLimited):  # The shared pause holds it back.
-                turn.urgent_at, turn.routine_at = min(turn.urgent_at, asked[0]), asked[1]
+            transient = isinstance(error, GitHubError) and error.transient
+            if isinstance(error, RateLimited):  # The budget's pause delays the retry.
+                entry.urgent_at, entry.routine_at = min(entry.urgent_at, urgent_at), routine_at
             elif isinstance(error, BadToken):
-                self._schedule.note_failure(turn, at_once=passing and not turn.failures)
+                self._schedule.note_failure(entry, retry_at_once=transient and not entry.failures)
             else:
-                self._schedule.note_failure(turn, at_once=False)
-                self._schedule.note_outage(turn, met=passing)
+                self._schedule.note_failure(entry, retry_at_once=False)
+                self._schedule.set_repo_failing(entry, failing=transient)
             if isinstance(error, MinerdError):
-                await self._recorder.record_failure(turn.pr, error)
+                await self._recorder.record_failure(entry.pr, error)
             else:
-                log.exception("polling %s failed", turn.pr)
+                log.exception("polling %s failed", entry.pr)
         else:
-            turn.polled, turn.failures = anyio.current_time(), 0
-            self._schedule.note_outage(turn, met=False)
+            entry.polled_at, entry.failures = anyio.current_time(), 0
+            self._schedule.set_repo_failing(entry, failing=False)
 
-    async def _poll(self, turn: Turn, priority: Priority, was_asked: bool) -> None:
-        schedule, sighting, stale = self._schedule, turn.sighting, turn.is_stale
-        covering = sighting.fingerprint() if sighting else turn.covered
-        if turn.closed_until is not None:
-            if turn.closed_until <= anyio.current_time():
-                await self._ledger.write(lambda tx: watches.give_up_closed(tx, turn.pr))
-                schedule.turns.pop(turn.pr.key, None)
+    async def _poll(self, entry: ScheduleEntry, priority: Priority, was_requested: bool) -> None:
+        schedule, probe, stale = self._schedule, entry.probe, entry.is_stale
+        fingerprint = probe.fingerprint() if probe else entry.polled_fingerprint
+        if entry.closed_until is not None:
+            if entry.closed_until <= anyio.current_time():
+                await self._events.write(lambda tx: watches.give_up_closed(tx, entry.pr))
+                schedule.entries.pop(entry.pr.key, None)
                 return
-            if not turn.failures and await self._poller.is_still_closed(turn.pr, priority):
-                turn.covered = covering
+            if not entry.failures and await self._poller.is_still_closed(entry.pr, priority):
+                entry.polled_fingerprint = fingerprint
                 return
-        # A workflow that outlasts its jobs is the only thing left to wait for.
-        only_workflows = turn.facts and turn.facts.running and not turn.facts.unfinished
-        thorough = was_asked or stale or turn.is_new or turn.is_linked or only_workflows
-        skim = schedule.is_crowded and not (thorough or schedule.is_swept(turn))
-        hint = Hint(sighting.head_ref_oid, sighting.is_in_merge_queue) if sighting else None
-        polled = await self._poller.look(
-            turn.pr, priority, Depth.SKIM if skim else Depth.SAME_HEAD, hint
+        # A skim does not read workflows, so it cannot see the last one finish.
+        only_workflows = entry.facts and entry.facts.running and not entry.facts.unfinished
+        thorough = was_requested or stale or entry.is_new or entry.is_linked or only_workflows
+        skim = schedule.is_crowded and not (thorough or schedule.is_swept(entry))
+        hint = ProbeHint(probe.head_ref_oid, probe.is_in_merge_queue) if probe else None
+        report = await self._poller.poll(
+            entry.pr, priority, Depth.SKIM if skim else Depth.SAME_HEAD, hint
         )
         if not await self._recorder.record_in_background(
-            turn.pr, polled, covering and str(covering)
+            entry.pr, report, fingerprint and str(fingerprint)
         ):
-            self._hear_of_list(ListChanged(turn.pr))  # Another program may have removed it.
-        turn.covered, turn.is_new = covering, turn.is_new and turn.facts is None
-        if stale and hint and (not polled.fetched.changed or polled.pull.head.sha != hint.head):
-            self.poll_soon(turn.pr, schedule.interval)  # REST may lag behind GraphQL.
+            self._on_list_changed(ListChanged(entry.pr))  # Another program may have removed it.
+        entry.polled_fingerprint, entry.is_new = fingerprint, entry.is_new and entry.facts is None
+        if stale and hint and (not report.fetched.changed or report.pull.head.sha != hint.head):
+            self.poll_soon(entry.pr, schedule.interval)  # REST may lag behind GraphQL.

@@ -51,7 +51,9 @@ class WatchList:
 
         def add(tx: Tx) -> list[Pr]:
             chosen = watches.as_stored(tx, named)
-            idle = [pr for pr in unfinished if not ((one := watches.get(tx, pr)) and one.watched)]
+            idle = [
+                pr for pr in unfinished if not ((watch := watches.get(tx, pr)) and watch.watched)
+            ]
             for pr in chosen + idle:
                 watches.watch(tx, pr, url, Source.USER, issue_number)
             return chosen
@@ -63,9 +65,9 @@ class WatchList:
         return result
 
     async def link(self, pr: Pr, issue_number: int) -> bool:
-        """Watch and link a pull request unasked. What a person has said of it stands.
+        """Watch and link a pull request that tracking found. Return whether it is now linked.
 
-        Gives whether it is now linked to that issue.
+        A person's earlier `unwatch`, or an existing link to another issue, is respected.
         """
 
         def link(tx: Tx) -> bool:
@@ -91,20 +93,20 @@ class WatchList:
         return await self._rows(await self._stores.events.write(remove, dry_run), watched=False)
 
     async def _unfinished(self) -> list[Pr]:
-        """Those that are watched, or else neither merged, closed nor marked done."""
+        """Return the pull requests that are watched, or are not merged, closed or marked done."""
         stores = self._stores
         known = await portfolio.keys(stores)
         queued = await stores.queue.read(lambda tx: portfolio_keys.queue_rows(tx, known))
         outcomes, wanted = await stores.events.read(
             lambda tx: (prs.outcomes(tx), watches.wanted(tx))
         )
-        over = {Pr(repo, n).key for repo, n, outcome in outcomes if outcome in prs.FINISHED}
-        over |= {key for key, (status, _) in queued.items() if status == "done"}
-        over -= {watch.pr.key for watch in wanted if watch.watched}
-        return [pr for pr in known if pr.key not in over]
+        finished = {Pr(repo, n).key for repo, n, outcome in outcomes if outcome in prs.FINISHED}
+        finished |= {key for key, row in queued.items() if row.status == "done"}
+        finished -= {watch.pr.key for watch in wanted if watch.watched}
+        return [pr for pr in known if pr.key not in finished]
 
     async def _rows(self, named: list[Pr], watched: bool) -> Rows:
-        """The rows as they are after the change, which in a dry run has not been made."""
+        """Return the rows as they are after the change, even if this is a dry run."""
         chosen = portfolio.in_order(named)
         rows = await portfolio.rows_of(self._stores, chosen, _REPLY_BYTES)
         for row in rows:

@@ -8,7 +8,7 @@ import anyio
 
 from minerctl.refs import MAX_NUMBER
 from minerd.host.clock import Clock
-from minerd.pulls.recorder import Recorded
+from minerd.pulls.recorder import PollRecorded
 from minerd.pulls.service import Pulls
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Changed, Database
@@ -72,12 +72,11 @@ class Follower:
         self._unread = {stores.queue}
         """The files that have changed since they were read."""
         self._woken = Wakeup()
-        self._complaints = FailureLog("following an issue")
+        self._failure_log = FailureLog("following an issue")
         for store in (stores.queue, stores.claims):
             store.subscribe(Changed, partial(self._hear_of_store, store))
-        pulls.schedule.is_tracked = lambda repo: repo.lower() in self.tracks
         stores.queue.subscribe(tracks.Changed, lambda _: self._reload())
-        stores.events.subscribe(Recorded, self._hear_of_poll)
+        stores.events.subscribe(PollRecorded, self._hear_of_poll)
         stores.events.subscribe(ListChanged, self._hear_of_list)
 
     def _reload(self) -> None:
@@ -90,7 +89,7 @@ class Follower:
             self._unread.add(store)
             self._woken.fire()
 
-    def _hear_of_poll(self, news: Recorded) -> None:
+    def _hear_of_poll(self, news: PollRecorded) -> None:
         if self.tracks and news.verdict.issue_number is not None:
             self._hear_of_list(ListChanged(news.pr))
 
@@ -147,6 +146,7 @@ class Follower:
         """A track that is new, to this run or at all, has a step for each of its issues."""
         fresh = {repo for repo, track in ours.items() if self._adopted.get(repo) != track}
         self.tracks = self._adopted = ours  # From here on, no news is passed over.
+        self._pulls.schedule.set_tracked_repos(ours.keys())
         for remembered in (self._stirred, self._timers, self.looked_at):
             for ref in [ref for ref in remembered if ref.repo not in ours]:
                 del remembered[ref]
@@ -160,8 +160,6 @@ class Follower:
         for watch in await self._stores.events.read(watches.with_links) if fresh else ():
             if watch.watched and any(ref.repo in fresh for ref in _issues_of(watch)):
                 self._relinked.add(watch.pr.key)
-        for turn in self._pulls.schedule.turns.values():
-            self._pulls.schedule.place(turn)  # A followed pull request is polled more often.
         self.wants_look.fire()
 
     async def _read_claims(self) -> None:
@@ -225,7 +223,7 @@ class Follower:
                 await self._carry_out(sequel, ref)
                 again_at = sequel.again_at
             except Exception as error:  # One issue's trouble holds up no other.
-                self._complaints.failed(error)
+                self._failure_log.failed(error)
                 again_at = self._clock.now() + self._context.interval
                 self.to_look_at.add(ref)
             if again_at is not None:

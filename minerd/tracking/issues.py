@@ -1,4 +1,4 @@
-"""Reading a repository's issues: its list and one issue by REST, and many at once by GraphQL.
+"""CachedRules a repository's issues: its list and one issue by REST, and many at once by GraphQL.
 
 An issue that GitHub does not give is None. That never means that it has gone.
 """
@@ -12,16 +12,15 @@ from msgspec import Meta, Struct, field
 from minerctl.refs import MAX_NUMBER
 from minerd.github.client import Session
 from minerd.github.decoding import decode
-from minerd.github.errors import Refused, Unreachable, VersionRetired
+from minerd.github.errors import ListTooLong, Refused, Unreachable, VersionRetired
 from minerd.github.graphql import Batch, Query, Shape
+from minerd.github.pages import Page, PageReader
 from minerd.host.clock import parse_timestamp
 from minerd.stores.names import LONGEST
 from minerd.stores.queue.followed import Closer, Seen, State, folded_login
 
 AT_ONCE = 49
 """The most issues whose three connections GitHub rounds to one point."""
-_PER_PAGE = 100
-_MAX_PAGES = 100
 _Number = Annotated[int, Meta(ge=1, le=MAX_NUMBER)]
 
 
@@ -37,6 +36,10 @@ class _Dependencies(Struct):
     blocked_by: int = 0
 
 
+class _PullMarker(Struct):
+    """GitHub lists pull requests among the issues, and marks each with a `pull_request` object."""
+
+
 class _Issue(Struct):
     # What holds an issue has no default, lest a broken field stop an agent.
     number: _Number
@@ -47,7 +50,7 @@ class _Issue(Struct):
     state_reason: str | None = None
     updated_at: str | None = None
     issue_dependencies_summary: _Dependencies | None = None
-    pull_request: dict[str, object] | None = None
+    pull_request: _PullMarker | None = None
 
 
 def _seen(issue: _Issue, me: str | None) -> Seen | None:
@@ -65,58 +68,37 @@ def _seen(issue: _Issue, me: str | None) -> Seen | None:
     )
 
 
-class _Page(Struct):
-    etag: str | None
-    next_url: str | None
-    size: int
-    issues: list[_Issue]
-
-
 class RepoIssues:
     """Every request is conditional, so nothing counts while nothing changes."""
 
     def __init__(self, api_url: str, repo: str) -> None:
         self._url = f"{api_url}/repos/{repo}/issues"
-        self._pages: dict[str, _Page] = {}
+        self._pages: dict[str, Page] = {}
+        self.is_cut_off = False
         self._each: dict[int, tuple[str | None, _Issue]] = {}
         self._probed: str | None = None
-
-    async def _page(self, session: Session, url: str) -> _Page:
-        known = self._pages.get(url)
-        reply = await session.get(url, known.etag if known else None)
-        if reply.moved_to:
-            self._url = reply.moved_to.partition("?")[0]
-        if reply.body is None and known is not None:
-            return known
-        found = decode(reply.body or b"", list[_Issue])
-        issues = [issue for issue in found if issue.pull_request is None]
-        return _Page(reply.etag, reply.next_url, len(found), issues)
 
     async def matching(
         self, session: Session, labels: list[str], assignee: str | None, me: str | None
     ) -> dict[int, Seen] | None:
-        """The open issues, the oldest first. None if the list is as it was."""
+        """Return the matching open issues, oldest first, or None if the list has not changed."""
         wanted = {"labels": ",".join(labels), "assignee": assignee, "state": "open"}
-        # In this order a new issue changes the last page, and not all of them.
-        order = {"sort": "created", "direction": "asc", "per_page": _PER_PAGE}
+        # In this order a new issue changes only the last page.
+        order = {"sort": "created", "direction": "asc"}
         query = urlencode({name: value for name, value in (wanted | order).items() if value})
-        url = first = f"{self._url}?{query}"
-        pages: dict[str, _Page] = {}
-        previous = None
-        for number in range(2, _MAX_PAGES + 2):
-            page = pages[url] = await self._page(session, url)
-            # A full page keeps its ETag when another starts after it, so that one is asked for.
-            if not page.next_url and (page.size < _PER_PAGE or page.issues == previous):
-                break
-            url, previous = page.next_url or f"{first}&page={number}", page.issues
-        same, self._pages = pages == self._pages, pages
-        if same:
+        reader, issues, cut_off = PageReader(session, self._pages), [], False
+        try:
+            async for issue in reader.items(f"{self._url}?{query}", list[_Issue]):
+                issues.append(issue)
+        except ListTooLong:
+            cut_off = True
+        self._pages, self.is_cut_off = reader.pages, cut_off
+        for moved_to in reader.redirects.values():
+            self._url = moved_to.partition("?")[0]
+        if not reader.changed:
             return None
-        listed = sorted((i for page in pages.values() for i in page.issues), key=lambda i: i.number)
-        return {issue.number: seen for issue in listed if (seen := _seen(issue, me))}
-
-    def is_cut_off(self) -> bool:
-        return len(self._pages) >= _MAX_PAGES
+        issues.sort(key=lambda issue: issue.number)
+        return {issue.number: seen for issue in issues if (seen := _seen(issue, me))}
 
     def forget_list(self) -> None:
         self._pages = {}
@@ -264,7 +246,7 @@ async def own_login(session: Session, may_query: bool) -> str | None:
             raise
         if not may_query:
             return None
-        data, _ = await _VIEWER.ask(session)
+        data, _ = await _VIEWER.send(session, {})
         if data.viewer is None:
             raise Unreachable("GitHub did not say whose token this is") from None
         login = data.viewer.login

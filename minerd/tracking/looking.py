@@ -1,4 +1,4 @@
-"""Asking GitHub about tracked repositories, once a poll interval.
+"""ManualPolls GitHub about tracked repositories, once a poll interval.
 
 A repository's list shows which issues are new, and which have changed. But a list can lag, and
 absence from it proves nothing, so it only says what to ask about. The rest take turns: first those
@@ -13,9 +13,9 @@ import anyio
 from minerctl import MinerdError
 from minerd.github.client import GitHub, Session
 from minerd.github.errors import GitHubError
-from minerd.github.graphql import BatchSize, TooHeavy
-from minerd.github.line import Priority
+from minerd.github.graphql import BatchSize
 from minerd.github.quota import Resource
+from minerd.github.slots import Priority
 from minerd.host.clock import DAY_MS
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
@@ -73,9 +73,9 @@ class Looker:
     def _leave_room_for_polls(self, began: float) -> None:
         """With a short interval or many tracks, looks could leave routine polls none at all."""
         github, routine = self._github, Priority.ROUTINE
-        share = github.account.of[Resource.GRAPHQL].share
+        share = github.account.budgets[Resource.GRAPHQL].share
         for_points = share.delay(github.clock.uptime() / 1000, routine)
-        if for_points or github.quota.request_delay(routine) or github.line.delay(routine):
+        if for_points or github.quota.request_delay(routine) or github.slots.delay(routine):
             now = anyio.current_time()
             pause = max(now - began, min(for_points, _SHORT_WAIT_SECONDS) + 1)
             self._due_at = max(self._due_at, now + pause)
@@ -181,7 +181,7 @@ class Looker:
             paces = {ref: pace for ref, pace in paces.items() if not self._is_refused(ref)}
             looked_at |= {r: began for r in paces if r.number in self.lookouts[r.repo].listed}
         waiting = [ref for ref in paces if looked_at.get(ref, 0) < began]
-        size = _BY_REST // _BATCHES if by_rest else self._size.now
+        size = _BY_REST // _BATCHES if by_rest else self._size.current
         rest = _CLOSED_EVERY_INTERVALS * self._interval * 1000
 
         def due_at(ref: Ref) -> float:
@@ -201,7 +201,7 @@ class Looker:
         """Ask about as many of these as the batches hold, and by REST if GraphQL does not say."""
         unanswered: list[Ref] = []
         while refs and batches and self._may_query():
-            batch, batches = refs[: self._size.now], batches - 1
+            batch, batches = refs[: self._size.current], batches - 1
             if (found := await self._sight(batch)) is not None:
                 refs = refs[len(batch) :]
                 unanswered += [ref for ref in batch if ref not in found]
@@ -223,17 +223,16 @@ class Looker:
 
     async def _sight(self, batch: list[Ref]) -> dict[Ref, Seen] | None:
         named = [(self.lookouts[ref.repo].track.repo, ref.number) for ref in batch]
+        size = self._size.current
         try:
-            found = await issues.sight(self._session(), named, self._me)
+            with self._size.adapting(len(batch)):
+                found = await issues.sight(self._session(), named, self._me)
         except GitHubError as error:
-            size = self._size.now
-            if isinstance(error, TooHeavy):
-                self._size.shrink(len(batch))
-            if self._size.now >= min(size, len(batch)):
+            # If the batch size has shrunk, the smaller batch is tried at once.
+            if self._size.current >= min(size, len(batch)):
                 self.graph_error, self._graph_failures = error, self._graph_failures + 1
                 self._graph_at = retry_at(self._graph_failures, self._interval)
             return None
-        self._size.note_success()
         self.graph_error, self._graph_failures = None, 0
         return {ref: seen for ref, seen in zip(batch, found, strict=True) if seen}
 

@@ -38,7 +38,7 @@ class Lookout:
             self.failing_since = self._github.clock.now()
         self.error, self._failures = error, self._failures + 1
         # The client holds everything back in an outage. A refusal it would let us pay for again.
-        if not (isinstance(error, GitHubError) and error.may_pass):
+        if not (isinstance(error, GitHubError) and error.transient):
             self._retry_at = retry_at(self._failures, self._interval)
 
     def is_refused(self, number: int) -> bool:
@@ -53,7 +53,7 @@ class Lookout:
         try:
             if track.queues:
                 listed = await self.issues.matching(session, track.labels, track.assignee, me)
-            elif not self.looked_at or self.error or self.misses or self._github.trouble:
+            elif not self.looked_at or self.error or self.misses or self._github.outage:
                 await self.issues.probe(session)
         except GitHubError as error:
             self.note_failure(error)
@@ -66,7 +66,7 @@ class Lookout:
         try:
             seen = await self.issues.one(session, number, me)
         except GitHubError as error:
-            if error.may_pass:
+            if error.transient:
                 self.note_failure(error)
                 return None
             seen = None

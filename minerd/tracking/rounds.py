@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from minerd.stores.events.facts import Facts, Remark
+from minerd.stores.events.facts import Facts, Feedback
 from minerd.stores.queue.followed import Cause, CauseKind, Followed, Round
 from minerd.tracking.situation import Link
 
@@ -25,14 +25,14 @@ class Rest(NamedTuple):
     """Nothing stands against the pull request."""
 
 
-def _latest(remark: Remark) -> float:
+def _latest(remark: Feedback) -> float:
     """The latest that it can have been made: GitHub gives times in whole seconds."""
     if remark.at is None:
         return float("inf")
     return remark.at if remark.at % 1000 else remark.at + 999
 
 
-def remarks(one: Followed, link: Link, facts: Facts) -> dict[Cause, Remark]:
+def remarks(one: Followed, link: Link, facts: Facts) -> dict[Cause, Feedback]:
     """Those made since the link. One that we found ourselves dates from before we found it."""
     since = link.watch.linked_at or 0
     closers = (one.seen.closers if one.seen else None) or ()
@@ -40,7 +40,10 @@ def remarks(one: Followed, link: Link, facts: Facts) -> dict[Cause, Remark]:
         since = min(since, one.since)
     return {
         Cause(kind, remark.id, remark.author): remark
-        for kind, found in ((CauseKind.REVIEW, facts.requests), (CauseKind.THREAD, facts.threads))
+        for kind, found in (
+            (CauseKind.REVIEW, facts.change_requests),
+            (CauseKind.THREAD, facts.threads),
+        )
         for remark in found or ()
         if _latest(remark) >= since
     }

@@ -6,7 +6,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from minerctl import MinerdError
-from minerd.github.client import GitHub, minutes
+from minerd.github.client import GitHub
 from minerd.github.quota import Resource
 from minerd.host.clock import Clock, optional_timestamp
 from minerd.pulls.service import Pulls
@@ -117,12 +117,12 @@ class Tracking:
             )
         if lookout and lookout.error:
             return str(lookout.error)
-        if held := self._github.account.of[Resource.CORE].why_held():
-            return f"looking is paused for {minutes(held[0])}: {held[1]}"
+        if throttle := self._github.account.budgets[Resource.CORE].throttle():
+            return f"looking is {throttle}"
         return None
 
     def _unknown(self, lookout: Lookout | None) -> list[str]:
-        found, held = [], self._github.account.of[Resource.GRAPHQL].why_held()
+        found, throttle = [], self._github.account.budgets[Resource.GRAPHQL].throttle()
         if self._github.last_token.value is None:
             found += [
                 f"without a token, {_WITHOUT_GRAPHQL}",
@@ -131,20 +131,20 @@ class Tracking:
             ]
         elif error := self._looker.graph_error:
             found.append(f"while GraphQL fails ({error.detail}), {_WITHOUT_GRAPHQL}")
-        elif held:
-            found.append(f"while GraphQL is paused ({held[1]}), {_WITHOUT_GRAPHQL}")
+        elif throttle:
+            found.append(f"while GraphQL is paused ({throttle.reason}), {_WITHOUT_GRAPHQL}")
         if lookout and (missing := sorted(lookout.misses)):
             more = f" and {len(missing) - _NAMED} more" if len(missing) > _NAMED else ""
             named = ", ".join(f"#{number}" for number in missing[:_NAMED]) + more
             found.append(f"GitHub gives no issue for {named}, so what was last known stands")
-        if lookout and lookout.issues.is_cut_off():
+        if lookout and lookout.issues.is_cut_off:
             found.append("only the 10,000 oldest matches are read; track a narrower label")
         return found
 
     def _calls(self) -> dict[needs.Subject, str | None]:
         """What to say of GitHub, or None to say no more. What is left out stays as it is."""
         lookouts = list(self._looker.lookouts.values()) if self._follower.tracks else []
-        trouble, long_ago = self._github.trouble, self._clock.now() - _FAILING_MS
+        trouble, long_ago = self._github.outage, self._clock.now() - _FAILING_MS
         calls: dict[needs.Subject, str | None] = {}
         if not self._follower.tracks or (not trouble and any(one.looked_at for one in lookouts)):
             calls[_EVERY_REPO] = None

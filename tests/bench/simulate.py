@@ -15,7 +15,7 @@ from itertools import accumulate
 import anyio
 
 from minerd.pulls import portfolio
-from minerd.pulls.recorder import Recorded
+from minerd.pulls.recorder import PollRecorded
 from minerd.stores.events.prs import FINISHED
 from tests.support import simulation
 from tests.support.github import StandIn, check, review, workflow
@@ -36,7 +36,7 @@ class Remembering(StandIn):
         self.sightings = {}
 
     def execute(self, text, variables):
-        if not text.startswith("query Sightings("):
+        if not text.startswith("query ChangeProbes("):
             return super().execute(text, variables)
         if missing := [id for id in variables["ids"] if id not in self.sightings]:
             nodes = super().execute(text, {"ids": missing})["data"]["nodes"]
@@ -221,7 +221,7 @@ def simulate(prs, running, hours, churn=False, no_graphql=False, slowness=1):
         async with anyio.create_task_group() as world.happenings:
             for half in range(2):
                 async with simulated.watcher() as app:
-                    app.stores.events.subscribe(Recorded, world.hear)
+                    app.stores.events.subscribe(PollRecorded, world.hear)
                     if not half:
                         await simulated.watch(range(1, prs + 1))
                         runs = [world.keep_one_run_going] * running

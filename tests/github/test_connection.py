@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from minerd.github.client import GitHub
-from minerd.github.line import Priority
+from minerd.github.slots import Priority
 from minerd.host.clock import Clock
 from tests.support.daemon import REPO, refused
 from tests.support.github import Server, check

@@ -45,5 +45,5 @@ def test_the_stand_in_charges_points_as_github_documents(queries):
     threads = "reviewThreads(first: 50) { nodes { comments(last: 20) { totalCount } } }"
     text = f"query Q($ids: [ID!]!) {{ nodes(ids: $ids) {{ ... on PullRequest {{ {threads} }} }} }}"
     assert graph.cost(text, {"ids": ["a"] * 100}).points == (100 + 100 * 50) // 100
-    sweep = next(text for text in QUERIES if text.startswith("query Sightings("))
+    sweep = next(text for text in QUERIES if text.startswith("query ChangeProbes("))
     assert graph.cost(sweep, {"ids": ["a"] * 100}) == (1, pytest.approx(2.8))

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from minerd.github import fetch, health, token
-from minerd.github.line import Priority
+from minerd.github.slots import Priority
 from minerd.github.token import TokenFinder
 from tests.support.daemon import refused
 from tests.support.github import check, review
@@ -34,7 +34,7 @@ async def test_a_stray_401_is_tried_again_after_two_seconds(sim):
         assert "refused the token from GH_TOKEN" in app.pulls.notices()[0]
         await sim.seconds_until(1, outcome="ready")
         assert sim.times()[1] - sim.times()[0] == pytest.approx(2.2, abs=0.1)
-        assert (app.pulls.notices(), app.github.trouble) == ([], None)
+        assert (app.pulls.notices(), app.github.outage) == ([], None)
 
 
 @simulated
@@ -47,7 +47,7 @@ async def test_a_bad_token_is_tried_ever_more_slowly_but_a_person_always_tries(s
         await asyncio.sleep(3000)
         gaps = [round(later - earlier) for earlier, later in pairwise(sim.times())]
         assert gaps == [2, 4, 8, 16, 32, 64, 128, 256, 512, 900, 900]
-        assert sim.clock.now() - app.github.trouble.since > 2990_000
+        assert sim.clock.now() - app.github.outage.since > 2990_000
         with refused("github_401", "GH_TOKEN"):
             await sim.poll(1)
         assert not (await health.examine(app.github))[0].ok

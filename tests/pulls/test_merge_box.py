@@ -2,7 +2,7 @@
 
 import asyncio
 
-from minerd.pulls.recorder import Recorded
+from minerd.pulls.recorder import PollRecorded
 from minerd.stores.events import watches
 from minerd.stores.events.watches import Pr
 from tests.support.daemon import REPO
@@ -76,7 +76,7 @@ async def test_graphql_says_who_can_push_and_without_it_the_association_has_to_d
     async with sim.watcher():
         for _ in range(2):
             assert (await sim.poll(1)).reason == "changes_requested"
-        assert ((await sim.facts(1)).requests, sim.github.count("^/graphql")) == ([], 1)
+        assert ((await sim.facts(1)).change_requests, sim.github.count("^/graphql")) == ([], 1)
         sim.github.rules.clear()
         await asyncio.sleep(900)
         assert (await sim.poll(1)).outcome == "ready"
@@ -86,7 +86,7 @@ async def test_graphql_says_who_can_push_and_without_it_the_association_has_to_d
         sim.github.rules["^/graphql"] = 503, {}, {}
         verdict = await sim.poll(1)
         assert (verdict.reason, verdict.waiting_on) == ("changes_requested", "reviewer")
-        (request,) = (await sim.facts(1)).requests
+        (request,) = (await sim.facts(1)).change_requests
         assert (request.id, request.author, request.answered) == (
             str(asks[0]["id"]),
             "member",
@@ -134,7 +134,7 @@ async def test_a_link_is_announced_confirmed_and_left_as_a_person_set_it(sim):
     sim.github.add(1, checks=[check("test", "failure")])
     news = []
     async with sim.watcher() as app:
-        app.stores.events.subscribe(Recorded, news.append)
+        app.stores.events.subscribe(PollRecorded, news.append)
         watch_list = app.pulls.watch_list
         assert await watch_list.link(Pr(REPO, 1), 5)
         await asyncio.sleep(35)

@@ -199,7 +199,7 @@ async def test_a_node_that_came_in_part_is_not_believed(sim):
 
     def without_rollups(text, variables):
         answer = whole(text, variables)
-        nodes = answer["data"].get("nodes", []) if "Sightings" in text else []
+        nodes = answer["data"].get("nodes", []) if "ChangeProbes" in text else []
         for place, node in enumerate(nodes):
             node["statusCheckRollup"] = None
             problem = {"message": "failed", "path": ["nodes", place, "statusCheckRollup"]}
@@ -221,7 +221,11 @@ async def test_a_batch_that_times_out_is_halved(sim):
     async with sim.watcher() as app:
         await sim.watch(range(1, 101))
         assert await sim.seconds_until(100, state="open") < 90
-        assert [s.status for s in sim.github.seen if "Sightings" in s.path][:3] == [502, 502, 200]
+        assert [s.status for s in sim.github.seen if "ChangeProbes" in s.path][:3] == [
+            502,
+            502,
+            200,
+        ]
         await sim.seconds_until(1, outcome="ready")
         pulls[0].merge()
         assert await sim.seconds_until(1, outcome="merged") < 150
@@ -280,7 +284,7 @@ async def test_a_poll_that_is_asked_for_goes_ahead_even_if_a_routine_one_was_ove
     green(sim, 1)
     async with sim.watcher() as app:
         await settle(sim, 1)
-        share = app.github.account.of[Resource.CORE].share
+        share = app.github.account.budgets[Resource.CORE].share
         for _ in range(20):  # Something else keeps the burst too low for routine polls.
             share.level = 10
             await asyncio.sleep(10)
@@ -294,7 +298,7 @@ async def test_a_poll_that_is_asked_for_goes_ahead_even_if_a_routine_one_was_ove
 async def test_a_tracked_issues_pull_request_does_not_slow_down(sim):
     green(sim, 2)
     async with sim.watcher() as app:
-        app.pulls.schedule.is_tracked = lambda repo: repo == REPO
+        app.pulls.schedule.set_tracked_repos({REPO})
         await app.pulls.watch_list.link(Pr(REPO, 1), 5)
         await settle(sim, 2)
         await asyncio.sleep(450)

@@ -78,7 +78,7 @@ def test_more_than_ten_are_swept_and_status_says_whose_turn_it_is(daemon, github
     pulls[0].reviews.append(review("alice", "APPROVED"))
     github.push(pulls[1], [check("test")])
     until(lambda: daemon.row(1)["canMerge"] and daemon.row(2)["missingChecks"])
-    assert github.count("^/graphql Sightings")
+    assert github.count("^/graphql ChangeProbes")
     screen = Terminal(daemon, "status").finished()
     for words in ("ready to merge", "awaiting review", "required check e2e has not reported"):
         assert words in screen

@@ -8,12 +8,12 @@ import unicodedata
 from minerd.brief.excerpt import digest
 from minerd.brief.material import FailedCheck, FollowUp, Material, PullRequest
 from minerd.brief.render import LEAST_BYTES, render
-from minerd.github.errand import Gap
+from minerd.github.best_effort import Gap
+from minerd.github.comments import Comment, Issue, Review, Thread
 from minerd.github.failures import Annotation, Report
 from minerd.github.models import User
-from minerd.github.remarks import Issue, Review, Thread, Words
 from minerd.overview.story import Attempt
-from minerd.stores.events.facts import Facts, Failure, Remark
+from minerd.stores.events.facts import Facts, Failure, Feedback
 from minerd.stores.events.prs import Outcome
 from minerd.stores.queue.followed import Cause, CauseKind, Round
 from minerd.stores.queue.queue_items import Key
@@ -50,7 +50,7 @@ def material_of(texts, count=2):
     """Every text that comes from outside is one of `texts`, between marks."""
     theirs = (f"{text}{THEIRS}{text}" for text in itertools.cycle(texts or [""])).__next__
 
-    def written(kind=Words, **more):
+    def written(kind=Comment, **more):
         yield kind(theirs(), User(login=theirs()), "OWNER", theirs(), **more)
         yield kind(theirs(), User(login=theirs(), type="Bot"), "NONE", **more)
         yield kind(STRANGERS, None, "OWNER", **more)
@@ -80,7 +80,7 @@ def material_of(texts, count=2):
         head=theirs(),
         outcome=Outcome.NEEDS_WORK,
         failures=[check.report.failure for check in checks],
-        requests=[Remark("1", theirs(), None, False)],
+        change_requests=[Feedback("1", theirs(), None, False)],
         threads=None,
         **dict.fromkeys(("running", "conflict", "behind", "only_behind", "draft"), True),
         **unknown,

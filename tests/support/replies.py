@@ -14,7 +14,7 @@ from minerd.github import judge
 from minerd.github.decoding import decode
 from minerd.github.errors import Unreachable
 from minerd.github.models import Snapshot
-from minerd.github.sightings import Mergeability, Sighting
+from minerd.github.probes import ChangeProbe, Mergeability
 from minerd.stores.events.prs import Outcome
 from tests.support import simulation
 from tests.support.daemon import REPO, request
@@ -54,7 +54,7 @@ def seeds():
 def check_decoding(data):
     """Any bytes are refused or judged, and nothing short of a whole, green head is ready."""
     with suppress(Unreachable):
-        msgspec.json.encode(decode(data, Sighting).fingerprint())
+        msgspec.json.encode(decode(data, ChangeProbe).fingerprint())
     with suppress(Unreachable):
         msgspec.json.encode(decode(data, Mergeability).summary())
     with suppress(Unreachable):

@@ -18,7 +18,7 @@ from minerd import settings
 from minerd.app import App
 from minerd.github.client import GitHub
 from minerd.pulls import portfolio
-from minerd.pulls.asking import Asking
+from minerd.pulls.manual_poll import ManualPolls
 from minerd.stores.events import watches
 from minerd.stores.events.watches import Pr, Source
 from minerd.stores.opening import open_stores
@@ -35,7 +35,7 @@ class Exchange(NamedTuple):
     seen: object
 
 
-class _Patient:
+class _ConnectedCaller:
     """A caller who never hangs up."""
 
     def waiting(self, seconds=None):
@@ -49,7 +49,7 @@ class Simulation:
         self.exchanges = []
         self.most_at_once = self._at_once = 0
         self.app = None
-        self.caller = _Patient()
+        self.caller = _ConnectedCaller()
 
     async def _answer(self, request):
         target = request.url.raw_path.decode()
@@ -64,25 +64,24 @@ class Simulation:
         return httpx2.Response(code, headers=headers, content=body)
 
     @asynccontextmanager
-    async def daemon(self, all_chores=True, **flags):
-        """Its chores run for as long as this lasts. Entering again is a restart.
+    async def daemon(self, all_tasks=True, **flags):
+        """Run the daemon's background tasks for the length of the block. Entering again restarts.
 
-        Some chores tick every second, so days pass far sooner with only those for pull requests.
+        Days pass much faster with `all_tasks=False`, which runs only the tasks for pull requests.
         """
         chosen = settings.load(flags)
-        github = GitHub(URL, self.clock)
-        github.connection.transport = httpx2.MockTransport(self._answer)
+        github = GitHub(URL, self.clock, httpx2.MockTransport(self._answer))
         async with open_stores(chosen.store_paths, self.clock) as stores:
             self.app = App(chosen, stores, github, self.clock)
             await self.app.recover()
             async with anyio.create_task_group() as tasks:
-                (self.app.start_chores if all_chores else self.app.pulls.start)(tasks)
+                (self.app.start_chores if all_tasks else self.app.pulls.start)(tasks)
                 yield self.app
                 tasks.cancel_scope.cancel()
         await github.aclose()
 
     def watcher(self, **flags):
-        return self.daemon(all_chores=False, **flags)
+        return self.daemon(all_tasks=False, **flags)
 
     async def watch(self, numbers, repo=REPO):
         def add(tx):
@@ -92,9 +91,11 @@ class Simulation:
         await self.app.stores.events.write(add)
 
     async def poll(self, number, repo=REPO):
-        """A person's poll. Gives the verdict."""
-        asking = self.app.service(Asking)
-        return (await asking.poll(self.caller, Pr(repo, number), None, None, 0, False)).payload
+        """Poll as a person would, and return the verdict."""
+        manual_polls = self.app.service(ManualPolls)
+        return (
+            await manual_polls.poll(self.caller, Pr(repo, number), None, None, 0, False)
+        ).payload
 
     async def facts(self, number):
         return await self.app.stores.events.read(lambda tx: watches.facts(tx, Pr(REPO, number)))

@@ -46,7 +46,7 @@ class Remembering(StandIn):
     def execute(self, text, variables):
         if text.startswith(_ABOUT_ISSUES):
             return self._about_issues(text, variables)
-        if text.startswith("query Sightings("):
+        if text.startswith("query ChangeProbes("):
             return {"data": {"nodes": [self._sighting(text, id) for id in variables["ids"]]}}
         return super().execute(text, variables)
 

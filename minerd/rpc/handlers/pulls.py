@@ -1,6 +1,6 @@
 """`poll`, `watch.add` and `watch.remove`."""
 
-from minerd.pulls.asking import Asking, Poll
+from minerd.pulls.manual_poll import ManualPolls, Poll
 from minerd.pulls.watchlist import Rows, WatchList
 from minerd.rpc.params import AnyRepo, InRepo, Name, Number, Seconds
 from minerd.rpc.registry import method
@@ -49,10 +49,10 @@ class WatchParams(UnwatchParams, kw_only=True):
 
 
 @method("poll")
-async def poll(asking: Asking, caller: Caller, params: PollParams) -> Poll:
+async def poll(manual_polls: ManualPolls, caller: Caller, params: PollParams) -> Poll:
     """Ask GitHub about a pull request now, and record the verdict."""
     pr = Pr(params.repo_full_name, params.pr_number)
-    return await asking.poll(
+    return await manual_polls.poll(
         caller, pr, params.api_base_url, params.branch, params.wait_seconds, params.dry_run
     )
 

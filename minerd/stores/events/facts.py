@@ -1,11 +1,17 @@
-"""What the last poll of a pull request found, for deciding what to do about it.
+"""What the last poll of a pull request found. Tracking and the schedule decide from this.
 
-Unlike a verdict these are no event, so retention never deletes them. Times are milliseconds.
+Unlike a verdict, facts are not an event, so retention never deletes them. They are stored as JSON,
+so a renamed field must keep its encoded name. Times are milliseconds.
 """
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from minerd.stores.events.prs import Outcome, Reason, WaitingOn
+
+_SCHEDULING_FIELDS = frozenset(
+    ("changed_at", "began_at", "steady", "unfinished", "computing", "merge_state", "unresolved")
+)
+"""A difference in these fields of `Facts` does not count as a change to the pull request."""
 
 
 class Failure(Struct):
@@ -14,13 +20,13 @@ class Failure(Struct):
     url: str | None
     required: bool | None
     optional: bool
-    """The branch requires some checks, and not this one."""
+    """Whether the branch requires some checks, but not this one."""
     run_id: int | None
     """The check run's id, which is also its job's. A status or a whole workflow has none."""
 
 
-class Remark(Struct):
-    """A review that requests changes, or the reviewers' last comment in an unresolved thread."""
+class Feedback(Struct):
+    """A review that requests changes, or the last reviewer comment in an unresolved thread."""
 
     id: str
     """The review's number, or the comment's node id."""
@@ -36,33 +42,33 @@ class Facts(Struct, kw_only=True):
     reason: Reason | None
     waiting_on: WaitingOn | None
     running: bool
-    """Whether CI is still at work. Until it is not, `failures` may grow."""
+    """Whether CI is still running, in which case `failures` may grow."""
     failures: list[Failure]
     conflict: bool
     behind: bool
     only_behind: bool
-    """Behind, and nothing else that we can see blocks the merge."""
+    """Whether being behind the base is all that is known to block the merge."""
     draft: bool
-    requests: list[Remark]
-    threads: list[Remark] | None
-    """Both only by people who can push: no bot, and not us. None if GraphQL could not be asked."""
+    change_requests: list[Feedback] = field(name="requests")
+    threads: list[Feedback] | None
+    """Both lists hold only feedback by other people who can push. None means GraphQL failed."""
     can_merge: bool | None
-    """The last that was known for this head."""
+    """The last answer that GitHub gave for this head."""
     pending_since: int | None
     changed_at: int = 0
-    """When a poll last found any of the above, or the verdict, changed."""
+    """When a poll last found a change in the findings or the verdict."""
     began_at: int = 0
     """When the last poll began."""
     steady: bool = False
     """Whether the last poll found no change."""
     unfinished: int = 0
-    """How many more checks must pass before that can change the verdict."""
+    """How many more checks must pass before a pass can change the verdict."""
     computing: bool = False
+    """Whether GitHub was still computing mergeability."""
     merge_state: str | None = None
     unresolved: int = 0
+    """The number of unresolved threads, whoever wrote them."""
 
-    def agree_with(self, other: "Facts") -> bool:
-        """Whether they say the same of the pull request, whenever they were found."""
-        fields = self.__struct_fields__
-        found = fields[: fields.index("changed_at")]
-        return all(getattr(self, name) == getattr(other, name) for name in found)
+    def same_findings(self, other: "Facts") -> bool:
+        findings = (name for name in self.__struct_fields__ if name not in _SCHEDULING_FIELDS)
+        return all(getattr(self, name) == getattr(other, name) for name in findings)

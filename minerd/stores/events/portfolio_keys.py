@@ -1,5 +1,7 @@
 """Which pull requests are in the portfolio, in key order, without reading their verdicts."""
 
+from typing import NamedTuple
+
 from minerctl import refs
 from minerd.sqlite.connection import Tx
 from minerd.stores import names
@@ -13,6 +15,11 @@ _QUEUED = f"""(SELECT repo_full_name, CAST(substr(identifier, 4) AS INTEGER) AS 
 _REPO = "repo_full_name COLLATE NOCASE"
 
 
+class QueueRow(NamedTuple):
+    status: str
+    priority: float
+
+
 def _keys(tx: Tx, source: str, repo: str | None, after: Pr | None, limit: int | None) -> list[Pr]:
     where = names.Filter(repo)
     sql = f"""SELECT repo_full_name, pr_number FROM {source}
@@ -23,8 +30,10 @@ def _keys(tx: Tx, source: str, repo: str | None, after: Pr | None, limit: int | 
     return [Pr(name, number) for name, number in found if isinstance(name, str)]
 
 
-def in_ledger(tx: Tx, repo: str | None, after: Pr | None, limit: int | None) -> list[Pr]:
-    """The first that have a verdict, and the first that are watched."""
+def in_events(tx: Tx, repo: str | None, after: Pr | None, limit: int | None) -> list[Pr]:
+    """Return up to `limit` pull requests that have a verdict, and up to `limit` that are
+    watched.
+    """
     watched = f"(SELECT * FROM minerd_watches WHERE {IS_WATCHED})"
     return _keys(tx, "minerd_prs", repo, after, limit) + _keys(tx, watched, repo, after, limit)
 
@@ -33,15 +42,15 @@ def in_queue(tx: Tx, repo: str | None, after: Pr | None, limit: int | None) -> l
     return _keys(tx, _QUEUED, repo, after, limit)
 
 
-def queue_rows(tx: Tx, chosen: list[Pr]) -> dict[Pr, tuple[str, float]]:
-    """The status and priority of those that have a `pr:N` row."""
+def queue_rows(tx: Tx, chosen: list[Pr]) -> dict[Pr, QueueRow]:
+    """Return the `pr:N` queue rows of those pull requests that have one."""
     by_repo: dict[str, list[int]] = {}
     for pr in chosen:
         by_repo.setdefault(pr.key.repo, []).append(pr.number)
     sql = f"""SELECT pr_number, status, priority FROM {_QUEUED}
         WHERE {_REPO} = ? AND pr_number IN (SELECT value FROM json_each(?))"""
     return {
-        Pr(repo, number): (status, priority)
+        Pr(repo, number): QueueRow(status, priority)
         for repo, numbers in by_repo.items()
         for number, status, priority in tx.execute(sql, (repo, str(numbers)))
     }

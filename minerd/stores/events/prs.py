@@ -1,7 +1,7 @@
-"""The PR portfolio: one row a pull request, derived from its latest `manage_pr_update` event.
+"""The PR portfolio: one row for each pull request, from its latest `manage_pr_update` event.
 
-A cursor marks how far the ledger has been read. Triggers mark a repository as stale when an
-event that counts is deleted or edited, and its rows are then derived again.
+A cursor marks how far the event ledger has been read. Triggers mark a repository as stale when one
+of those events is deleted or edited, and its rows are then derived again.
 """
 
 from collections.abc import Iterable, Iterator
@@ -75,12 +75,12 @@ FINISHED = (Outcome.MERGED, Outcome.CLOSED)
 
 
 def state_of(outcome: str) -> str:
-    """`open`, `closed` or `merged`."""
+    """Reduce an outcome to `open`, `closed` or `merged`."""
     return outcome if outcome in FINISHED else "open"
 
 
 class Verdict(Record):
-    """The payload of a `manage_pr_update` event. Anybody may append one, so its words are open."""
+    """The payload of a `manage_pr_update` event. Anybody may append one, so it uses no enums."""
 
     pr_number: int
     branch: str | None = None
@@ -100,17 +100,17 @@ class Verdict(Record):
     issue_number: int | None = None
 
 
-class _Unopened(Verdict):
+class _RawVerdict(Verdict):
     failed_checks: msgspec.Raw = msgspec.Raw(b"null")  # type: ignore[assignment]
 
 
 _decode_verdict = msgspec.json.Decoder(Verdict).decode
-_decode_unopened = msgspec.json.Decoder(_Unopened).decode
+_decode_raw = msgspec.json.Decoder(_RawVerdict).decode
 _FIELDS = msgspec.structs.fields(Verdict)[1:]
 
 
 def _verdict(number: int, payload: dict[str, Any]) -> Verdict:
-    """A field of the wrong type reads as null."""
+    """Build a verdict from a payload. A field of the wrong type reads as null."""
     verdict = Verdict(number)
     for field in _FIELDS:
         value = payload.get(field.encode_name)
@@ -120,8 +120,8 @@ def _verdict(number: int, payload: dict[str, Any]) -> Verdict:
     return verdict
 
 
-def _that_count(updates: Iterable[tuple[int, Any, Any]]) -> Iterator[tuple[str, int, int, Any]]:
-    """One at a time: together they may be very large."""
+def _valid_updates(updates: Iterable[tuple[int, Any, Any]]) -> Iterator[tuple[str, int, int, Any]]:
+    """Yield the events that name a pull request, one at a time since they can be very large."""
     for event_id, repo, text in updates:
         try:
             payload = msgspec.json.decode(text)
@@ -135,11 +135,11 @@ def _that_count(updates: Iterable[tuple[int, Any, Any]]) -> Iterator[tuple[str, 
 
 
 def _rows(tx: Tx, updates: Iterable[tuple[int, Any, Any]]) -> Iterator[tuple[str, int, int, str]]:
-    """A row for each pull request's latest event. Only those are read in full."""
-    latest = {(repo.lower(), number): event for repo, number, event, _ in _that_count(updates)}
+    """Yield a row for each pull request's latest event."""
+    latest = {(repo.lower(), number): event for repo, number, event, _ in _valid_updates(updates)}
     sql = "SELECT id, repo_full_name, payload_json FROM miner_event_ledger WHERE id = ?"
     again = (tx.execute(sql, (event,)).fetchone() for event in latest.values())
-    for repo, number, event, payload in _that_count(again):
+    for repo, number, event, payload in _valid_updates(again):
         yield repo, number, event, msgspec.json.encode(_verdict(number, payload)).decode()
 
 
@@ -181,7 +181,7 @@ def is_behind(tx: Tx) -> bool:
 
 
 def catch_up(tx: Tx) -> int | None:
-    """Project one batch of events. Gives the id reached, or None if there was nothing to read."""
+    """Project one batch of events. Return the id reached, or None if there was nothing to read."""
     start = cursor(tx)
     if stale := _stale_repos(tx):
         for repo in filter(None, stale):
@@ -201,15 +201,15 @@ def outcomes(tx: Tx) -> list[tuple[str, int, str | None]]:
     return tx.execute(sql).fetchall()
 
 
-def for_sending(tx: Tx, repo: str, number: int) -> tuple[str, Verdict, int] | None:
-    """The repository as it is spelt here, the verdict, and its size as JSON.
+def get_raw(tx: Tx, repo: str, number: int) -> tuple[str, Verdict, int] | None:
+    """Return the repository's stored spelling, the verdict, and the verdict's size as JSON.
 
-    Its failed checks stay JSON: decoded, those of many verdicts take five times the memory.
+    The failed checks stay raw JSON, which takes a fifth of the memory.
     """
     sql = """SELECT repo_full_name, verdict, length(CAST(verdict AS BLOB)) FROM minerd_prs
         WHERE repo_full_name = ? AND pr_number = ?"""
     row = tx.execute(sql, (repo, number)).fetchone()
-    return None if row is None else (row[0], _decode_unopened(row[1]), row[2])
+    return None if row is None else (row[0], _decode_raw(row[1]), row[2])
 
 
 def get(tx: Tx, repo: str, number: int) -> Verdict | None:
@@ -219,7 +219,7 @@ def get(tx: Tx, repo: str, number: int) -> Verdict | None:
 
 
 def mismatches(tx: Tx) -> list[str]:
-    """The pull requests whose row differs from what the ledger gives."""
+    """Return the pull requests whose row differs from what the event ledger gives."""
 
     def digests(rows: Iterable[tuple[str, int, int, str]]) -> set[tuple[str, int, int]]:
         return set({(row[0].lower(), row[1]): (*row[:2], hash(row)) for row in rows}.values())

@@ -1,4 +1,4 @@
-"""What we know of each polled pull request beyond its events. It lives in the ledger's file."""
+"""The watch list, and each pull request's state between polls. It is in the event ledger's file."""
 
 import string
 from enum import StrEnum
@@ -43,10 +43,11 @@ FORMAT_2: tuple[str, ...] = (
                 json_extract(verdict, '$.branch') AS branch
             FROM minerd_prs p WHERE p.repo_full_name = minerd_watches.repo_full_name
                 AND p.pr_number = minerd_watches.pr_number))""",
-    # Format 1 did not say when a link was made, and no review from before the upgrade is news.
+    # Format 1 did not record when a link was made. Dating it now means that no review from before
+    # the upgrade starts a round.
     """UPDATE minerd_watches SET linked_at = CAST(strftime('%s', 'now') AS INTEGER) * 1000
         WHERE issue_number IS NOT NULL""",
-    # Nor whether a closed pull request had been watched; but one with a link had.
+    # Format 1 did not record whether a closed pull request was watched, but a linked one was.
     """UPDATE minerd_watches SET source = 'user', closed_at = polled_at
         WHERE state = 'closed' AND source IS NULL AND issue_number IS NOT NULL""",
     """CREATE INDEX minerd_watches_by_issue ON minerd_watches (issue_number)
@@ -73,7 +74,7 @@ class Source(StrEnum):
     USER = "user"
     MINE = "mine"
     DECLINED = "declined"
-    """A person unwatched it, which whatever finds pull requests must respect."""
+    """A person unwatched it, so discovery and tracking must not watch it again."""
 
 
 class Pr(NamedTuple):
@@ -85,13 +86,15 @@ class Pr(NamedTuple):
 
     @property
     def key(self) -> "Pr":
-        """Equal, and ordered, as in the tables."""
+        """A form that compares and sorts as the tables' NOCASE columns do."""
         repo = self.repo
         return Pr(repo.lower() if repo.isascii() else repo.translate(_AS_NOCASE), self.number)
 
 
 class ListChanged(NamedTuple):
-    """News: whether this pull request is watched, or its link, may have changed. None is any."""
+    """The commit event for a change to a watch or its link. `pr` is None if any may have
+    changed.
+    """
 
     pr: Pr | None = None
 
@@ -117,7 +120,7 @@ class Watch(NamedTuple):
     title: str | None
     branch: str | None
     fingerprint: str | None
-    """What the sweep had seen when the last background poll began."""
+    """What the change probe showed when the last background poll began."""
 
     @property
     def pr(self) -> Pr:
@@ -145,12 +148,12 @@ def get(tx: Tx, pr: Pr) -> Watch | None:
 
 
 def wanted(tx: Tx) -> list[Watch]:
-    """Those that are watched, or were until they were closed."""
+    """Return the watches that are active, or were until their pull request was closed."""
     return _select(tx, _WANTED)
 
 
 def linked_to(tx: Tx, repo: str, issue_number: int) -> list[Watch]:
-    """An issue's pull requests, in the order in which they were linked."""
+    """Return an issue's watches, in the order in which they were linked."""
     return _select(
         tx,
         """issue_number = ?2 AND (+repo_full_name = ?1 OR current_name = ?1 COLLATE NOCASE)
@@ -165,27 +168,27 @@ def with_links(tx: Tx) -> list[Watch]:
 
 
 def open_link(tx: Tx, repo: str, issue_number: int) -> tuple[int, str | None] | None:
-    """The number and branch of the issue's latest pull request that is not known to be finished."""
+    """Return the number and branch of the issue's latest unfinished pull request."""
     links = linked_to(tx, repo, issue_number)
-    unfinished = [(one.number, one.branch) for one in links if one.state not in prs.FINISHED]
+    unfinished = [(link.number, link.branch) for link in links if link.state not in prs.FINISHED]
     return unfinished[-1] if unfinished else None
 
 
 def as_stored(tx: Tx, named: list[Pr]) -> list[Pr]:
-    """A renamed repository's pull requests stay under the name by which we first knew them."""
+    """Map each pull request to its stored name, which stays the same after a rename."""
     sql = """SELECT repo_full_name FROM minerd_watches WHERE repo_full_name <> current_name
         AND pr_number = ?2 AND current_name = ?1 COLLATE NOCASE"""
     return [pr if get(tx, pr) else Pr(tx.value(sql, *pr) or pr.repo, pr.number) for pr in named]
 
 
-def memory(tx: Tx, pr: Pr) -> str | None:
-    """What the GitHub client kept from its last poll."""
+def poll_cache(tx: Tx, pr: Pr) -> str | None:
+    """Return the JSON that the last poll stored for the next one."""
     text: str | None = tx.value(f"SELECT memory FROM minerd_watches WHERE {_THIS}", *pr)
     return text
 
 
 def facts(tx: Tx, pr: Pr) -> Facts | None:
-    """None until it has been polled."""
+    """Return None if the pull request has not been polled."""
     text = tx.value(f"SELECT facts FROM minerd_watches WHERE {_THIS}", *pr)
     try:
         return msgspec.json.decode(text or "", type=Facts)
@@ -200,14 +203,14 @@ def put(tx: Tx, pr: Pr, url: str, **columns: object) -> None:
         f"VALUES ({names.stored_spelling_sql('minerd_watches')}, ?2, ?3)",
         (*pr, url),
     )
-    assignments = ", ".join(f"{name} = ?{place}" for place, name in enumerate(columns, 3))
+    assignments = ", ".join(f"{name} = ?{index}" for index, name in enumerate(columns, 3))
     tx.execute(f"UPDATE minerd_watches SET {assignments} WHERE {_THIS}", (*pr, *columns.values()))
     if not columns.keys().isdisjoint(("source", "closed_at", "issue_number")):
         tx.publish(ListChanged(pr))
 
 
 def watch(tx: Tx, pr: Pr, url: str, source: Source, issue_number: int | None = None) -> None:
-    """Watch it, and link it if an issue is given. Doing so again changes nothing."""
+    """Watch a pull request, and link it if an issue is given. Repeating this changes nothing."""
     before = get(tx, pr)
     columns: dict[str, object] = {"source": source, "closed_at": None}
     if before is None or before.issue_number is None or issue_number is not None:
@@ -225,18 +228,18 @@ def decline(tx: Tx, watch: Watch) -> None:
 
 
 def give_up_closed(tx: Tx, pr: Pr) -> None:
-    """Stop looking whether it has been reopened."""
+    """Stop checking whether a closed pull request has been reopened."""
     if (closed := get(tx, pr)) and closed.closed_at is not None:
         put(tx, pr, closed.url, source=None, closed_at=None)
 
 
-def rules_reading(tx: Tx, repo: str, branch: str) -> str | None:
+def cached_rules(tx: Tx, repo: str, branch: str) -> str | None:
     sql = "SELECT reading FROM minerd_branch_rules WHERE repo_full_name = ? AND branch = ?"
     text: str | None = tx.value(sql, repo, branch)
     return text
 
 
-def put_rules_reading(tx: Tx, repo: str, branch: str, reading: str) -> None:
+def put_cached_rules(tx: Tx, repo: str, branch: str, reading: str) -> None:
     tx.execute(
         "INSERT OR REPLACE INTO minerd_branch_rules VALUES (?, ?, ?)", (repo, branch, reading)
     )

@@ -102,8 +102,15 @@ def execute(github, text, variables):
     return {"data": result.data} | ({"errors": problems} if problems else {})
 
 
+def _arguments(node, variables):
+    return {
+        argument.name.value: graphql.value_from_ast_untyped(argument.value, variables)
+        for argument in node.arguments or ()
+    }
+
+
 def cost(text, variables):
-    """Points are as GitHub documents: the fetches of connections, were all full, over 100."""
+    """Count points as GitHub documents: connection fetches, assuming full pages, divided by 100."""
     document, _ = prepare(text)
     fragments = {d.name.value: d for d in document.definitions if type(d) is FragmentDefinitionNode}
     fetches, seconds = 0, CALL_SECONDS
@@ -115,10 +122,10 @@ def cost(text, variables):
                 inline = isinstance(child, InlineFragmentNode)
                 walk(child if inline else fragments[child.name.value], objects, fullest)
                 continue
-            given = {
-                one.name.value: graphql.value_from_ast_untyped(one.value, variables)
-                for one in child.arguments or ()
-            }
+            includes = [d for d in child.directives or () if d.name.value == "include"]
+            if not all(_arguments(directive, variables)["if"] for directive in includes):
+                continue
+            given = _arguments(child, variables)
             count, size = len(given.get("ids", "1")), given.get("first") or given.get("last")
             if size:
                 fetches += fullest

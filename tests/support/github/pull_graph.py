@@ -140,7 +140,7 @@ def _rollup(node, _):
 
 @resolver("PullRequest.latestOpinionatedReviews")
 def _opinions(node, github, **paging):
-    return connection([review_node(github, one) for one in node["pull"].last_words()], **paging)
+    return connection([review_node(github, one) for one in node["pull"].latest_reviews()], **paging)
 
 
 @resolver("PullRequest.reviewThreads")

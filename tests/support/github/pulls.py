@@ -111,12 +111,12 @@ class Pull:
             self._updated = mark, max(self.now(), self._updated[1] + 0.002)
         return iso(self._updated[1])
 
-    def last_words(self):
+    def latest_reviews(self):
         opinions = (one for one in self.reviews if one["state"] not in ("COMMENTED", "PENDING"))
         return list({str(one["user"]): one for one in opinions}.values())
 
     def review_decision(self):
-        states = [one["state"] for one in self.last_words()]
+        states = [one["state"] for one in self.latest_reviews()]
         if not self.base.approvals:
             return None
         if "CHANGES_REQUESTED" in states:

@@ -1,4 +1,4 @@
-"""Reading about one repository for somebody who waits, and would rather have a part than none."""
+"""Fetching from one repository for a caller who prefers partial results to an error."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
@@ -9,19 +9,23 @@ import anyio
 from minerctl import MinerdError
 from minerd.github.client import GitHub
 from minerd.github.decoding import decode
-from minerd.github.errors import Unreachable
-from minerd.github.line import Priority
+from minerd.github.pages import PageReader
+from minerd.github.slots import Priority
 
 T = TypeVar("T")
-MOST_PAGES = 10
+_MAX_PAGES = 10
 
 
 class Gap(NamedTuple):
+    """Something that could not be fetched, and the reason."""
+
     what: str
     why: str
 
 
-class Errand:
+class BestEffortFetch:
+    """All its requests share one deadline, and its failures are collected in `gaps`."""
+
     def __init__(self, github: GitHub, repo: str, seconds: float) -> None:
         self.github, self.repo = github, repo
         self.session = github.session(Priority.PERSON)
@@ -33,10 +37,10 @@ class Errand:
         return f"{self.github.api_url}/repos/{self.repo}/{path}"
 
     @contextmanager
-    def trying(self, what: str | None, share: float = 1) -> Iterator[None]:
-        """A failure ends the block and leaves a gap, unless it is for nothing worth naming.
+    def optional(self, what: str | None, share: float = 1) -> Iterator[None]:
+        """Run a block whose failure or timeout is recorded as a gap, unless `what` is None.
 
-        `share` is how much of the errand's time it may take, for a block that others wait on.
+        `share` limits a block that later ones wait for to that fraction of the total time.
         """
         deadline = min(self._deadline, anyio.current_time() + self._seconds * share)
         why = None
@@ -53,12 +57,5 @@ class Errand:
     async def get(self, path: str, shape: type[T]) -> T:
         return decode((await self.session.get(self.url(path))).body or b"", shape)
 
-    async def pages(self, path: str, shape: type[T]) -> AsyncIterator[T]:
-        """Unlike a poll's lists, one that breaks off is still of use."""
-        url: Any = f"{self.url(path)}?per_page=100"
-        for _ in range(MOST_PAGES):
-            reply = await self.session.get(url)
-            yield decode(reply.body or b"", shape)
-            if (url := reply.next_url) is None:
-                return
-        raise Unreachable(f"only the first {MOST_PAGES * 100:,} are read")
+    def items(self, path: str, shape: type[Any]) -> AsyncIterator[Any]:
+        return PageReader(self.session, cached={}).items(self.url(path), shape, _MAX_PAGES)

@@ -1,4 +1,4 @@
-"""The sweep's two queries: a cheap one that shows change, and a costly one for mergeability."""
+"""The sweep's two queries: a cheap change probe, and a costlier one for mergeability."""
 
 import hashlib
 from typing import NamedTuple
@@ -12,10 +12,12 @@ _PENDING = {"QUEUED", "IN_PROGRESS", "PENDING", "WAITING", "EXPECTED", "REQUESTE
 
 
 class Fingerprint(NamedTuple):
+    """A summary of a change probe. It is stored, so the digest's input must not change."""
+
     digest: str
-    """Of all that can change a verdict at once."""
+    """A hash of everything whose change can alter the verdict at once."""
     passed: int
-    """Kept apart, since a check that passes while others run seldom changes the verdict."""
+    """The count of passed checks. One more pass rarely matters while others are still running."""
 
     def __str__(self) -> str:
         return f"{self.digest} {self.passed}"
@@ -26,9 +28,23 @@ class Fingerprint(NamedTuple):
         return Fingerprint(digest, int(passed)) if passed.isdecimal() else None
 
     def differs_from(self, earlier: "Fingerprint", unfinished: int) -> bool:
-        """Whether the verdict may have changed, when it was waiting for that many checks."""
+        """Whether the verdict may have changed, given that it was waiting for
+        `unfinished` checks.
+        """
         newly_passed = self.passed - earlier.passed
         return self.digest != earlier.digest or not 0 <= newly_passed < max(unfinished, 1)
+
+
+class CheckCounts(NamedTuple):
+    passed: int
+    pending: int
+    failed: int
+
+
+class MergeSummary(NamedTuple):
+    state: str | None
+    """The merge state, spelled as REST's `mergeable_state`."""
+    unresolved_threads: int
 
 
 class _Count(Shape):
@@ -53,7 +69,7 @@ class _Ref(Shape):
     target: _Commit | None = None
 
 
-class Sighting(Shape):
+class ChangeProbe(Shape):
     id: str
     state: str
     head_ref_oid: str
@@ -70,19 +86,18 @@ class Sighting(Shape):
     def base(self) -> str | None:
         return self.base_ref.target.oid if self.base_ref and self.base_ref.target else None
 
-    def counts(self) -> tuple[int, int, int]:
-        """The checks that have passed, are pending, and have failed."""
+    def counts(self) -> CheckCounts:
         contexts = self.status_check_rollup.contexts if self.status_check_rollup else _Contexts()
         passed = pending = failed = 0
         for counts in (contexts.check_run_counts_by_state, contexts.status_context_counts_by_state):
-            for one in counts or ():
-                if one.state in _PASSED:
-                    passed += one.count
-                elif one.state in _PENDING:
-                    pending += one.count
+            for group in counts or ():
+                if group.state in _PASSED:
+                    passed += group.count
+                elif group.state in _PENDING:
+                    pending += group.count
                 else:
-                    failed += one.count
-        return passed, pending, failed
+                    failed += group.count
+        return CheckCounts(passed, pending, failed)
 
     def fingerprint(self) -> Fingerprint:
         passed, pending, failed = self.counts()
@@ -91,20 +106,20 @@ class Sighting(Shape):
         text = repr((own, around, pending > 0))
         return Fingerprint(hashlib.sha256(text.encode()).hexdigest()[:16], passed)
 
-    def is_troubled(self) -> bool:
-        unhappy = self.review_decision == "CHANGES_REQUESTED"
-        return unhappy or self.state != "OPEN" or self.counts()[2] > 0
+    def needs_attention(self) -> bool:
+        changes_requested = self.review_decision == "CHANGES_REQUESTED"
+        return changes_requested or self.state != "OPEN" or self.counts().failed > 0
 
 
-SIGHTINGS: Batch[Sighting] = Batch(
-    "Sightings",
+CHANGE_PROBES: Batch[ChangeProbe] = Batch(
+    "ChangeProbes",
     "PullRequest",
     """id state title updatedAt isDraft isInMergeQueue reviewDecision headRefOid headRefName
     baseRef { target { oid } }
     statusCheckRollup { contexts(first: 1) {
       checkRunCountsByState { state count } statusContextCountsByState { state count }
     } }""",
-    Sighting,
+    ChangeProbe,
 )
 
 
@@ -117,18 +132,18 @@ class _Threads(Shape):
 
 
 class Mergeability(Shape):
-    """What changes with no sign on the pull request: by a push to its base, or a click."""
+    """State that a push to the base, or resolving a thread, changes without moving `updatedAt`."""
 
     mergeable: str = "UNKNOWN"
     merge_state_status: str = "UNKNOWN"
     review_threads: _Threads = field(default_factory=_Threads)
 
-    def summary(self) -> tuple[str, int] | None:
-        """REST's `mergeable_state`, and the unresolved threads. None while unknown."""
+    def summary(self) -> MergeSummary | None:
+        """Return None while GitHub is still computing mergeability."""
         if self.mergeable == "UNKNOWN":
             return None
         state = "dirty" if self.mergeable == "CONFLICTING" else self.merge_state_status.lower()
-        return state, sum(not thread.is_resolved for thread in self.review_threads.nodes)
+        return MergeSummary(state, sum(not node.is_resolved for node in self.review_threads.nodes))
 
 
 MERGEABILITY: Batch[Mergeability] = Batch(

@@ -1,4 +1,4 @@
-"""A person's `poll`, and its wait for CI to settle."""
+"""The `poll` method: poll a pull request now, and optionally wait for its CI to settle."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ from minerctl import MinerdError
 from minerd.github.checks import Check
 from minerd.github.errors import GitHubError
 from minerd.github.judge import Judgement
-from minerd.pulls.poller import Polled, Poller
+from minerd.pulls.poller import Poller, PollReport
 from minerd.pulls.recorder import Recorder
 from minerd.settings import Settings
 from minerd.sqlite.database import Database
@@ -20,7 +20,7 @@ from minerd.stores.records import Record
 from minerd.tasks.caller import Caller, run_slow
 
 _MERGEABLE_TRIES, _MERGEABLE_SECONDS = 2, 2
-"""A wait gives GitHub this long to work out whether a green pull request has a conflict."""
+"""A wait asks this many more times, this far apart, whether a green PR has a conflict."""
 
 
 class PollResult(Record):
@@ -42,11 +42,11 @@ def _is_settled(judged: Judgement) -> bool:
     return judged.ci_state != "pending" or not judged.running or stuck
 
 
-class Asking:
+class ManualPolls:
     def __init__(
-        self, ledger: Database, poller: Poller, recorder: Recorder, settings: Settings
+        self, events_store: Database, poller: Poller, recorder: Recorder, settings: Settings
     ) -> None:
-        self._ledger = ledger
+        self._events = events_store
         self._poller = poller
         self._recorder = recorder
         self._settings = settings
@@ -60,31 +60,38 @@ class Asking:
         wait_seconds: float,
         dry_run: bool,
     ) -> Poll:
-        (pr,) = await self._ledger.read(lambda tx: watches.as_stored(tx, [named]))
+        (pr,) = await self._events.read(lambda tx: watches.as_stored(tx, [named]))
         url = url or self._settings.github_api_url
         deadline = anyio.current_time() + wait_seconds
-        attempts, doubts, polled = 0, 0, None
+        attempts, mergeable_tries, report = 0, 0, None
         while True:
             try:
-                polled = await self._look(caller, pr, polled, dry_run)
+                report = await self._poll_once(caller, pr, report, dry_run)
             except GitHubError as error:
-                if not (wait_seconds and error.may_pass):
+                if not (wait_seconds and error.transient):
                     raise
                 state = f"unknown ({error})"
             else:
-                attempts += polled.fetched.attempts
-                judged, state = polled.judgement, "pending"
+                attempts += report.fetched.attempts
+                judged, state = report.judgement, "pending"
                 final = not wait_seconds or _is_settled(judged)
-                unsure = judged.outcome is Outcome.READY and polled.fetched.computing
-                if unsure and doubts < _MERGEABLE_TRIES and anyio.current_time() < deadline:
-                    doubts += 1
+                unsure = judged.outcome is Outcome.READY and report.fetched.computing
+                if (
+                    unsure
+                    and mergeable_tries < _MERGEABLE_TRIES
+                    and anyio.current_time() < deadline
+                ):
+                    mergeable_tries += 1
                     await self._pause(caller, _MERGEABLE_SECONDS)
                     continue
-                verdict, event = polled.verdict(pr.number, (branch or "").strip()), None
+                verdict, event = report.verdict(pr.number, (branch or "").strip()), None
                 if not dry_run:
-                    event = await self._recorder.record(pr, url, polled, verdict, always=final)
+                    event = await self._recorder.record(pr, url, report, verdict, always=final)
                 if final:
-                    checks, head = [one.check for one in judged.checks], polled.pull.head.sha
+                    checks, head = (
+                        [counted.check for counted in judged.checks],
+                        report.pull.head.sha,
+                    )
                     result = PollResult(judged.ci_state, checks, head, attempts, judged.partial)
                     return Poll(result, verdict, event)
             left = deadline - anyio.current_time()
@@ -96,10 +103,12 @@ class Asking:
                 )
             await self._pause(caller, left)
 
-    async def _look(self, caller: Caller, pr: Pr, last: Polled | None, dry_run: bool) -> Polled:
-        unsaved = last.fetched.memory if last and dry_run else None
+    async def _poll_once(
+        self, caller: Caller, pr: Pr, last: PollReport | None, dry_run: bool
+    ) -> PollReport:
+        unsaved = last.fetched.cache if last and dry_run else None
         try:
-            return await run_slow(caller, partial(self._poller.look_now, pr, unsaved))
+            return await run_slow(caller, partial(self._poller.poll_now, pr, unsaved))
         except GitHubError as error:
             if not dry_run:
                 await self._recorder.record_failure(pr, error)
