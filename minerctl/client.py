@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 from minerctl import paths
 from minerctl.logs import AttemptLog
 from minerctl.records import Claim, Claimed, Entry, Event, Pause, Row, Story, Track, Verdict
-from minerctl.wire import DEFAULT_TIMEOUT, Connection, join_status
+from minerctl.wire import DEFAULT_TIMEOUT, Connection, credentials, join_status
 
 
 class Client:
@@ -47,8 +47,7 @@ class Client:
             yield from page[key]
 
     def _as_holder(self, method: str, record: Claim | Entry, **params: object) -> dict[str, Any]:
-        keys = ("repoFullName", "apiBaseUrl", "issueNumber", "identifier", "token")
-        return self.call(method, {key: record.get(key) for key in keys}, **params)
+        return self.call(method, credentials(record), **params)
 
     def ping(self) -> dict[str, Any]:
         return self.call("ping")

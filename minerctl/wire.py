@@ -3,7 +3,7 @@
 import _socket  # Importing `socket` would add a tenth to the start-up time.
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from minerctl import __version__, paths
 from minerctl.errors import InvalidParams, MinerdError, error_of
@@ -165,6 +165,12 @@ class Connection:
         if isinstance(error, InvalidParams) and (note := version_note(self.version())):
             return error_of(kind, f"{detail}. Also, {note}", data)
         return error
+
+
+def credentials(record: Mapping[str, object]) -> Json:
+    """Return the parameters that name a claim or an entry, and prove that we hold its lease."""
+    keys = ("repoFullName", "apiBaseUrl", "issueNumber", "identifier", "token")
+    return {key: record[key] for key in keys if record.get(key) is not None}
 
 
 def join_status(pages: Iterator[Json]) -> Json:

@@ -101,9 +101,8 @@ class Arguments:
             if words:
                 raise ValueError(f"unexpected argument {refs.quoted(words[0])}")
         except ValueError as error:
-            raise self.usage_error(
-                f"{error}{_guess_subcommand(command.name, self.words)}"
-            ) from None
+            guess = _guess_subcommand(command.name, self.words)
+            raise self.usage_error(f"{error}{guess}") from None
         return params
 
 

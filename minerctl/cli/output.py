@@ -37,15 +37,15 @@ def print_failure(error: Exception, as_json: bool) -> None:
         what = f"minerctl could not make sense of a reply ({type(error).__name__})"
         error = MinerdError("internal_error", f"{what}; if you have upgraded, restart the daemon")
     line = json.dumps({"ok": False, "error": str(error)}) + "\n" if as_json else ""
-    if not (_write(sys.stdout, line) and as_json):
+    if not (write_quietly(sys.stdout, line) and as_json):
         warn(str(error))
 
 
 def warn(text: str) -> None:
-    _write(sys.stderr, printable(text) + "\n")
+    write_quietly(sys.stderr, printable(text) + "\n")
 
 
-def _write(stream: "TextIO | None", text: str) -> bool:
+def write_quietly(stream: "TextIO | None", text: str) -> bool:
     """Return whether the text was written. A full or closed stream must not raise."""
     if stream is None:
         return False

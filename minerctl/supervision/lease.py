@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from minerctl import refs
 from minerctl.errors import LeaseLost, MinerdError, NotFound, Overloaded, Unavailable
-from minerctl.wire import Connection, Json
+from minerctl.wire import Connection, Json, credentials
 
 TRANSIENT_ERRORS = (Unavailable, Overloaded)
 """After one of these errors, the same call may succeed later."""
@@ -41,9 +41,8 @@ class Lease:
     def __init__(self, grant: Json) -> None:
         self._grant = grant
         self._is_item = "entry" in grant
-        subject = "identifier" if self._is_item else "issueNumber"
-        self.record = record = grant.get("entry") or grant["claim"]
-        self._key = {key: record[key] for key in ("repoFullName", "apiBaseUrl", subject, "token")}
+        self.record = grant.get("entry") or grant["claim"]
+        self._credentials = credentials(self.record)
 
     def variables(self, socket: str) -> dict[str, str]:
         identifier = self.record.get("identifier") or f"issue:{self.record['issueNumber']}"
@@ -59,9 +58,9 @@ class Lease:
         }
 
     def check(self, daemon: Connection) -> None:
-        """Raise `LeaseLost` if the lease was grant away, but not if its command ended it."""
+        """Raise `LeaseLost` if the lease was taken away, but not if its command ended it."""
         try:
-            daemon.call("queue.renew" if self._is_item else "claim.renew", self._key)
+            daemon.call("queue.renew" if self._is_item else "claim.renew", self._credentials)
         except LeaseLost as error:
             if not error.given_up:
                 raise
@@ -70,9 +69,11 @@ class Lease:
 
     def closing_call(self, ending: Ending) -> tuple[str, Json]:
         if not self._is_item:
-            return "claim.release", self._key
+            return "claim.release", self._credentials
         details = {"exitCode": ending.exit_code, "note": ending.note}
-        params = self._key | {name: value for name, value in details.items() if value is not None}
+        params = self._credentials | {
+            name: value for name, value in details.items() if value is not None
+        }
         if ending.result is Result.DONE:
             return "queue.done", params
         params["result"] = ending.result

@@ -21,6 +21,7 @@ from minerctl.wire import Connection, Json
 _MIN_CHECK_INTERVAL = 0.5
 _MAX_CHECK_INTERVAL = 15
 """The lease is checked this often regardless: a purge writes no event, and a file may be locked."""
+_LONG_POLL_SECONDS = 3600
 _LEASE_ENDINGS = [
     "claim_released",
     "claim_expired",
@@ -129,9 +130,12 @@ class Monitor:
         that ended just before the cursor is not missed.
         """
         if not self._awaits_event:
-            params: Json = {"type": _LEASE_ENDINGS, "fromNow": True}
-            if self._cursor is not None:
-                params = {"type": _LEASE_ENDINGS, "after": self._cursor, "waitSeconds": 3600}
+            # A short page arrives in one piece, so reading it cannot block the loop.
+            params: Json = {"type": _LEASE_ENDINGS, "limit": 10}
+            if self._cursor is None:
+                params.update(fromNow=True)
+            else:
+                params.update(after=self._cursor, waitSeconds=_LONG_POLL_SECONDS)
             self.read_from(self._events.send("events.read", params), self._read_events)
             self._awaits_event = True
 

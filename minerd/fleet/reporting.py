@@ -1,10 +1,11 @@
-"""What a fleet reports: a printed line for each happening, and its state for `minerctl status`."""
+"""What a fleet reports: a printed line for each change, and its state for `minerctl status`."""
 
 import os
 import sys
 import time
 from typing import Any
 
+from minerctl.cli.output import write_quietly
 from minerctl.cli.views.words import item_name
 from minerctl.errors import printable
 from minerctl.supervision.lease import TRANSIENT_ERRORS
@@ -28,14 +29,8 @@ class Console:
         self._stream = sys.stderr if as_json else sys.stdout
 
     def say(self, word: str, text: str) -> None:
-        if self._stream is None:
-            return
-        try:
-            line = f"{time.strftime('%H:%M:%S')} {word:<9} {printable(text)}"
-            print(line, file=self._stream, flush=True)
-        except OSError:
-            # The fleet keeps working if its output is closed or its disk is full.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+        line = f"{time.strftime('%H:%M:%S')} {word:<9} {printable(text)}\n"
+        write_quietly(self._stream, line)
 
     def started(self, entry: dict[str, Any]) -> None:
         title = f": {entry['title']}" if entry.get("title") else ""

@@ -1,6 +1,6 @@
 """The supervisor: one process for each attempt, which takes an item, runs the agent and reports.
 
-It has a session of its own and needs devnull from the fleet, so it can outlive the fleet.
+It has a session of its own and needs nothing from the fleet, so it can outlive the fleet.
 """
 
 import os

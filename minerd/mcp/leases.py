@@ -17,7 +17,8 @@ from minerctl import MinerdError, paths, refs
 from minerctl.cli import operands
 from minerctl.cli.views.words import item_name
 from minerctl.errors import LeaseLost, NotFound, Unavailable
-from minerd.mcp.link import Json, Link
+from minerctl.wire import Json, credentials
+from minerd.mcp.link import Link
 
 Ending = Literal["done", "release", "later", "park"]
 
@@ -72,8 +73,7 @@ class _Lease:
 
     @property
     def credentials(self) -> Json:
-        keys = ("repoFullName", "apiBaseUrl", "issueNumber", "identifier", "token")
-        return {key: self.record.get(key) for key in keys}
+        return credentials(self.record)
 
 
 class Leases:
@@ -144,9 +144,8 @@ class Leases:
     async def _finish_item(self, lease: _Lease, result: Ending, note: str | None) -> Json | None:
         method = f"queue.{'release' if result == 'later' else result}"
         later = {"noFault": True, "delaySeconds": _LATER_SECONDS} if result == "later" else {}
-        entry: Json = (await self._link.call(method, lease.credentials, note=note, **later))[
-            "entry"
-        ]
+        reply = await self._link.call(method, lease.credentials, note=note, **later)
+        entry: Json = reply["entry"]
         return entry
 
     async def _finish_claim(self, lease: _Lease, result: Ending, note: str | None) -> Json | None:

@@ -3,13 +3,10 @@
 import _socket
 import math
 from contextlib import closing, suppress
-from typing import Any
 
 import anyio
 
-from minerctl.wire import Connection
-
-Json = dict[str, Any]
+from minerctl.wire import Connection, Json
 
 
 class _OneCall(Connection):

@@ -12,8 +12,8 @@ from msgspec import Meta
 from minerctl.cli.views.pulls import FINISHED, urgency
 from minerctl.cli.views.words import subject_name
 from minerctl.errors import printable
+from minerctl.wire import Json
 from minerd.mcp.leases import Item
-from minerd.mcp.link import Json
 
 STATUS_BYTES = 3500
 """This keeps `status` under 2,000 tokens, even at two bytes a token."""
@@ -221,24 +221,13 @@ def story(item: Item, shown: Json) -> Story:
     )
 
 
-class Pulls:
-    """Accumulates the counts and the most urgent pull requests, a page at a time."""
-
-    def __init__(self) -> None:
-        self.outcomes: Counter[str] = Counter()
-        self.urgent: list[Json] = []
-
-    def add(self, rows: list[Json]) -> None:
-        self.outcomes.update(
-            row["outcome"] if row["outcome"] in _OUTCOMES else "other" for row in rows
-        )
-        unfinished = [row for row in rows if row["outcome"] not in FINISHED]
-        self.urgent = sorted(self.urgent + unfinished, key=urgency)[:_SHOWN]
-
-
-def status(reply: Json, pulls: Pulls) -> Status:
+def status(reply: Json, rows: list[Json]) -> Status:
+    """`rows` are the pull requests from every page of the reply."""
+    outcomes = Counter(row["outcome"] if row["outcome"] in _OUTCOMES else "other" for row in rows)
+    unfinished = sorted((row for row in rows if row["outcome"] not in FINISHED), key=urgency)
     queue = reply["queue"]
-    owners = {Item.of(held): held["owner"] for held in (*queue["inProgress"], *reply["claims"])}
+    leases = (*queue["inProgress"], *reply["claims"])
+    owners = {Item.of(lease): lease["owner"] for lease in leases}
     summary = Status(
         queue={
             key.removesuffix("Count"): count
@@ -247,8 +236,8 @@ def status(reply: Json, pulls: Pulls) -> Status:
         },
         claim_count=reply["claimCount"],
         needs_you_count=reply["needsYouCount"],
-        pr_count=pulls.outcomes.total(),
-        prs_by_outcome=dict(pulls.outcomes),
+        pr_count=len(rows),
+        prs_by_outcome=dict(outcomes),
         notices=[short(notice, 200) or "" for notice in reply["notices"][:_SHOWN]],
         paused=[pause["repoFullName"] or "all" for pause in reply["pauses"][:_SHOWN]],
         needs_you=[_need(need) for need in reply["needsYou"][:_SHOWN]],
@@ -256,7 +245,7 @@ def status(reply: Json, pulls: Pulls) -> Status:
             Holder(_name(item), short(owner, 40)) for item, owner in list(owners.items())[:_SHOWN]
         ],
         next=[_name(Item.of(entry)) for entry in queue["next"]],
-        prs=[pull(row, checks=0) for row in pulls.urgent],
+        prs=[pull(row, checks=0) for row in unfinished[:_SHOWN]],
     )
     lists: list[list[Any]] = [
         value for value in msgspec.structs.astuple(summary) if isinstance(value, list)

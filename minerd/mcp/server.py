@@ -11,8 +11,9 @@ from mcp.server.stdio import stdio_server
 
 from minerctl import MinerdError, __version__
 from minerctl.errors import printable
+from minerctl.wire import Json
 from minerd.mcp.leases import Leases
-from minerd.mcp.link import Json, Link
+from minerd.mcp.link import Link
 from minerd.mcp.results import Result, short
 from minerd.mcp.tools import LONGEST_WAIT, TOOLS, Call, Tool
 

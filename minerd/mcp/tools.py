@@ -149,13 +149,13 @@ async def status(call: Call, given: Status) -> results.Status:
     """Call this for an overview: what needs a person, who holds what, what is next, and the pull
     requests in most trouble. The counts are whole and the lists are only their first few; narrow
     them with `repo`, or use `show` for one issue."""
-    pulls, params = results.Pulls(), {"repoFullName": given.repo, "limit": _ROWS_PER_PAGE}
+    params = {"repoFullName": given.repo, "limit": _ROWS_PER_PAGE}
     page = await call.link.call("status", params)
-    pulls.add(page["rows"])
+    rows = page["rows"]
     while page.get("more"):
         page = await call.link.call("status", params, after=page["cursor"])
-        pulls.add(page["rows"])
-    return results.status(page, pulls)
+        rows += page["rows"]
+    return results.status(page, rows)
 
 
 @tool(reads_only=True)

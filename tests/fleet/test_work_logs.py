@@ -51,18 +51,18 @@ def test_a_log_is_whole_up_to_its_limit_and_then_keeps_its_start_and_end(path, c
 def test_a_reader_of_a_growing_log_repeats_nothing_and_reports_every_gap(path, clock):
     chance = random.Random(2)
     printed = chance.randbytes(1_000_003) * 60
-    log, seen = Log(str(path)), []
+    log, pieces = Log(str(path)), []
     with open(path) as file:
         reader = LogReader(file.fileno())
         for offset in range(0, len(printed), 1_000_000):
             clock.now += chance.random() / 4
             pour(log, printed[offset : offset + 1_000_000])
             if chance.random() < 0.4:
-                seen += iter(reader.read, b"")
+                pieces += iter(reader.read, b"")
         close(log)
-        seen += iter(reader.read, b"")
+        pieces += iter(reader.read, b"")
     position = gaps = 0
-    for piece in seen:
+    for piece in pieces:
         if gap := re.fullmatch(rb"\n\[minerd: (\d+) bytes left out\]\n", piece):
             position, gaps = position + int(gap[1]), gaps + 1
         else:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support.daemon import REPO, refused
 from tests.support.issues import Issues
-from tests.support.terminal import Terminal, in_process, seen
+from tests.support.terminal import Terminal, in_process, on_terminal
 from tests.support.waiting import until
 
 REF = f"{REPO}#1"
@@ -39,19 +39,19 @@ def test_control_commands_print_text_and_a_dry_run_changes_nothing(daemon):
         )
         assert (daemon.events(), daemon.entries(), daemon.call("status")["pauses"]) == before
         assert in_process(*line.split()).stdout.startswith(said), line
-    story = daemon.ctl("show", REF).stdout
+    story = in_process("show", REF).stdout
     assert story.startswith(f"{REF}\ndone, priority 3")
     assert re.search(r"\n1 +a .* later +- +limit\n2 +b .* done +- +fixed\n", story)
     assert "parked: why?" in story
     own = {"MINERD_REPO": REPO, "MINERD_IDENTIFIER": "issue:1"}
     assert daemon.ok("show", env=own) == daemon.ok("show", REF)
-    assert daemon.ctl("show", f"{REPO}#2").stdout == f"{REPO}#2\nnot in the queue\n"
+    assert in_process("show", f"{REPO}#2").stdout == f"{REPO}#2\nnot in the queue\n"
 
 
 def test_show_wraps_and_escapes_a_long_note(daemon):
     daemon.on("queue.add", 1)
     daemon.on("queue.park", 1, note="word " * 40 + "end?\n\x1b[2Jsecond")
-    text = seen(daemon, "show", REF)
+    text = on_terminal(daemon, "show", REF)
     assert "end?\n  \\x1b[2Jsecond\n" in text
     assert max(map(len, text.splitlines())) <= 80
 
@@ -97,7 +97,7 @@ def test_logs_are_raw_in_a_pipe_safe_on_a_terminal_and_named_when_missing(daemon
     assert daemon.ok("logs", REF)["text"] == "second\n"
     assert daemon.ctl("logs", REF, "--attempt=1", text=False).stdout == first.read_bytes()
     assert b"".join(daemon.client().logs(REPO, "issue:1", attempt=1)) == first.read_bytes()
-    assert seen(daemon, "logs", REF, "--attempt=1") == "red \\x1b]0;title\\x07 \ufffd\n"
+    assert on_terminal(daemon, "logs", REF, "--attempt=1") == "red \\x1b]0;title\\x07 \ufffd\n"
     assert "no attempt 3; --attempt takes 1, 2" in daemon.fails("logs", REF, "--attempt=3")
     first.unlink()
     assert "old logs make room" in daemon.fails("logs", REF, "--attempt=1")
@@ -153,18 +153,18 @@ def test_tracking_from_the_command_line_and_from_python(unstarted, github):
     issues = github.part(Issues)
     issues.add(1, title="Crash \x1b[2J on save", labels=["agent", "bug"])
     issues.add(2, labels=["agent"])
-    assert daemon.ctl("track").stdout == "no tracked repositories\n"
+    assert in_process("track").stdout == "no tracked repositories\n"
     assert "a repository is missing" in daemon.fails("track", "--label", "agent")
-    said = daemon.ctl("track", REPO, "--label", "agent", "--label", "bug", "--follow-ups=1").stdout
+    said = in_process("track", REPO, "--label", "agent", "--label", "bug", "--follow-ups=1").stdout
     assert said == f"tracking {REPO}: queues open issues labelled agent and bug; 1 follow-up\n"
     assert [entry["identifier"] for entry in until(daemon.entries)] == ["issue:1"]
-    assert re.search(rf"{REPO} +1 +0 +1 .* labelled agent and bug\n", daemon.ctl("track").stdout)
+    assert re.search(rf"{REPO} +1 +0 +1 .* labelled agent and bug\n", in_process("track").stdout)
     for command in ("status",), ("show", REF), ("queue", "list"):
-        assert "\x1b" not in (text := seen(daemon, *command))
+        assert "\x1b" not in (text := on_terminal(daemon, *command))
         assert "on save" in text
     assert daemon.ok("track", REPO, "--label", "agent")["track"]["labels"] == ["agent"]
-    assert daemon.ctl("untrack", REPO).stdout == f"stopped tracking {REPO}\n"
-    assert daemon.ctl("untrack", REPO).stdout == f"{REPO} was not tracked\n"
+    assert in_process("untrack", REPO).stdout == f"stopped tracking {REPO}\n"
+    assert in_process("untrack", REPO).stdout == f"{REPO} was not tracked\n"
     client = daemon.client()
     assert client.track(REPO, labels=["a"], assignee="user-1", follow_ups=0)["followUps"] == 0
     assert [track["assignee"] for track in client.tracks()] == ["user-1"]
@@ -175,9 +175,9 @@ def test_a_command_is_briefed_on_its_own_item(daemon, github):
     github.part(Issues).add(1, title="Crash on save", body="Steps:\n\tsave \x1b[2J caf\u00e9")
     daemon.on("queue.add", 1)
     assert "is missing" in daemon.fails("brief")
-    text = daemon.ctl("brief", REF).stdout
+    text = in_process("brief", REF).stdout
     assert text.rstrip() == daemon.client().brief(REPO, "issue:1").rstrip()
-    assert "\x1b" not in seen(daemon, "brief", REF)
+    assert "\x1b" not in on_terminal(daemon, "brief", REF)
     assert len(daemon.ok("brief", REF, "--max-bytes=2000")["text"].encode()) <= 2000
     own = daemon.ctl("run", "--next", "--", "minerctl", "brief").stdout
     assert ("Crash on save" in own, "caf\u00e9" in own) == (True, True)

@@ -257,6 +257,7 @@ def test_a_purge_writes_no_event_but_still_stops_the_command(daemon):
     assert wrapper.wait(30) != 0
 
 
+@pytest.mark.slow
 def test_neither_a_suspension_nor_a_hang_up_under_nohup_changes_anything(daemon):
     fill(daemon, 12)
     nohup = {"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)}

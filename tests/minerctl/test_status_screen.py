@@ -20,7 +20,7 @@ from tests.support import legacy
 from tests.support.daemon import EVENTS, REPO
 from tests.support.issues import Issues
 from tests.support.scene import morning
-from tests.support.terminal import Terminal, seen
+from tests.support.terminal import Terminal, on_terminal
 from tests.support.waiting import until
 
 
@@ -46,7 +46,7 @@ def test_the_screen_fits_and_puts_needs_and_agents_before_pull_requests(unstarte
     daemon.ok("pause", "--repo", REPO, "--note", "release freeze")
     order = ["NEEDS YOU", "WORKING", "is paused", "queue: 14 ready, 2 parked", "PULL REQUEST"]
     for columns, lines in (80, 24), (160, 45):
-        text = seen(daemon, "status", columns=columns, lines=lines)
+        text = on_terminal(daemon, "status", columns=columns, lines=lines)
         shown = text.splitlines()
         assert len(shown) == lines - 2
         assert max(map(len, shown)) <= columns
@@ -55,7 +55,7 @@ def test_the_screen_fits_and_puts_needs_and_agents_before_pull_requests(unstarte
         assert "done in the last 24h: 9" in text
         listed = len(re.findall(r"(?m)^acme/\w+#\d+ +needs-work", text))
         assert re.search(rf"^not shown: .*\b{158 - listed} PRs", shown[-1])
-    everything = seen(daemon, "status", "--all")
+    everything = on_terminal(daemon, "status", "--all")
     assert (everything.count("acme/r"), "not shown" in everything) == (152, False)
 
     piped = daemon.ctl("status").stdout

@@ -16,7 +16,7 @@ from minerctl.cli.views import events, pulls
 from minerctl.errors import printable
 from tests.support.daemon import REPO
 from tests.support.github import check
-from tests.support.terminal import in_process, seen
+from tests.support.terminal import in_process, on_terminal
 
 REF = f"{REPO}#1"
 
@@ -30,10 +30,10 @@ def usage_error(line):
 
 def test_an_item_is_named_with_its_repository_and_events_are_phrases(daemon):
     daemon.on("queue.add", 4)
-    assert seen(daemon, "queue", "next", "--owner", "agent-1") == f"{REPO}#4\n"
+    assert on_terminal(daemon, "queue", "next", "--owner", "agent-1") == f"{REPO}#4\n"
     daemon.on("queue.release", 4, owner="agent-1", exitCode=3, note="no disk")
     daemon.call("events.append", type="deployed", payload={"ok": True, "to": "staging"})
-    text = seen(daemon, "ledger", "list")
+    text = on_terminal(daemon, "ledger", "list")
     assert re.search(rf"{REPO}#4 +taken by agent-1, attempt 1\n", text)
     assert "given back by agent-1, failed, exit 3" in text
     assert "deployed ok=true to=staging" in text
@@ -51,17 +51,17 @@ def test_a_story_says_which_events_are_the_pull_requests(daemon, github):
     daemon.on("queue.add", 1)
     daemon.on("watch.add", 2, issueNumber=1)
     daemon.on("poll", 2)
-    story = seen(daemon, "show", REF.upper())
+    story = on_terminal(daemon, "show", REF.upper())
     assert "ago  queued\n" in story
     assert f"ago  {REPO}#2: needs-work (CI failure)\n" in story
-    assert "1 pull request: 1 needs work" in seen(daemon, "status")
+    assert "1 pull request: 1 needs work" in on_terminal(daemon, "status")
 
 
 def test_a_poll_begins_with_the_outcome(daemon, github):
     github.add(1, checks=[check("test")], fields={"mergeable": False})
     github.add(2, checks=[check("test")], fields={"state": "closed"})
-    assert seen(daemon, "poll", REF) == "needs-work: merge conflict (CI success)\n"
-    assert seen(daemon, "poll", f"{REPO}#2") == "closed (CI success)\n"
+    assert on_terminal(daemon, "poll", REF) == "needs-work: merge conflict (CI success)\n"
+    assert on_terminal(daemon, "poll", f"{REPO}#2") == "closed (CI success)\n"
     assert daemon.ctl("poll", REF).stdout == "success (pass/needs-work): conflict\n"
 
 
@@ -107,19 +107,21 @@ def test_a_verdict_is_put_in_words(monkeypatch, verdict, words):
 
 
 def test_parked_and_pr_items_are_shown_apart_from_queued_ones(daemon):
-    said = seen(daemon, "queue", "add", REPO, "pr:1")
+    said = on_terminal(daemon, "queue", "add", REPO, "pr:1")
     assert said.startswith(f"listed {REPO} pr:1\n")
     assert "no worker is given it" in said
-    said = seen(daemon, "queue", "add", f"https://github.com/{REPO}/pull/2")
+    said = on_terminal(daemon, "queue", "add", f"https://github.com/{REPO}/pull/2")
     assert re.search(f"will be given it as an issue.*`minerctl watch {REPO}#2`", said)
     daemon.on("queue.add", 3)
-    assert "queue requeue" in seen(daemon, "queue", "park", f"{REPO}#3", "--note", "which API?")
+    assert "queue requeue" in on_terminal(
+        daemon, "queue", "park", f"{REPO}#3", "--note", "which API?"
+    )
     heading, _, total = (
-        line.split() for line in seen(daemon, "queue", "dashboard").split("\n")[:3]
+        line.split() for line in on_terminal(daemon, "queue", "dashboard").split("\n")[:3]
     )
     counts = dict(zip(heading, total, strict=True))
     assert [counts[name] for name in ("QUEUED", "PARKED", "PRS", "TOTAL")] == ["1", "1", "1", "3"]
-    listed = seen(daemon, "queue", "list")
+    listed = on_terminal(daemon, "queue", "list")
     assert re.findall(r"(?:#|pr:)(\d) +(\w+)", listed) == [
         *(("1", "pr"), ("2", "queued"), ("3", "parked"))
     ]
@@ -127,24 +129,26 @@ def test_parked_and_pr_items_are_shown_apart_from_queued_ones(daemon):
 
 
 def test_hints_for_a_claim_with_no_owner_and_a_release_that_leaves_its_item(daemon):
-    assert seen(daemon, "claim", REF) == f"claimed {REF}\n"
-    assert "only a claim with --owner keeps others out" in seen(daemon, "claim", REF)
+    assert on_terminal(daemon, "claim", REF) == f"claimed {REF}\n"
+    assert "only a claim with --owner keeps others out" in on_terminal(daemon, "claim", REF)
     again = daemon.ctl("claim", REF)
     assert (again.stdout, again.stderr) == (f"already claimed {REF}\n", "")
-    assert seen(daemon, "claim", "release", REF) == f"released {REF}\n"
+    assert on_terminal(daemon, "claim", "release", REF) == f"released {REF}\n"
     daemon.on("queue.add", 1)
     daemon.call("queue.next", owner="a")
-    assert f"`minerctl queue release {REF}`" in seen(daemon, "claim", "release", REF, "--owner=a")
+    assert f"`minerctl queue release {REF}`" in on_terminal(
+        daemon, "claim", "release", REF, "--owner=a"
+    )
 
 
 def test_adding_during_a_pause_mentions_it_on_a_terminal(daemon):
     daemon.call("queue.pause", repoFullName="acme/other")
-    assert seen(daemon, "queue", "add", REF) == f"queued {REF}\n"
-    assert "acme/other is paused" in seen(daemon, "queue", "add", "ACME/other#1")
+    assert on_terminal(daemon, "queue", "add", REF) == f"queued {REF}\n"
+    assert "acme/other is paused" in on_terminal(daemon, "queue", "add", "ACME/other#1")
     daemon.call("queue.pause", note="freeze")
-    assert re.search("the queue is paused .*freeze", seen(daemon, "queue", "add", REF))
+    assert re.search("the queue is paused .*freeze", on_terminal(daemon, "queue", "add", REF))
     (daemon.root / "list").write_text(f"{REF}\n")
-    assert "the queue is paused" in seen(daemon, "queue", "add", "--from", "list")
+    assert "the queue is paused" in on_terminal(daemon, "queue", "add", "--from", "list")
     piped = daemon.ctl("queue", "add", REF)
     assert (piped.stdout, piped.stderr) == (f"queued {REPO} issue:1\n", "")
 

@@ -36,7 +36,7 @@ class Terminal:
         return text
 
 
-def seen(daemon, *argv, **options):
+def on_terminal(daemon, *argv, **options):
     """What a person sees of a command that ends, without its colours."""
     text = Terminal(daemon, *argv, env={"NO_COLOR": "1"}, **options).finished()
     return text.replace("\r\n", "\n")

@@ -11,7 +11,7 @@ from minerctl.cli.lists.columns import Row
 from minerctl.cli.lists.parsed import LeftOut, ParsedList, Unreadable
 
 Values = list[tuple[int, Any]]
-"""JSON values, document paired with the number of the line on which it begins."""
+"""JSON values, each paired with the number of the line on which it begins."""
 
 _SURELY_JSON = re.compile(
     r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[\]{"]|$|[0-9]+\s*(?:,|$|\]\s*(?:\[|$))))'
@@ -63,7 +63,7 @@ class _Scanner:
 
 
 def decode(lines: list[str]) -> list[Values] | None:
-    """Return the members of document JSON document, or None if the text is not JSON."""
+    """Return the members of each JSON document, or None if the text is not JSON."""
     text = "\n".join(lines)
     if not _SURELY_JSON.match(text):
         return None

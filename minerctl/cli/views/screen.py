@@ -75,13 +75,13 @@ def _fit(sections: list[Section], room: int) -> bool:
     return spaced
 
 
-def _left_out(sections: list[Section], cut: bool) -> str:
+def _left_out(sections: list[Section], all_would_help: bool) -> str:
     counts = [
         f"{count} {section.noun.format(s='s' * (count != 1))}"
         for section in sections
         if (count := section.total - section.shown)
     ]
-    remedy = "--all shows more" if cut else "see `queue list` and `claim list`"
+    remedy = "--all shows more" if all_would_help else "see `queue list` and `claim list`"
     return f"not shown: {', '.join(counts)}; {remedy}" if counts else ""
 
 
@@ -90,7 +90,7 @@ def draw(sections: list[Section], columns: int, room: int | None, shows_all: boo
     room = _UNLIMITED if room is None else max(room, 1)
     sections = [section for section in sections if section.rows or section.summary]
     spaced = _fit(sections, room)
-    if _left_out(sections, cut=True):  # The line that says so needs room too.
+    if _left_out(sections, all_would_help=True):  # The line that says so needs room too.
         for section in sections:
             section.shown = 0
         spaced = _fit(sections, room - 1)
