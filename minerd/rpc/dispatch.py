@@ -5,6 +5,7 @@ check its limits first, and split a batch ourselves, since the library would run
 at once and fail them all for one bad member.
 """
 
+import inspect
 import logging
 import re
 import time
@@ -154,6 +155,8 @@ def _rpc_method(method: Method, app: Services) -> Callable[[Caller, Raw], Awaita
         finally:
             app.tally.note_call(method.name, outcome, time.perf_counter() - started)
 
+    # jsonrpcserver asks for the signature at every call, and `inspect` uses one that is stored.
+    call.__signature__ = inspect.signature(call)  # type: ignore[attr-defined]
     return call
 
 
