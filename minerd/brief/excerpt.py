@@ -16,15 +16,15 @@ from minerd.brief.quoting import clipped, counted, size, visible
 
 _LINE_BYTES = 400
 _READ_BYTES = 4000
-"""Of one line. The rest is neither searched nor shown."""
-_MOST_STEPS, _MOST_SIGNS = 6, 150
-_BLOCK_BYTES, _MOST_IN_BLOCK = 65_536, 2200
-"""Lines that have timestamps cannot be more."""
+"""Only this much of a line is searched or shown."""
+_MAX_STEPS, _MAX_SIGNS = 6, 150
+_BLOCK_BYTES, _MAX_LINES_IN_BLOCK = 65_536, 2200
+"""The log is searched in blocks. A block cannot hold more timestamped lines than this."""
 _REPEATS = 3
-"""Lines that differ only in their numbers are a sign this many times in a step."""
+"""Lines that differ only in their numbers count as a sign at most this often in a step."""
 _BEFORE, _AFTER, _TAIL = 20, 30, 150
-_FAR = 25
-"""Added to the cost of a line that tells of success, or lies beyond one."""
+_SUCCESS_PENALTY = 25
+"""This is added to the cost of a line that reports a success, or lies beyond one."""
 
 _STAMP = re.compile(r"\ufeff?(?:\d{4}-\d\d-\d\dT[\d:.]+Z ?)?")
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\([A-Z])")
@@ -35,7 +35,7 @@ _HINTS = (
 )
 _FINDERS = [re.compile(re.escape(hint.encode())) for hint in _HINTS.split("|")]
 _FINDERS.append(re.compile(rb":\d+: "))
-"""In lowered text they find every line that a pattern here can match, far faster than it can."""
+"""A fast prefilter: in lower-cased text, these find every line that the patterns can match."""
 _STRONG = re.compile(
     r"^\W{0,12}(?:FAIL(?:ED|URES?)?\b|Failed\b|Failures?:|not ok\b|panic:"
     r"|(?i:fatal|error)(?:\[\w+\]| \w+)?:)"
@@ -49,7 +49,7 @@ _WEAK = re.compile(
     r"(?i)\b(?:err(?:or)?|fail(?:ed|ure|ing)?|fatal|exception|expected|denied|killed|timed out"
     r"|not found|no such|would reformat)\b|\*\*\* "
 )
-_FINE = re.compile(
+_SUCCESS = re.compile(
     r"^\s*(?:[✓✔√] |ok\b|PASS\b|--- (?:PASS|SKIP)|=== (?:RUN|PAUSE|CONT)|(?:Download|Compil|Collect"
     r"|Check)(?:ing|ed) |Requirement already|npm (?i:warn)|##\[(?:warning|debug)\])"
     r"|\b(?:PASSED|SKIPPED|XFAIL)\b|\.\.\. ok$|^\S+ [.sx]+ +\[ *\d+%\]$"
@@ -59,7 +59,7 @@ _EXIT = b"##[error]Process completed with exit code"
 
 
 class _Sign(IntEnum):
-    """How plainly a line tells of a failure, as the cost of the first such line."""
+    """How clearly a line shows a failure. The value is the cost of the first such line."""
 
     MARKED = 1
     STRONG = 2
@@ -74,7 +74,7 @@ class LogLine(NamedTuple):
 
 class Digest(NamedTuple):
     lines: list[LogLine]
-    """Cheapest first."""
+    """The lines, sorted by cost."""
     line_count: int
 
     def _written(self, count: int) -> str:
@@ -85,7 +85,7 @@ class Digest(NamedTuple):
         return "\n".join([*written, *_gap(self.line_count - last)])
 
     def excerpt(self, room: int) -> str:
-        """At most `room` bytes, in the log's order, with each gap marked."""
+        """Return at most `room` bytes of the log, in order, with each gap marked."""
         fits, too_many = 0, len(self.lines) + 1
         while too_many - fits > 1:
             count = (fits + too_many) // 2
@@ -100,23 +100,23 @@ def _gap(count: int) -> list[str]:
     return [f"[… {counted(count, 'line')}]"] if count else []
 
 
-class _Place(NamedTuple):
+class _Position(NamedTuple):
     number: int
     offset: int
 
 
 @dataclass
 class _Step:
-    first: _Place
-    last: _Place
-    """Its last error, once it has one."""
+    first: _Position
+    last: _Position
+    """The step's last error, or its last line if it has no error."""
     has_error: bool = False
     exited: bool = False
     is_cleanup: bool = False
-    signs: dict[_Sign, list[_Place]] = field(default_factory=dict)
+    signs: dict[_Sign, list[_Position]] = field(default_factory=dict)
 
     @property
-    def tells_why(self) -> bool:
+    def shows_cause(self) -> bool:
         return bool(self.signs.keys() - {_Sign.WEAK})
 
 
@@ -127,21 +127,21 @@ def _text(raw: bytes) -> str:
 
 
 def _sign(text: str) -> _Sign | None:
-    if _FINE.search(text):
+    if _SUCCESS.search(text):
         return None
     text = _NONE_FAILED.sub("", text[:_LINE_BYTES])
     return _Sign.STRONG if _STRONG.search(text) else _Sign.WEAK if _WEAK.search(text) else None
 
 
 def _begins_step(line: bytes, following: bytes) -> bool:
-    """A step's own output can open a group called "Run" too, but echoes no script in it."""
+    """Tell a real step from output that opens a "Run" group, which echoes no script."""
     _, is_group, command = _text(line).partition("##[group]Run ")
     openings = (command, "with:", "env:", "shell: ", "##[endgroup]")
     return not is_group or _text(following).lstrip().startswith(openings)
 
 
-def _hinted(log: bytes) -> Iterator[_Place]:
-    """The lines that are worth reading, in order."""
+def _hinted(log: bytes) -> Iterator[_Position]:
+    """Yield the lines that pass the prefilter, in order."""
     number, counted_to, start = 1, 0, 0
     while start < len(log):
         end = log.find(b"\n", start + _BLOCK_BYTES) + 1 or len(log)
@@ -151,9 +151,9 @@ def _hinted(log: bytes) -> Iterator[_Place]:
             while found := finder.search(block, at):
                 offsets.add(start + block.rfind(b"\n", 0, found.start()) + 1)
                 at = block.find(b"\n", found.end()) + 1 or len(block)
-        for offset in sorted(offsets)[:_MOST_IN_BLOCK]:
+        for offset in sorted(offsets)[:_MAX_LINES_IN_BLOCK]:
             number, counted_to = number + log.count(b"\n", counted_to, offset), offset
-            yield _Place(number, offset)
+            yield _Position(number, offset)
         start = end
 
 
@@ -166,12 +166,12 @@ def _start_of_line_before(log: bytes, offset: int) -> int:
 
 
 def _steps(log: bytes, line_count: int) -> list[_Step]:
-    step = _Step(_Place(1, 0), _Place(1, 0))
-    steps, seen, in_script = [step], Counter[int](), False
+    step = _Step(_Position(1, 0), _Position(1, 0))
+    steps, repeats, in_script = [step], Counter[int](), False
 
-    def end_step_before(place: _Place) -> None:
+    def end_step_before(place: _Position) -> None:
         if not step.has_error and place.number > 1:
-            step.last = _Place(place.number - 1, _start_of_line_before(log, place.offset))
+            step.last = _Position(place.number - 1, _start_of_line_before(log, place.offset))
 
     for place in _hinted(log):
         raw = _line_at(log, place.offset)
@@ -187,24 +187,24 @@ def _steps(log: bytes, line_count: int) -> list[_Step]:
             end_step_before(place)
             in_script = marker[1].startswith(b"##")
             steps.append(step := _Step(place, place, is_cleanup=not in_script))
-            seen.clear()
+            repeats.clear()
         elif in_script:  # A step begins by echoing its script and variables.
             in_script = b"##[endgroup]" not in raw
         elif is_error and _EXIT in raw:
             step.exited = True
         else:
-            seen[shape := hash(raw.translate(None, b"0123456789"))] += 1
-            if seen[shape] <= _REPEATS and (
+            repeats[shape := hash(raw.translate(None, b"0123456789"))] += 1
+            if repeats[shape] <= _REPEATS and (
                 sign := _Sign.MARKED if is_error else _sign(_text(raw))
             ):
                 step.signs.setdefault(sign, []).append(place)
-    end_step_before(_Place(line_count + 1, len(log)))
+    end_step_before(_Position(line_count + 1, len(log)))
     return steps
 
 
-def _outside_in(places: list[_Place]) -> Iterator[_Place]:
-    """The first failure is often the cause of the rest, and the last lines sum them up."""
-    for n in range(min(len(places), _MOST_SIGNS)):
+def _outside_in(places: list[_Position]) -> Iterator[_Position]:
+    """Alternate between both ends. The first failure is often the cause, and the last a summary."""
+    for n in range(min(len(places), _MAX_SIGNS)):
         yield places[-(n + 1) // 2 if n % 2 else n // 2]
 
 
@@ -214,33 +214,33 @@ class _Costs:
         self._read: dict[int, tuple[str, bool]] = {}
         self.lines: dict[int, LogLine] = {}
 
-    def _walk(self, place: _Place, direction: int, step: _Step) -> Iterator[_Place]:
+    def _walk(self, place: _Position, direction: int, step: _Step) -> Iterator[_Position]:
         number, offset = place
         while step.first.number <= number <= max(step.last.number, place.number):
-            yield _Place(number, offset)
+            yield _Position(number, offset)
             number += direction
             if direction > 0:
                 offset = self._log.find(b"\n", offset) + 1
             else:
                 offset = _start_of_line_before(self._log, offset)
 
-    def _line(self, place: _Place) -> tuple[str, bool]:
-        """Its text, and whether it tells of success."""
+    def _line(self, place: _Position) -> tuple[str, bool]:
+        """Return the line's text, and whether it reports a success."""
         if place.number not in self._read:
             text = _text(_line_at(self._log, place.offset))
             shown = text.removeprefix("##[group]").removeprefix("##[endgroup]")
             shown = clipped(visible(shown[: _LINE_BYTES + 1]), _LINE_BYTES)
-            self._read[place.number] = shown, bool(_FINE.search(text))
+            self._read[place.number] = shown, bool(_SUCCESS.search(text))
         return self._read[place.number]
 
-    def spread(self, step: _Step, place: _Place, cost: float, reach: int, slope: float) -> None:
-        """Offer a line and its neighbours: those after it, or with a negative `reach` before."""
-        fine_lines = 0
+    def spread(self, step: _Step, place: _Position, cost: float, reach: int, slope: float) -> None:
+        """Give a cost to a line and to `reach` lines after it, or before it if that is negative."""
+        success_lines = 0
         for near in islice(self._walk(place, 1 if reach > 0 else -1, step), abs(reach) + 1):
-            text, is_fine = self._line(near)
-            if (fine_lines := fine_lines + is_fine) > 2:
+            text, is_success = self._line(near)
+            if (success_lines := success_lines + is_success) > 2:
                 return
-            line = LogLine(cost + _FAR * fine_lines, near.number, text)
+            line = LogLine(cost + _SUCCESS_PENALTY * success_lines, near.number, text)
             self.lines[near.number] = min(line, self.lines.get(near.number, line))
             cost += slope
 
@@ -254,8 +254,8 @@ class _Costs:
 
     def add_failed(self, step: _Step, base: float) -> None:
         self.add_signs(step, base)
-        # Where nothing looks like a failure, the last words are all that there is to go by.
-        reach, slope = (_AFTER, 2.0) if step.tells_why else (_TAIL, 0.5)
+        # If no line looks like a failure, more of the step's end is shown instead.
+        reach, slope = (_AFTER, 2.0) if step.shows_cause else (_TAIL, 0.5)
         self.spread(step, step.last, base + 2.5, -reach, slope)
 
 
@@ -267,13 +267,13 @@ def digest(log: bytes) -> Digest:
     work = [step for step in steps if not step.is_cleanup]
     # A step can report errors and pass, so those that are known to have exited come first.
     failed = sorted((step for step in steps if step.has_error), key=lambda step: not step.exited)
-    failed = failed[:_MOST_STEPS] or work[-1:]
+    failed = failed[:_MAX_STEPS] or work[-1:]
     costs = _Costs(log)
     for rank, step in enumerate(failed):
         costs.add_failed(step, rank * 2)
     first = failed[0]
-    if not first.tells_why and first.last.number - first.first.number < _AFTER:
+    if not first.shows_cause and first.last.number - first.first.number < _AFTER:
         # One step may run the tests, and a later one only fail for them.
-        for step in [s for s in work if s.tells_why and s.first < first.first][-1:]:
+        for step in [s for s in work if s.shows_cause and s.first < first.first][-1:]:
             costs.add_signs(step, 4)
     return Digest(sorted(costs.lines.values()), line_count)

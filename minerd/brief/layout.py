@@ -1,7 +1,7 @@
-"""Sharing a number of bytes among the pieces of a text, so that each says what it lost.
+"""Shares a number of bytes among the pieces of a text. A piece that is cut says so.
 
-A piece has a `size`, and a `least` below which it is not worth showing. Given any room from
-`least` up, `fit` gives whole paragraphs that take no more.
+A piece has a full `size`, and a `min_size` below which it is not worth showing. Given at least that
+much room, `fit` returns whole paragraphs that fit in it.
 """
 
 from collections import Counter
@@ -11,24 +11,24 @@ from typing import NamedTuple, Protocol
 from minerd.brief.excerpt import Digest
 from minerd.brief.quoting import counted, end_of, fence_for, size, start_of, visible_lines
 
-_LEAST_QUOTED = 400
-_LEAST_LOGGED = 480
+_MIN_QUOTATION = 400
+_MIN_EXCERPT = 480
 """Enough for the longest line of a digest, between two gaps."""
 
 
 class Piece(Protocol):
     size: int
-    least: int
+    min_size: int
 
     def fit(self, room: int) -> str: ...
 
 
 class Paragraph:
-    """Our own words, given whole or not at all."""
+    """Text of our own, which is shown whole or not at all."""
 
     def __init__(self, text: str) -> None:
         self._text = f"{text}\n\n"
-        self.size = self.least = size(self._text)
+        self.size = self.min_size = size(self._text)
 
     def fit(self, room: int) -> str:
         return self._text
@@ -39,14 +39,14 @@ def _fenced(source: str, fence: str, text: str) -> str:
 
 
 class Quotation:
-    """`source` names the author. What is too long loses its middle."""
+    """Fenced text, after a `source` line that names its author. If too long it loses its middle."""
 
     def __init__(self, source: str, text: str) -> None:
         self._source, self._text = source, visible_lines(text)
         self._fence = fence_for(self._text)
         self.size = size(_fenced(source, self._fence, self._text))
         self._frame = size(self._cut("", "", size(self._text)))
-        self.least = min(self.size, self._frame + _LEAST_QUOTED)
+        self.min_size = min(self.size, self._frame + _MIN_QUOTATION)
 
     def _cut(self, start: str, end: str, lost: int) -> str:
         source = f"{self._source} ({counted(lost, 'byte')} cut for room)"
@@ -66,12 +66,12 @@ class Quotation:
 
 
 class LogExcerpt:
-    def __init__(self, source: str, digest: Digest, most: int) -> None:
+    def __init__(self, source: str, digest: Digest, max_bytes: int) -> None:
         self._source, self._digest = source, digest
         self._fence = fence_for("\n".join(line.text for line in digest.lines))
         self._frame = size(_fenced(source, self._fence, ""))
-        self.size = self._frame + size(digest.excerpt(max(most, _LEAST_LOGGED)))
-        self.least = min(self.size, self._frame + _LEAST_LOGGED)
+        self.size = self._frame + size(digest.excerpt(max(max_bytes, _MIN_EXCERPT)))
+        self.min_size = min(self.size, self._frame + _MIN_EXCERPT)
 
     def fit(self, room: int) -> str:
         text = self._digest.excerpt(min(room, self.size) - self._frame)
@@ -79,11 +79,13 @@ class LogExcerpt:
 
 
 class Member(NamedTuple):
+    """A piece, with the rules for how it shares its group's room."""
+
     piece: Piece
     noun: str
-    """What it is called if it is left out. One that begins with "the" is not counted."""
+    """What the cut note calls it. A noun that begins with "the" is given no count."""
     rank: float = 0
-    """The highest are left out first, and of equals the last."""
+    """Higher ranks are left out first. Among equal ranks, the last is."""
     weight: int = 1
 
 
@@ -94,42 +96,42 @@ def _left_out(members: Iterable[Member]) -> str:
 
 
 class Group:
-    """A head, and members that share what it leaves, by weight. None gets more than it needs.
+    """A heading and members, which share the room by weight. None gets more than it needs.
 
-    It is worth showing only with its `keeps` first members by rank, and those ranked below zero.
+    The group is worth showing only with its first `min_members` by rank, and all ranked below zero.
     """
 
-    def __init__(self, head: str, members: Iterable[Member], keeps: int = 1) -> None:
+    def __init__(self, head: str, members: Iterable[Member], min_members: int = 1) -> None:
         self._head, self._members = f"{head}\n\n", list(members)
         self._by_rank = sorted(range(len(self._members)), key=lambda n: self._members[n].rank)
         self._note_size = size(_left_out(self._members))
         pieces = [self._members[n].piece for n in self._by_rank]
         self.size = size(self._head) + sum(piece.size for piece in pieces)
-        self._all_least = sum(piece.least for piece in pieces)
-        keeps += sum(member.rank < 0 for member in self._members)
-        some = self._note_size + sum(piece.least for piece in pieces[:keeps])
-        self.least = size(self._head) + min(self._all_least, some)
+        self._all_min_size = sum(piece.min_size for piece in pieces)
+        min_members += sum(member.rank < 0 for member in self._members)
+        some = self._note_size + sum(piece.min_size for piece in pieces[:min_members])
+        self.min_size = size(self._head) + min(self._all_min_size, some)
 
     def fit(self, room: int) -> str:
         members, spare = self._members, room - size(self._head)
-        if spare < self._all_least:
+        if spare < self._all_min_size:
             spare -= self._note_size
         kept = []
         for n in self._by_rank:
-            if members[n].piece.least > spare:
+            if members[n].piece.min_size > spare:
                 break
-            spare -= members[n].piece.least
+            spare -= members[n].piece.min_size
             kept.append(n)
 
-        def hunger(n: int) -> float:
-            return (members[n].piece.size - members[n].piece.least) / members[n].weight
+        def demand(n: int) -> float:
+            return (members[n].piece.size - members[n].piece.min_size) / members[n].weight
 
-        # The least hungry go first, so that what they leave goes to the others.
+        # Members that need the least go first, so that the room they leave goes to the others.
         texts, weights = {}, sum(members[n].weight for n in kept)
-        for n in sorted(kept, key=hunger):
+        for n in sorted(kept, key=demand):
             piece, weight = members[n].piece, members[n].weight
-            texts[n] = piece.fit(piece.least + spare * weight // weights)
-            spare -= size(texts[n]) - piece.least
+            texts[n] = piece.fit(piece.min_size + spare * weight // weights)
+            spare -= size(texts[n]) - piece.min_size
             weights -= weight
         note = _left_out(member for n, member in enumerate(members) if n not in texts)
         return self._head + "".join(texts[n] for n in sorted(texts)) + note

@@ -1,4 +1,4 @@
-"""All that a brief is written from."""
+"""The data that a brief is rendered from."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -38,7 +38,7 @@ class PullRequest:
     url: str | None = None
     facts: Facts | None = None
     as_of: str | None = None
-    """When the facts were found, if GitHub could not be asked now."""
+    """When the facts were stored, set only if GitHub could not be asked now."""
     checks: list[FailedCheck] = field(default_factory=list)
 
 
@@ -50,5 +50,5 @@ class Material:
     follow_up: FollowUp | None = None
     pull: PullRequest | None = None
     other_pulls: list[PullRequest] = field(default_factory=list)
-    remarks: Comments = field(default_factory=Comments)
+    comments: Comments = field(default_factory=Comments)
     gaps: list[Gap] = field(default_factory=list)

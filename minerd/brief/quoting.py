@@ -1,4 +1,4 @@
-"""Other people's text in Markdown, in forms that it cannot break out of."""
+"""Quoting other people's text in Markdown, in forms that it cannot break out of."""
 
 import re
 
@@ -7,7 +7,7 @@ from minerctl.errors import printable
 _NAME_BYTES = 300
 _BACKTICKS = re.compile("`+")
 _ENDLESS_BACKTICKS = re.compile("`{17,}")
-"""A fence has to be longer than any run inside it, and must not use up the room."""
+"""Longer runs are replaced, since a fence must be longer than any run inside it."""
 
 
 def size(text: str) -> int:
@@ -27,7 +27,7 @@ def clipped(text: str, room: int) -> str:
 
 
 def visible(line: str) -> str:
-    """With all that could end the line, steer a terminal or hide from a reader spelled out."""
+    """Spell out every character that could end the line, control a terminal or hide text."""
     line = "\t".join(map(printable, line.split("\t")))
     return _ENDLESS_BACKTICKS.sub(lambda run: f"[{len(run[0])} backticks]", line)
 
@@ -45,7 +45,7 @@ def fence_for(text: str) -> str:
 
 
 def inline(text: str, room: int = _NAME_BYTES) -> str:
-    """A name, title or path as a code span. It must not begin a line, where it may be a fence."""
+    """Make a code span. It must not start a line, where it could be read as a fence."""
     text = clipped(visible(text[: room + 1]).strip() or "?", room)
     if run := _longest_run(text):
         return f"{'`' * (run + 1)} {text} {'`' * (run + 1)}"

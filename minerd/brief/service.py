@@ -25,15 +25,17 @@ from minerd.stores.queue import followed, queue_items, tracks
 from minerd.stores.queue.queue_items import Key
 
 GITHUB_SECONDS = 15.0
-"""For all that is asked of it. A client gives up after 30."""
+"""The deadline for all of a brief's requests. A client gives up on the call after 30 seconds."""
 _LOGS_AT_ONCE = 4
-"""In the whole daemon, since each is held in memory."""
+"""The limit is for the whole daemon, since each log is held in memory."""
 
 
 def _follow_up(tx: Tx, issue: Issue) -> FollowUp | None:
-    track, one = tracks.get(tx, issue.repo), followed.get(tx, issue.repo, issue.number)
+    track, record = tracks.get(tx, issue.repo), followed.get(tx, issue.repo, issue.number)
     return (
-        FollowUp(one.round, one.used + 1, track.follow_ups) if track and one and one.round else None
+        FollowUp(record.round, record.rounds_used + 1, track.follow_ups)
+        if track and record and record.round
+        else None
     )
 
 
@@ -47,11 +49,11 @@ class Briefs:
         self._searching = anyio.CapacityLimiter(1)  # More threads would only slow other calls.
 
     async def write(self, key: Key, max_bytes: int) -> str:
-        material = await self._recall(key)
+        material = await self._read_stores(key)
         await self._fetch(material)
         return await to_thread.run_sync(render, material, max_bytes, abandon_on_cancel=True)
 
-    async def _recall(self, key: Key) -> Material:
+    async def _read_stores(self, key: Key) -> Material:
         stores = self._stores
         item = await stores.queue.read(lambda tx: queue_items.find(tx, key))
         material = Material(key, item.record() if item else None, await self._stories.attempts(key))
@@ -61,7 +63,7 @@ class Briefs:
             material.follow_up = await stores.queue.read(partial(_follow_up, issue=issue))
         elif number := refs.number_in(key.identifier, "pr:"):
             rows = await portfolio.rows_of(stores, [Pr(key.repo, number)])
-        # The last is the one to describe.
+        # The pull request to describe sorts last: an open one, and preferably the round's own.
         wanted = material.follow_up and material.follow_up.round.pr_number
         rows.sort(key=lambda row: (row.state not in FINISHED, row.pr_number == wanted))
         for row in rows:
@@ -69,7 +71,12 @@ class Briefs:
             facts = await stores.events.read(partial(watches.facts, pr=pr))
             material.other_pulls.append(
                 PullRequest(
-                    pr.number, row.state, row.branch, None, row.url, facts, row.last_polled_at
+                    pr.number,
+                    row.state,
+                    row.branch,
+                    url=row.url,
+                    facts=facts,
+                    as_of=row.last_polled_at,
                 )
             )
         material.pull = material.other_pulls.pop() if rows else None
@@ -89,33 +96,34 @@ class Briefs:
         async with anyio.create_task_group() as tasks:
             if unmerged:
                 tasks.start_soon(self._read_pull, fetch, unmerged)
-            await material.remarks.read(
+            await material.comments.read(
                 fetch, issue.number if issue else None, unmerged.number if unmerged else None
             )
         material.gaps += fetch.gaps
 
     async def _read_pull(self, fetch: BestEffortFetch, pull: PullRequest) -> None:
         with fetch.optional("the pull request's present state", share=0.4):
-            polled = await self._poller.poll_now(Pr(fetch.repo, pull.number))
-            pull.facts, pull.as_of = polled.facts(pull.facts, False), None
+            report = await self._poller.poll_now(Pr(fetch.repo, pull.number))
+            pull.facts, pull.as_of = report.facts(pull.facts, verdict_changed=False), None
             pull.state = state_of(pull.facts.outcome)
-            pull.branch, pull.url = polled.pull.head.ref, polled.pull.html_url
-            pull.base = polled.pull.base.ref if polled.pull.base else None
+            pull.branch, pull.url = report.pull.head.ref, report.pull.html_url
+            pull.base = report.pull.base.ref if report.pull.base else None
         if pull.facts is None or pull.state in FINISHED:
             return
-        # One that was only cancelled, as the rest of a matrix is, has the least to say.
+        # Cancelled checks go last, since they are usually the rest of a failed matrix.
         failed = sorted(
-            pull.facts.failures, key=lambda f: (f.optional, f.conclusion == "cancelled")
+            pull.facts.failures,
+            key=lambda failure: (failure.optional, failure.conclusion == "cancelled"),
         )
         reports = await failures.reports(fetch, pull.facts.head, failed)
-        pull.checks = [FailedCheck(report) for report in reports]
+        pull.checks = list(map(FailedCheck, reports))
         async with anyio.create_task_group() as tasks:
             for number, check in enumerate(pull.checks[:DETAILED_CHECKS], 1):
                 if job := check.report.job:
                     tasks.start_soon(self._read_log, fetch, number, job, check)
-            for number, report in enumerate(reports[:DETAILED_CHECKS], 1):
+            for number, check in enumerate(pull.checks[:DETAILED_CHECKS], 1):
                 with fetch.optional(f"the annotations of check {number}"):
-                    await failures.read_annotations(fetch, report)
+                    await failures.read_annotations(fetch, check.report)
 
     async def _read_log(
         self, fetch: BestEffortFetch, number: int, job: int, check: FailedCheck

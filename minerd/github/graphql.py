@@ -1,4 +1,4 @@
-"""ManualPolls GitHub's GraphQL API. Only queries are sent, and names travel as variables."""
+"""Sending GraphQL queries. No mutation is ever sent, and names travel only as variables."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence

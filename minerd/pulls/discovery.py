@@ -110,7 +110,7 @@ class Discovery:
         return await self._events.write(enable, dry_run)
 
     def stop(self, tx: Tx) -> list[Pr]:
-        """Stop searching, and stop watching what only the search by_person for."""
+        """Stop searching, and stop watching what only the search asked for."""
         set_meta(tx, _ENABLED, None)
         tx.publish(_Switched(on=False))
         mine = [watch for watch in watches.wanted(tx) if watch.source == Source.MINE]

@@ -13,70 +13,82 @@ NO_PR_INTERVALS = 10
 _STUCK_MS = 6 * 3_600_000
 
 
-class Call(NamedTuple):
+class Need(NamedTuple):
+    """A reason to list an issue under `needsYou`, from `due_at` on."""
+
     kind: Kind
     detail: str
     head: str | None = None
     due_at: int = 0
 
 
-def of_claim(change: str) -> Call:
-    return Call(Kind.ISSUE_CHANGED, f"{change}, and it is still claimed; release the claim")
+def for_claim(change: str) -> Need:
+    return Need(Kind.ISSUE_CHANGED, f"{change}, and it is still claimed; release the claim")
 
 
-def of_work(one: Followed, situation: Situation, interval: int) -> Call | None:
-    """The most specific call on an open issue. It may not be due yet."""
-    if one.requeued or one.removed:
+def for_work(record: Followed, situation: Situation, interval: int) -> Need | None:
+    """Return the most specific need of an open issue. It may not be due yet."""
+    if record.requeued or record.removed:
         return None
-    link = situation.current(one)
+    link = situation.current(record)
     if link is None:
-        return _without_pr(one, interval)
+        return _without_pr(record, interval)
     facts = link.facts
     if facts is None or facts.outcome is Outcome.MERGED:
         return None
     if facts.outcome is Outcome.CLOSED:
         detail = f"PR #{link.number} was closed unmerged; requeue the issue, or close it"
-        return Call(Kind.PR_CLOSED, detail, facts.head)
-    at_rest = not (situation.has_agent or one.round) and link.was_polled_since(one.idle_since or 0)
-    if at_rest and (call := _unanswered(one, link, facts)):
-        return call
+        return Need(Kind.PR_CLOSED, detail, facts.head)
+    is_idle = not (situation.has_agent or record.round) and link.was_polled_since(
+        record.idle_since or 0
+    )
+    if is_idle and (need := _unanswered(record, link, facts)):
+        return need
     if facts.outcome is Outcome.READY and facts.can_merge:
-        # A thread leaves a pull request ready, and is about to send the agent back.
-        sent_back = situation.item and not situation.is_busy and rounds.standing(one, link, facts)
-        if at_rest and not sent_back:
-            return Call(Kind.PR_CAN_MERGE, f"PR #{link.number} can be merged", facts.head)
+        # An open thread leaves the outcome `ready`, although it is about to start a round.
+        sent_back = (
+            situation.item and not situation.is_busy and rounds.standing(record, link, facts)
+        )
+        if is_idle and not sent_back:
+            return Need(Kind.PR_CAN_MERGE, f"PR #{link.number} can be merged", facts.head)
         return None
     return _stuck(link, facts)
 
 
-def _without_pr(one: Followed, interval: int) -> Call | None:
-    if one.finished_at is None:
+def _without_pr(record: Followed, interval: int) -> Need | None:
+    if record.finished_at is None:
         return None
-    closers = one.seen.closers if one.seen else None
-    ours = next((c for c in closers or () if c.is_ours and c.is_open), None)
+    closers = record.snapshot.closers if record.snapshot else None
+    ours = next((pull for pull in closers or () if pull.is_ours and pull.is_open), None)
     if ours is not None:
-        found = f"{ours.elsewhere or 'PR '}#{ours.number} could not be linked, and is not followed"
+        problem = (
+            f"{ours.elsewhere or 'PR '}#{ours.number} could not be linked, and is not followed"
+        )
     elif closers is None:
-        found = "no PR is linked, and none can be found without GraphQL; see `minerctl track`"
+        problem = "no PR is linked, and none can be found without GraphQL; see `minerctl track`"
     else:
-        found = "no PR is linked; link one with `minerctl watch --issue`, or requeue the issue"
-    due_at = one.finished_at + NO_PR_INTERVALS * interval
-    return Call(Kind.NO_PR, f"the agent finished, but {found}", due_at=due_at)
+        problem = "no PR is linked; link one with `minerctl watch --issue`, or requeue the issue"
+    due_at = record.finished_at + NO_PR_INTERVALS * interval
+    return Need(Kind.NO_PR, f"the agent finished, but {problem}", due_at=due_at)
 
 
-def _unanswered(one: Followed, link: Link, facts: Facts) -> Call | None:
-    """A remark gets one round, so nothing more would happen after one that ignored it."""
-    if one.last_round is None or one.last_round.head != facts.head:
+def _unanswered(record: Followed, link: Link, facts: Facts) -> Need | None:
+    """Report feedback that its one round ignored, since nothing else would happen to it."""
+    if record.last_round is None or record.last_round.head != facts.head:
         return None
-    remarks = rounds.remarks(one, link, facts)
-    ignored = [c for c, said in remarks.items() if not said.answered and one.taken.get(c.key, True)]
-    if not ignored or rounds.standing(one, link, facts):
+    feedback = rounds.feedback(record, link, facts)
+    ignored = [
+        cause
+        for cause, comment in feedback.items()
+        if not comment.answered and record.handled_causes.get(cause.key, True)
+    ]
+    if not ignored or rounds.standing(record, link, facts):
         return None
     detail = f"a follow-up left PR #{link.number} with no push or reply: {rounds.describe(ignored)}"
-    return Call(Kind.FOLLOW_UP_FAILED, detail, facts.head)
+    return Need(Kind.FOLLOW_UP_FAILED, detail, facts.head)
 
 
-def _stuck(link: Link, facts: Facts) -> Call | None:
+def _stuck(link: Link, facts: Facts) -> Need | None:
     due_at = 0
     if facts.reason is Reason.MISSING_CHECKS:
         why = "lacks a required check, which has not reported"
@@ -86,4 +98,4 @@ def _stuck(link: Link, facts: Facts) -> Call | None:
         why, due_at = "has been pending for six hours", facts.pending_since + _STUCK_MS
     else:
         return None
-    return Call(Kind.PR_STUCK, f"PR #{link.number} {why}", facts.head, due_at)
+    return Need(Kind.PR_STUCK, f"PR #{link.number} {why}", facts.head, due_at)

@@ -1,6 +1,6 @@
-"""CachedRules a repository's issues: its list and one issue by REST, and many at once by GraphQL.
+"""Reading a repository's issues: the list and single issues by REST, and batches by GraphQL.
 
-An issue that GitHub does not give is None. That never means that it has gone.
+An issue that GitHub does not return is None, which never means that it was deleted.
 """
 
 from collections.abc import Sequence
@@ -17,10 +17,10 @@ from minerd.github.graphql import Batch, Query, Shape
 from minerd.github.pages import Page, PageReader
 from minerd.host.clock import parse_timestamp
 from minerd.stores.names import LONGEST
-from minerd.stores.queue.followed import Closer, Seen, State, folded_login
+from minerd.stores.queue.followed import ClosingPull, IssueSnapshot, State, folded_login
 
-AT_ONCE = 49
-"""The most issues whose three connections GitHub rounds to one point."""
+BATCH_SIZE = 49
+"""The largest batch whose three connections GitHub rounds to one point."""
 _Number = Annotated[int, Meta(ge=1, le=MAX_NUMBER)]
 
 
@@ -41,7 +41,7 @@ class _PullMarker(Struct):
 
 
 class _Issue(Struct):
-    # What holds an issue has no default, lest a broken field stop an agent.
+    # Fields that can hold an item have no default, so that a broken one stops no agent.
     number: _Number
     state: str
     labels: list[_Label | str]
@@ -53,15 +53,15 @@ class _Issue(Struct):
     pull_request: _PullMarker | None = None
 
 
-def _seen(issue: _Issue, me: str | None) -> Seen | None:
+def _snapshot(issue: _Issue, me: str | None) -> IssueSnapshot | None:
     if issue.pull_request is not None or issue.state.lower() not in (State.OPEN, State.CLOSED):
         return None
-    return Seen(
+    return IssueSnapshot(
         State(issue.state.lower()),
         issue.state_reason and issue.state_reason.lower(),
         (issue.title or "").strip()[:LONGEST] or None,
         parse_timestamp(issue.updated_at) or 0,
-        sorted((one if isinstance(one, str) else one.name).lower() for one in issue.labels),
+        sorted((label if isinstance(label, str) else label.name).lower() for label in issue.labels),
         sorted(folded_login(user.login) for user in issue.assignees or ()),
         me,
         issue.issue_dependencies_summary.blocked_by if issue.issue_dependencies_summary else 0,
@@ -69,18 +69,20 @@ def _seen(issue: _Issue, me: str | None) -> Seen | None:
 
 
 class RepoIssues:
-    """Every request is conditional, so nothing counts while nothing changes."""
+    """One repository's REST requests. All are conditional, so they are free while nothing
+    changes.
+    """
 
     def __init__(self, api_url: str, repo: str) -> None:
         self._url = f"{api_url}/repos/{repo}/issues"
         self._pages: dict[str, Page] = {}
         self.is_cut_off = False
-        self._each: dict[int, tuple[str | None, _Issue]] = {}
-        self._probed: str | None = None
+        self._cached_issues: dict[int, tuple[str | None, _Issue]] = {}
+        self._check_etag: str | None = None
 
     async def matching(
         self, session: Session, labels: list[str], assignee: str | None, me: str | None
-    ) -> dict[int, Seen] | None:
+    ) -> dict[int, IssueSnapshot] | None:
         """Return the matching open issues, oldest first, or None if the list has not changed."""
         wanted = {"labels": ",".join(labels), "assignee": assignee, "state": "open"}
         # In this order a new issue changes only the last page.
@@ -98,22 +100,25 @@ class RepoIssues:
         if not reader.changed:
             return None
         issues.sort(key=lambda issue: issue.number)
-        return {issue.number: seen for issue in issues if (seen := _seen(issue, me))}
+        return {issue.number: snapshot for issue in issues if (snapshot := _snapshot(issue, me))}
 
     def forget_list(self) -> None:
         self._pages = {}
 
-    async def probe(self, session: Session) -> bool:
-        """Raise if the repository's issues cannot be read. Gives whether it has been renamed."""
-        reply = await session.get(f"{self._url}?per_page=1", self._probed)
-        self._probed = reply.etag or self._probed
+    async def check_readable(self, session: Session) -> bool:
+        """Raise if the repository's issues cannot be read. Return whether it has been renamed."""
+        reply = await session.get(f"{self._url}?per_page=1", self._check_etag)
+        self._check_etag = reply.etag or self._check_etag
         if reply.moved_to:
             self._url = reply.moved_to.partition("?")[0]
         return reply.moved_to is not None
 
-    async def one(self, session: Session, number: int, me: str | None) -> Seen | None:
+    async def get(self, session: Session, number: int, me: str | None) -> IssueSnapshot | None:
         for _ in range(2):
-            url, (etag, issue) = f"{self._url}/{number}", self._each.get(number, (None, None))
+            url, (etag, issue) = (
+                f"{self._url}/{number}",
+                self._cached_issues.get(number, (None, None)),
+            )
             try:
                 conditional = {"If-None-Match": etag} if etag and etag.isascii() else {}
                 response, body = await session.request(url, conditional)
@@ -122,19 +127,19 @@ class RepoIssues:
                     return None
                 if error.status != 410 or isinstance(error, VersionRetired):
                     raise
-                await self.probe(session)  # With issues turned off, everything gives 410.
-                return Seen(State.DELETED)
+                await self.check_readable(session)  # With issues turned off, everything gives 410.
+                return IssueSnapshot(State.DELETED)
             if response.status_code in (301, 308):
                 # A renamed repository redirects too, but then so does its list.
-                if await self.probe(session):
+                if await self.check_readable(session):
                     continue
-                return Seen(State.TRANSFERRED)
+                return IssueSnapshot(State.TRANSFERRED)
             if response.has_redirect_location:
                 issue = decode((await session.get(url)).body or b"", _Issue)
             elif response.status_code != 304 or issue is None:
                 issue = decode(body, _Issue)
-                self._each[number] = response.headers.get("etag"), issue
-            return _seen(issue, me) if issue.number == number else None
+                self._cached_issues[number] = response.headers.get("etag"), issue
+            return _snapshot(issue, me) if issue.number == number else None
         return None
 
 
@@ -193,8 +198,8 @@ _NODES: Batch[_Node] = Batch(
 )
 
 
-def _closer(pull: _Pull, home: _Repository, me: str | None) -> Closer:
-    return Closer(
+def _closing_pull(pull: _Pull, home: _Repository, me: str | None) -> ClosingPull:
+    return ClosingPull(
         pull.number,
         is_ours=pull.author is not None and folded_login(pull.author.login) == me,
         is_open=pull.state == "OPEN",
@@ -203,7 +208,7 @@ def _closer(pull: _Pull, home: _Repository, me: str | None) -> Closer:
     )
 
 
-def _sighted(node: _Node, me: str | None) -> Seen | None:
+def _node_snapshot(node: _Node, me: str | None) -> IssueSnapshot | None:
     blockers = node.issue_dependencies_summary
     issue = _Issue(
         node.number,
@@ -215,17 +220,19 @@ def _sighted(node: _Node, me: str | None) -> Seen | None:
         node.updated_at,
         _Dependencies(blockers.blocked_by) if blockers else None,
     )
-    if (seen := _seen(issue, me)) and node.closers:
-        seen.closers = [_closer(pull, node.repository, me) for pull in node.closers.nodes if pull]
-    return seen
+    if (snapshot := _snapshot(issue, me)) and node.closers:
+        snapshot.closers = [
+            _closing_pull(pull, node.repository, me) for pull in node.closers.nodes if pull
+        ]
+    return snapshot
 
 
-async def sight(
+async def read_batch(
     session: Session, named: Sequence[tuple[str, int]], me: str | None
-) -> list[Seen | None]:
+) -> list[IssueSnapshot | None]:
     nodes = await _NODES.by_number(session, named)
     return [
-        _sighted(node, me) if node and node.number == number else None
+        _node_snapshot(node, me) if node and node.number == number else None
         for (_, number), node in zip(named, nodes, strict=True)
     ]
 
@@ -238,7 +245,7 @@ _VIEWER = Query("query Viewer { viewer { login } }", _Viewer)
 
 
 async def own_login(session: Session, may_query: bool) -> str | None:
-    """None without a token, and for an app's token while GraphQL cannot be asked."""
+    """Return the token's login. It is None without a token, or for an app without GraphQL."""
     try:
         login = await session.login()
     except Refused as error:

@@ -6,8 +6,8 @@ from minerd.stores.events.facts import Facts, Feedback
 from minerd.stores.queue.followed import Cause, CauseKind, Followed, Round
 from minerd.tracking.situation import Link
 
-MOST_UPDATES = 10
-"""Being behind uses up no round, so this is all that ends it if an agent never catches up."""
+MAX_CATCH_UPS = 10
+"""Catching up uses no follow-up, so this limit stops an agent that never succeeds at it."""
 _CAUSES_KEPT = 500
 _NAMED = 3
 _NAME_CHARACTERS = 80
@@ -21,85 +21,95 @@ class GiveUp(NamedTuple):
     why: str
 
 
-class Rest(NamedTuple):
-    """Nothing stands against the pull request."""
+class NoCause(NamedTuple):
+    """The pull request has no cause for a round."""
 
 
-def _latest(remark: Feedback) -> float:
-    """The latest that it can have been made: GitHub gives times in whole seconds."""
-    if remark.at is None:
+def _latest(comment: Feedback) -> float:
+    """Return the latest time at which it can have been written, as GitHub gives whole seconds."""
+    if comment.at is None:
         return float("inf")
-    return remark.at if remark.at % 1000 else remark.at + 999
+    return comment.at if comment.at % 1000 else comment.at + 999
 
 
-def remarks(one: Followed, link: Link, facts: Facts) -> dict[Cause, Feedback]:
-    """Those made since the link. One that we found ourselves dates from before we found it."""
+def feedback(record: Followed, link: Link, facts: Facts) -> dict[Cause, Feedback]:
+    """Return the feedback written since the pull request was linked.
+
+    A link that tracking made itself counts from when the issue was first followed, so that a review
+    written before we found the pull request is not lost.
+    """
     since = link.watch.linked_at or 0
-    closers = (one.seen.closers if one.seen else None) or ()
-    if any(c.is_ours and (c.number, c.elsewhere) == (link.number, None) for c in closers):
-        since = min(since, one.since)
+    closers = (record.snapshot.closers if record.snapshot else None) or ()
+    if any(
+        pull.is_ours and (pull.number, pull.elsewhere) == (link.number, None) for pull in closers
+    ):
+        since = min(since, record.since)
     return {
-        Cause(kind, remark.id, remark.author): remark
-        for kind, found in (
+        Cause(kind, comment.id, comment.author): comment
+        for kind, comments in (
             (CauseKind.REVIEW, facts.change_requests),
             (CauseKind.THREAD, facts.threads),
         )
-        for remark in found or ()
-        if _latest(remark) >= since
+        for comment in comments or ()
+        if _latest(comment) >= since
     }
 
 
-def standing(one: Followed, link: Link, facts: Facts) -> list[Cause]:
-    """A head's cause stands for as long as it is true; a remark, until a round has had it."""
+def standing(record: Followed, link: Link, facts: Facts) -> list[Cause]:
+    """Return the current causes. One about the head lasts while true, and feedback for
+    one round.
+    """
     causes = [Cause(CauseKind.CONFLICT, facts.head)] if facts.conflict else []
     if not facts.running:
         failed = dict.fromkeys(failure.name for failure in facts.failures if not failure.optional)
         causes += [Cause(CauseKind.FAILURE, facts.head, name) for name in failed]
-    briefed_at = one.last_round.started_at if one.last_round else 0
+    briefed_at = record.last_round.started_at if record.last_round else 0
     causes += [
         cause
-        for cause, remark in remarks(one, link, facts).items()
-        if cause.key not in one.taken and _latest(remark) >= briefed_at
+        for cause, comment in feedback(record, link, facts).items()
+        if cause.key not in record.handled_causes and _latest(comment) >= briefed_at
     ]
     if facts.only_behind and not causes:
         causes.append(Cause(CauseKind.BEHIND, facts.head))
-    return [cause for cause in causes if one.taken.get(cause.key, True)]
+    return [cause for cause in causes if record.handled_causes.get(cause.key, True)]
 
 
-def decide(one: Followed, link: Link, allowed: int) -> Begin | GiveUp | Rest | None:
-    """For an open pull request that nobody is working on. None if it is too soon to say."""
+def decide(record: Followed, link: Link, allowed: int) -> Begin | GiveUp | NoCause | None:
+    """Decide for an open pull request that nobody works on. None means it is too soon to say."""
     facts = link.facts
-    if facts is None or one.idle_since is None or facts.began_at < one.idle_since:
+    if facts is None or record.idle_since is None or facts.began_at < record.idle_since:
         return None
     if not facts.steady:
         return None
-    causes = standing(one, link, facts)
+    causes = standing(record, link, facts)
     if not causes:
-        had_threads = one.round and any(c.kind is CauseKind.THREAD for c in one.round.causes)
+        had_threads = record.round and any(
+            cause.kind is CauseKind.THREAD for cause in record.round.causes
+        )
         unsure = facts.computing or (facts.threads is None and had_threads)
-        return None if unsure or (facts.running and one.gave_up) else Rest()
+        return None if unsure or (facts.running and record.gave_up) else NoCause()
     wanted = Round(link.number, facts.head, causes)
-    if tried := [cause for cause in causes if cause.key in one.taken]:
+    if tried := [cause for cause in causes if cause.key in record.handled_causes]:
         return GiveUp(f"a follow-up changed nothing on PR #{link.number}: {describe(tried)}")
-    if (one.used >= allowed and wanted.counts) or not allowed:
-        spent = f"the follow-ups are used up ({one.used} of {allowed})"
+    if (record.rounds_used >= allowed and wanted.counts) or not allowed:
+        spent = f"the follow-ups are used up ({record.rounds_used} of {allowed})"
         return GiveUp(f"{spent} on PR #{link.number}: {describe(causes)}")
-    if one.updates >= MOST_UPDATES and not wanted.counts:
-        return GiveUp(f"PR #{link.number} is behind again after {MOST_UPDATES} updates in a row")
+    if record.catch_ups >= MAX_CATCH_UPS and not wanted.counts:
+        return GiveUp(f"PR #{link.number} is behind again after {MAX_CATCH_UPS} updates in a row")
     return Begin(wanted)
 
 
-def take(one: Followed, causes: list[Cause], tried: bool) -> None:
-    taken = one.taken | {cause.key: tried for cause in causes}
-    one.taken = dict(list(taken.items())[-max(_CAUSES_KEPT, len(causes)) :])
+def mark_handled(record: Followed, causes: list[Cause], tried: bool) -> None:
+    handled = record.handled_causes | {cause.key: tried for cause in causes}
+    record.handled_causes = dict(list(handled.items())[-max(_CAUSES_KEPT, len(causes)) :])
 
 
-def end(one: Followed, ended: Round) -> None:
-    """An attempt has ended `done`."""
-    take(one, ended.causes, tried=True)
-    one.round, one.last_round = None, ended
-    one.used += ended.counts
-    one.updates = 0 if ended.counts or ended.by_hand else one.updates + 1
+def end(record: Followed, ended: Round) -> None:
+    """Record that an attempt at the round has ended `done`."""
+    mark_handled(record, ended.causes, tried=True)
+    record.round, record.last_round = None, ended
+    record.rounds_used += ended.counts
+    record.catch_ups = 0 if ended.counts or ended.by_hand else record.catch_ups + 1
 
 
 def describe(causes: list[Cause]) -> str:
@@ -110,10 +120,10 @@ def describe(causes: list[Cause]) -> str:
         CauseKind.THREAD: "{} commented in a review thread",
         CauseKind.BEHIND: "it is behind its base",
     }
-    said = []
+    sentences = []
     for kind, phrase in phrases.items():
-        if named := list(dict.fromkeys(c.subject for c in causes if c.kind is kind)):
+        if named := list(dict.fromkeys(cause.subject for cause in causes if cause.kind is kind)):
             first = ", ".join(name[:_NAME_CHARACTERS] for name in named[:_NAMED])
             more = f" and {len(named) - _NAMED} more" if len(named) > _NAMED else ""
-            said.append(phrase.format(first + more))
-    return "; ".join(said)
+            sentences.append(phrase.format(first + more))
+    return "; ".join(sentences)

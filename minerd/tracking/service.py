@@ -1,4 +1,4 @@
-"""Tracking and untracking, how each track is doing, and the chores."""
+"""The track methods, each track's health, and the background tasks of tracking."""
 
 from contextlib import suppress
 
@@ -15,18 +15,19 @@ from minerd.sqlite.connection import Tx
 from minerd.stores import names
 from minerd.stores.opening import Stores
 from minerd.stores.queue import followed, needs, tracks
-from minerd.stores.queue.queue_items import plain_number
+from minerd.stores.queue.queue_items import Key, plain_number
 from minerd.stores.queue.tracks import Track
 from minerd.stores.records import Record
 from minerd.tasks.background import repeat
-from minerd.tracking.follower import Follower
-from minerd.tracking.looking import Looker
-from minerd.tracking.lookout import Lookout
+from minerd.tracking.issue_poller import IssuePoller
+from minerd.tracking.poll_state import PollState
+from minerd.tracking.reconciler import Reconciler
 from minerd.tracking.step import Context
 
 _FAILING_MS = 15 * 60_000
-_EVERY_REPO = ("", "", "")
 _NAMED = 5
+_ALL_REPOS = ""
+"""The repository name of a need that concerns GitHub as a whole."""
 _WITHOUT_GRAPHQL = (
     "which pull requests would close an issue is not known, so ours are not found (link them "
     "with `minerctl watch --issue`) and other people's hold nothing; nor are review threads"
@@ -54,15 +55,15 @@ class Tracking:
         self._clock = clock
         self._interval = settings.poll_interval
         context = Context(stores, max(round(self._interval * 1000), 1), settings.max_failures)
-        self._follower = Follower(context, pulls, settings.github_api_url, clock)
-        self._looker = Looker(stores.queue, github, self._follower, self._interval)
-        self._told: dict[needs.Subject, str | None] | None = None
-        """None while nothing is tracked."""
+        self._reconciler = Reconciler(context, pulls, settings.github_api_url, clock)
+        self._poller = IssuePoller(stores.queue, github, self._reconciler, self._interval)
+        self._stored_needs: dict[str, str | None] | None = None
+        """The needs that were last written, or None while nothing is tracked."""
 
     def start(self, tasks: TaskGroup) -> None:
-        tasks.start_soon(repeat, "following issues", self._follower.step)
-        tasks.start_soon(repeat, "looking at issues", self._looker.step, self._interval)
-        tasks.start_soon(repeat, "minding GitHub", self._mind_github)
+        tasks.start_soon(repeat, "following issues", self._reconciler.step)
+        tasks.start_soon(repeat, "polling issues", self._poller.step, self._interval)
+        tasks.start_soon(repeat, "reporting GitHub's failures", self._report_github_failures)
 
     async def add(self, track: Track, dry_run: bool) -> TrackView:
         def add(tx: Tx) -> tuple[Track, int]:
@@ -91,12 +92,12 @@ class Tracking:
         return [self._view(track, count) for track, count in found]
 
     async def _find_token(self) -> None:
-        with suppress(MinerdError):  # A look meets it again, and reports it.
+        with suppress(MinerdError):  # The issue poller will hit the same error, and report it.
             await self._github.token()
 
     def _view(self, track: Track, count: int) -> TrackView:
-        lookout = self._looker.lookouts.get(names.folded(track.repo))
-        lookout = lookout if lookout and lookout.track == track else None
+        poll_state = self._poller.poll_states.get(names.folded(track.repo))
+        poll_state = poll_state if poll_state and poll_state.track == track else None
         return TrackView(
             track.repo,
             track.labels,
@@ -104,74 +105,77 @@ class Tracking:
             plain_number(track.priority),
             track.follow_ups,
             count,
-            optional_timestamp(lookout.looked_at if lookout else None),
-            self._error(track, lookout),
-            self._unknown(lookout),
+            optional_timestamp(poll_state.polled_at if poll_state else None),
+            self._error(track, poll_state),
+            self._unknown(poll_state),
         )
 
-    def _error(self, track: Track, lookout: Lookout | None) -> str | None:
+    def _error(self, track: Track, poll_state: PollState | None) -> str | None:
         if track.url.lower() != self._github.api_url.lower():
             return (
                 f"it was tracked on {track.url}, and the daemon's GitHub is now "
                 f"{self._github.api_url}; track it again, or untrack it"
             )
-        if lookout and lookout.error:
-            return str(lookout.error)
+        if poll_state and poll_state.error:
+            return str(poll_state.error)
         if throttle := self._github.account.budgets[Resource.CORE].throttle():
             return f"looking is {throttle}"
         return None
 
-    def _unknown(self, lookout: Lookout | None) -> list[str]:
-        found, throttle = [], self._github.account.budgets[Resource.GRAPHQL].throttle()
+    def _unknown(self, poll_state: PollState | None) -> list[str]:
+        notes, throttle = [], self._github.account.budgets[Resource.GRAPHQL].throttle()
         if self._github.last_token.value is None:
-            found += [
+            notes += [
                 f"without a token, {_WITHOUT_GRAPHQL}",
                 "without a token, it is not known whether an issue's assignee is somebody else; "
                 "set GH_TOKEN or GITHUB_TOKEN_FILE for the daemon, or run `gh auth login`",
             ]
-        elif error := self._looker.graph_error:
-            found.append(f"while GraphQL fails ({error.detail}), {_WITHOUT_GRAPHQL}")
+        elif error := self._poller.graphql_error:
+            notes.append(f"while GraphQL fails ({error.detail}), {_WITHOUT_GRAPHQL}")
         elif throttle:
-            found.append(f"while GraphQL is paused ({throttle.reason}), {_WITHOUT_GRAPHQL}")
-        if lookout and (missing := sorted(lookout.misses)):
+            notes.append(f"while GraphQL is paused ({throttle.reason}), {_WITHOUT_GRAPHQL}")
+        if poll_state and (missing := sorted(poll_state.misses)):
             more = f" and {len(missing) - _NAMED} more" if len(missing) > _NAMED else ""
             named = ", ".join(f"#{number}" for number in missing[:_NAMED]) + more
-            found.append(f"GitHub gives no issue for {named}, so what was last known stands")
-        if lookout and lookout.issues.is_cut_off:
-            found.append("only the 10,000 oldest matches are read; track a narrower label")
-        return found
+            notes.append(f"GitHub gives no issue for {named}, so what was last known stands")
+        if poll_state and poll_state.issues.is_cut_off:
+            notes.append("only the 10,000 oldest matches are read; track a narrower label")
+        return notes
 
-    def _calls(self) -> dict[needs.Subject, str | None]:
-        """What to say of GitHub, or None to say no more. What is left out stays as it is."""
-        lookouts = list(self._looker.lookouts.values()) if self._follower.tracks else []
-        trouble, long_ago = self._github.outage, self._clock.now() - _FAILING_MS
-        calls: dict[needs.Subject, str | None] = {}
-        if not self._follower.tracks or (not trouble and any(one.looked_at for one in lookouts)):
-            calls[_EVERY_REPO] = None
-        elif trouble and trouble.since <= long_ago:
-            calls[_EVERY_REPO] = f"requests to GitHub keep failing: {trouble.error.detail}"
-        for one in lookouts:
-            subject = (one.track.repo, "", "")
-            if one.error is None and one.looked_at:
-                calls[subject] = None
-            elif one.error and not trouble and one.failing_since <= long_ago:
-                calls[subject] = f"its issues cannot be read: {one.error.detail}"
-        return calls
+    def _github_needs(self) -> dict[str, str | None]:
+        """Return the `github` need of each repository. None clears one, and absence leaves it."""
+        poll_states = list(self._poller.poll_states.values()) if self._reconciler.tracks else []
+        outage, long_ago = self._github.outage, self._clock.now() - _FAILING_MS
+        details: dict[str, str | None] = {}
+        if not self._reconciler.tracks or (
+            not outage and any(state.polled_at for state in poll_states)
+        ):
+            details[_ALL_REPOS] = None
+        elif outage and outage.since <= long_ago:
+            details[_ALL_REPOS] = f"requests to GitHub keep failing: {outage.error.detail}"
+        for state in poll_states:
+            repo = state.track.repo
+            if state.error is None and state.polled_at:
+                details[repo] = None
+            elif state.error and not outage and state.failing_since <= long_ago:
+                details[repo] = f"its issues cannot be read: {state.error.detail}"
+        return details
 
-    async def _mind_github(self) -> None:
-        if self._told is None and not self._follower.tracks:
-            return await self._follower.wants_look.next().wait()
-        tracking, calls = bool(self._follower.tracks), self._calls()
+    async def _report_github_failures(self) -> None:
+        if self._stored_needs is None and not self._reconciler.tracks:
+            return await self._reconciler.poll_requested.next().wait()
+        tracking, details = bool(self._reconciler.tracks), self._github_needs()
 
-        def tell(tx: Tx) -> None:
+        def store(tx: Tx) -> None:
             tracked = {track.repo for track in tracks.listed(tx)}
-            for subject, said in calls.items():
-                if said and (subject[0] in tracked or (tracked and subject == _EVERY_REPO)):
-                    needs.put(tx, subject, needs.Kind.GITHUB, said)
+            for repo, detail in details.items():
+                subject = Key(repo=repo, url="", identifier="")
+                if detail and (repo in tracked or (tracked and repo == _ALL_REPOS)):
+                    needs.put(tx, subject, needs.Kind.GITHUB, detail)
                 else:
                     needs.drop(tx, subject, needs.Kind.GITHUB)
 
-        if calls != self._told:
-            await self._queue.write(tell)
-        self._told = calls if tracking else None
+        if details != self._stored_needs:
+            await self._queue.write(store)
+        self._stored_needs = details if tracking else None
         await anyio.sleep(self._interval)

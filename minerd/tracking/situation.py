@@ -1,4 +1,4 @@
-"""All that bears on one issue, gathered from three files in the queue's transaction."""
+"""Everything about one issue, read from three stores during a transaction on the queue."""
 
 from typing import NamedTuple
 
@@ -12,11 +12,13 @@ from minerd.stores.events.prs import FINISHED, Outcome
 from minerd.stores.events.watches import Pr, Source, Watch
 from minerd.stores.opening import Stores
 from minerd.stores.queue import queue_items
-from minerd.stores.queue.followed import Closer, Followed
+from minerd.stores.queue.followed import ClosingPull, Followed
 from minerd.stores.queue.queue_items import Item
 
 
 class Link(NamedTuple):
+    """A pull request that is linked to the issue, with the facts from its last poll."""
+
     watch: Watch
     facts: Facts | None
 
@@ -39,9 +41,9 @@ class Situation(NamedTuple):
     """Whether a command whose lease has ended may still be running."""
     links: list[Link]
     linked: set[int]
-    """Those of its closing pull requests that are linked, to this issue or another."""
-    linkable: list[Closer]
-    """Our own that are not, and that nobody has unwatched."""
+    """The numbers of its closing pull requests that are linked, to this issue or another."""
+    linkable: list[ClosingPull]
+    """Our own closing pull requests that are not linked, and that nobody has unwatched."""
 
     @property
     def is_running(self) -> bool:
@@ -55,10 +57,13 @@ class Situation(NamedTuple):
     def is_busy(self) -> bool:
         return self.has_agent or self.claimant is not None
 
-    def current(self, one: Followed) -> Link | None:
-        """The pull request that tells how the work stands: the latest open one, unless another
-        has been merged since that was linked; else the one that was closed."""
-        links = [link for link in self.links if link.is_open or link.number not in one.past_prs]
+    def current(self, record: Followed) -> Link | None:
+        """Return the pull request that shows the state of the work.
+
+        That is the open one linked last, unless another has been merged since it was linked. If
+        none is open or merged, it is the last closed one.
+        """
+        links = [link for link in self.links if link.is_open or link.number not in record.past_prs]
 
         def rank(link: Link) -> tuple[bool, int]:
             merged = link.watch.state == Outcome.MERGED
@@ -68,24 +73,26 @@ class Situation(NamedTuple):
         return max(reversed(links), key=rank, default=None)
 
 
-def read(tx: Tx, stores: Stores, issue: Issue, closers: list[Closer]) -> Situation:
+def read_situation(tx: Tx, stores: Stores, issue: Issue, closers: list[ClosingPull]) -> Situation:
     here = [closer for closer in closers if closer.elsewhere is None]
 
-    def of_ledger(ledger: Tx) -> tuple[list[Link], list[Watch | None]]:
-        links = watches.linked_to(ledger, issue.repo, issue.number)
-        named = watches.as_stored(ledger, [Pr(issue.repo, closer.number) for closer in here])
+    def read_watches(events: Tx) -> tuple[list[Link], list[Watch | None]]:
+        links = watches.linked_to(events, issue.repo, issue.number)
+        named = watches.as_stored(events, [Pr(issue.repo, closer.number) for closer in here])
         return (
-            [Link(watch, watches.facts(ledger, watch.pr)) for watch in links],
-            [watches.get(ledger, pr) for pr in named],
+            [Link(watch, watches.facts(events, watch.pr)) for watch in links],
+            [watches.get(events, pr) for pr in named],
         )
 
-    links, found = stores.events.peek(of_ledger)
-    linked = {watch.number for watch in found if watch and watch.issue_number is not None}
-    declined = {watch.number for watch in found if watch and watch.source == Source.DECLINED}
+    links, closer_watches = stores.events.peek(read_watches)
+    linked = {watch.number for watch in closer_watches if watch and watch.issue_number is not None}
+    declined = {
+        watch.number for watch in closer_watches if watch and watch.source == Source.DECLINED
+    }
     key = queue_items.key_of(issue)
     return Situation(
         queue_items.find(tx, key),
-        stores.claims.peek(lambda ledger: mirrors.claimants(ledger, [issue])).get(issue),
+        stores.claims.peek(lambda claims: mirrors.claimants(claims, [issue])).get(issue),
         queue_items.has_command(tx, key),
         links,
         linked,

@@ -166,7 +166,7 @@ class Week(Tracked):
         assert not (known and (is_held(issue) or issue.state != "open")), f"started on {issue}"
         if (red := self.red_since.pop(number, None)) and red > self.disturbed_until:
             self.delays.append(self.now() - red)
-        one = await self.sim.app.stores.queue.read(lambda tx: followed.get(tx, REPO, number))
+        record = await self.sim.app.stores.queue.read(lambda tx: followed.get(tx, REPO, number))
         pull = open_pull(issue)
         reviews = [r for r in pull.reviews if r["state"] == "CHANGES_REQUESTED"] if pull else []
         for _ in range(self.random.randint(2, 12)):
@@ -182,8 +182,8 @@ class Week(Tracked):
                 read["read"] = True
             self.people.start_soon(self.judge, issue, pull, pull.sha)
         await self.on("queue.done", number, token=token)
-        if one.round and not one.round.by_hand:
-            self.check_round(number, [cause.key for cause in one.round.causes])
+        if record.round and not record.round.by_hand:
+            self.check_round(number, [cause.key for cause in record.round.causes])
 
     def check_round(self, number, causes):
         self.tally["rounds"] += 1

@@ -7,7 +7,7 @@ import unicodedata
 
 from minerd.brief.excerpt import digest
 from minerd.brief.material import FailedCheck, FollowUp, Material, PullRequest
-from minerd.brief.render import LEAST_BYTES, render
+from minerd.brief.render import MIN_BYTES, render
 from minerd.github.best_effort import Gap
 from minerd.github.comments import Comment, Issue, Review, Thread
 from minerd.github.failures import Annotation, Report
@@ -64,15 +64,15 @@ def material_of(texts, count=2):
         return FailedCheck(Report(failure, None, theirs(), True, notes), log)
 
     material = Material(Key("acme/widgets", "https://github.example", "issue:1"))
-    remarks, checks = material.remarks, [failed() for _ in range(count)]
-    remarks.issue = Issue(theirs(), User(login=theirs()), title=theirs(), html_url=theirs())
+    comments, checks = material.comments, [failed() for _ in range(count)]
+    comments.issue = Issue(theirs(), User(login=theirs()), title=theirs(), html_url=theirs())
     for _ in range(count):
-        remarks.issue_comments += written()
-        remarks.pull_comments += written()
+        comments.issue_comments += written()
+        comments.pull_comments += written()
         for state in ("CHANGES_REQUESTED", "COMMENTED"):
-            remarks.reviews += written(Review, state=state)
-        remarks.threads.append(Thread(theirs(), 9, 3, True, list(written())))
-        remarks.threads.append(Thread(STRANGERS, 1, None, False, list(written())[2:]))
+            comments.reviews += written(Review, state=state)
+        comments.threads.append(Thread(theirs(), 9, 3, True, list(written())))
+        comments.threads.append(Thread(STRANGERS, 1, None, False, list(written())[2:]))
         material.attempts.append(Attempt(1, theirs(), "", theirs(), "", 1, theirs(), theirs()))
         material.gaps.append(Gap("the reviews", theirs()))
     unknown = dict.fromkeys(("branch", "reason", "waiting_on", "can_merge", "pending_since"))
@@ -93,7 +93,7 @@ def material_of(texts, count=2):
 
 def check_brief(texts, max_bytes, count=2):
     """`texts` are any strings that UTF-8 can hold, and `max_bytes` any number from 0."""
-    max_bytes += LEAST_BYTES
+    max_bytes += MIN_BYTES
     material = material_of([text.replace(STRANGERS, "") for text in texts], count)
     text = render(material, max_bytes)
     assert len(text.encode()) <= max_bytes

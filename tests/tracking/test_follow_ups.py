@@ -252,7 +252,7 @@ async def test_pull_requests_catch_up_one_at_a_time_and_use_up_no_round(world):
     assert set(taken) == {1, 2, None}
 
 
-@mock.patch.object(follow_ups, "_TURN_INTERVALS", 12)
+@mock.patch.object(follow_ups, "_CATCH_UP_INTERVALS", 12)
 @labelled
 async def test_the_next_to_catch_up_waits_for_the_merge_but_not_for_ever(world):
     pulls = [await world.with_pull(number) for number in (1, 2, 3)]

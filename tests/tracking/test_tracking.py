@@ -476,7 +476,7 @@ def test_recorded_issues_are_read(test_data):
     recorded = json.loads((test_data / "recorded-github" / "issues.json").read_text())
     bodies = (json.dumps(reply["body"]).encode() for reply in recorded)
     opened, closed, pull = (
-        issue_reading._seen(decode(body, issue_reading._Issue), None) for body in bodies
+        issue_reading._snapshot(decode(body, issue_reading._Issue), None) for body in bodies
     )
     assert (opened.state, opened.labels, opened.assignees) == (
         "open",

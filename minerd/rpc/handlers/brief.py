@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from minerd.brief.render import LEAST_BYTES
+from minerd.brief.render import MIN_BYTES
 from minerd.brief.service import Briefs
 from minerd.rpc.params import OnItem
 from minerd.rpc.registry import method
@@ -16,7 +16,7 @@ _MOST_BYTES = 1024 * 1024
 
 
 class BriefParams(OnItem, kw_only=True):
-    max_bytes: Annotated[int, Meta(ge=LEAST_BYTES)] = 16 * 1024
+    max_bytes: Annotated[int, Meta(ge=MIN_BYTES)] = 16 * 1024
 
 
 class Brief(Record):

@@ -58,8 +58,14 @@ class Tracks(Record):
 @method("track.add")
 async def add(tracking: Tracking, settings: Settings, params: TrackParams) -> Tracked:
     """Follow a repository's issues, and queue those that match. It replaces an earlier track."""
-    wanted = (params.labels, params.assignee, params.priority, params.follow_ups)
-    track = Track(params.repo_full_name, settings.github_api_url, *wanted)
+    track = Track(
+        repo=params.repo_full_name,
+        url=settings.github_api_url,
+        labels=params.labels,
+        assignee=params.assignee,
+        priority=params.priority,
+        follow_ups=params.follow_ups,
+    )
     return Tracked(await tracking.add(track, params.dry_run))
 
 

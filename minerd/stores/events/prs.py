@@ -106,7 +106,7 @@ class _RawVerdict(Verdict):
 
 _decode_verdict = msgspec.json.Decoder(Verdict).decode
 _decode_raw = msgspec.json.Decoder(_RawVerdict).decode
-_FIELDS = msgspec.structs.fields(Verdict)[1:]
+_FIELDS = [field for field in msgspec.structs.fields(Verdict) if field.name != "pr_number"]
 
 
 def _verdict(number: int, payload: dict[str, Any]) -> Verdict:
@@ -222,7 +222,11 @@ def mismatches(tx: Tx) -> list[str]:
     """Return the pull requests whose row differs from what the event ledger gives."""
 
     def digests(rows: Iterable[tuple[str, int, int, str]]) -> set[tuple[str, int, int]]:
-        return set({(row[0].lower(), row[1]): (*row[:2], hash(row)) for row in rows}.values())
+        by_key = {
+            (repo.lower(), number): (repo, number, hash((event, verdict)))
+            for repo, number, event, verdict in rows
+        }
+        return set(by_key.values())
 
     expected = digests(_rows(tx, _updates(tx, 0, cursor(tx))))
     stale = {repo.lower() for repo in _stale_repos(tx) if repo}

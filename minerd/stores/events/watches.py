@@ -135,8 +135,9 @@ class Watch(NamedTuple):
         return self.wanted and self.closed_at is None
 
 
-_SELECT = f"""SELECT repo_full_name, pr_number, api_base_url, {", ".join(Watch._fields[3:])}
-    FROM minerd_watches"""
+_COLUMN_OF = {"repo": "repo_full_name", "number": "pr_number", "url": "api_base_url"}
+_COLUMNS = ", ".join(_COLUMN_OF.get(name, name) for name in Watch._fields)
+_SELECT = f"SELECT {_COLUMNS} FROM minerd_watches"
 
 
 def _select(tx: Tx, condition: str, *values: object) -> list[Watch]:

@@ -1,10 +1,14 @@
-"""What is known of each followed issue, and what has been done about it. Times are milliseconds."""
+"""What is known of each followed issue, and what has been done about it.
+
+The structs are stored as JSON, so a renamed field must keep its encoded name. Times are
+milliseconds.
+"""
 
 from enum import StrEnum
 from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from minerd.host.clock import milliseconds_sql
 from minerd.sqlite.connection import Tx
@@ -19,8 +23,8 @@ class State(StrEnum):
     TRANSFERRED = "transferred"
 
 
-class Closer(Struct, omit_defaults=True):
-    """A pull request that would close the issue, or has."""
+class ClosingPull(Struct, omit_defaults=True):
+    """A pull request that would close the issue, or has closed it."""
 
     number: int
     is_ours: bool
@@ -35,8 +39,8 @@ def folded_login(name: str) -> str:
     return name.lower().removesuffix("[bot]")
 
 
-class Seen(Struct, omit_defaults=True):
-    """An issue as GitHub last gave it. Labels are in lower case, and logins folded."""
+class IssueSnapshot(Struct, omit_defaults=True):
+    """An issue as GitHub last gave it. Labels are in lower case, and logins are folded."""
 
     state: State
     reason: str | None = None
@@ -47,8 +51,8 @@ class Seen(Struct, omit_defaults=True):
     me: str | None = None
     """The token's login."""
     blockers: int = 0
-    closers: list[Closer] | None = None
-    """None until GraphQL has told."""
+    closers: list[ClosingPull] | None = None
+    """None until GraphQL has answered, since REST cannot list them."""
 
 
 class CauseKind(StrEnum):
@@ -60,9 +64,11 @@ class CauseKind(StrEnum):
 
 
 class Cause(Struct, frozen=True):
+    """One reason for a round."""
+
     kind: CauseKind
     id: str
-    """The head, or the review's or comment's own id."""
+    """The head commit, or the id of the review or comment."""
     subject: str = ""
     """The check's name, or the author's login."""
 
@@ -72,76 +78,84 @@ class Cause(Struct, frozen=True):
 
 
 class Round(Struct, omit_defaults=True):
-    """From when an item is queued for a pull request's sake until an attempt at it ends `done`."""
+    """A follow-up. It lasts from requeueing an item for its PR until an attempt ends `done`."""
 
     pr_number: int
     head: str
     causes: list[Cause]
     by_hand: bool = False
     started_at: int = 0
-    """When its latest attempt did."""
+    """When its latest attempt started."""
 
     @property
     def counts(self) -> bool:
+        """Whether it uses up one of the track's follow-ups."""
         return not self.by_hand and any(c.kind is not CauseKind.BEHIND for c in self.causes)
 
 
 class Followed(Struct, omit_defaults=True):
+    """The stored record of one followed issue."""
+
     since: int
-    seen: Seen | None = None
+    snapshot: IssueSnapshot | None = field(default=None, name="seen")
     held: HeldBecause | None = None
-    learnt_at: int = 0
-    """When its state or its hold last changed."""
+    changed_at: int = field(default=0, name="learnt_at")
+    """When we last saw the issue's state or its hold change."""
     matched_labels: list[str] = []
     matched_assignee: str | None = None
-    """What the track asked for when the issue last matched. Only that can be lost."""
+    """What the track required when the issue last matched. Only losing these causes a hold."""
     was_queued: bool = False
     removed: bool = False
+    """Whether a person has removed its item from the queue."""
     reopened: bool = False
-    """It has been, and its item has yet to come back."""
+    """Whether the issue was reopened and its item has not been queued again yet."""
     requeued: bool = False
-    """A person has queued it again, and it has not been done since."""
+    """Whether a person has queued it again, and no attempt has finished since."""
     finished_at: int | None = None
-    """When an agent did."""
+    """When an agent last finished the item."""
     idle_since: int | None = 0
-    """None while somebody is on it. Only a poll begun since then shows what they left."""
+    """None while somebody works on it. Only a poll begun after this shows the work's result."""
     past_prs: list[int] = []
-    """Those that had ended when the work last began afresh."""
+    """The pull requests that were already merged or closed when the work last restarted."""
     round: Round | None = None
     last_round: Round | None = None
-    """The last that an agent finished."""
-    used: int = 0
-    """The rounds that count, since a person last granted any."""
-    updates: int = 0
-    """The rounds in a row that were only for being behind."""
-    taken: dict[str, bool] = {}
-    """The keys of the causes that have had their round. False if a person waived it instead."""
+    """The last round that an agent finished."""
+    rounds_used: int = field(default=0, name="used")
+    """The counted rounds since the issue was queued or a person requeued it."""
+    catch_ups: int = field(default=0, name="updates")
+    """How many rounds in a row had no cause other than being behind the base."""
+    handled_causes: dict[str, bool] = field(default_factory=dict, name="taken")
+    """By cause key: True if the cause has had its round, and False if a person waived it."""
     gave_up: bool = False
-    """Whether it is the follow-ups that parked it."""
+    """Whether tracking parked the item because follow-ups failed."""
 
 
 class Pace(StrEnum):
-    """How pressing it is to look at an issue. One that is no longer followed has none."""
+    """How often the issue poller asks about an issue. One that is no longer followed has
+    no pace.
+    """
 
     FIRST = "first"
-    PRESSING = "pressing"
+    URGENT = "pressing"
     ROUTINE = "routine"
     CLOSED = "closed"
 
 
-class MoveKind(StrEnum):
+class ItemChangeKind(StrEnum):
     ADDED = "added"
     TAKEN = "taken"
     FINISHED = "finished"
     WAIVED = "waived"
-    """Marked done while nobody was on it."""
+    """The item was marked done while nobody held it."""
     REQUEUED = "requeued"
     REMOVED = "removed"
     OTHER = "other"
 
 
-class Move(NamedTuple):
-    kind: MoveKind
+class ItemChange(NamedTuple):
+    """A change to a tracked issue's queue item. A trigger records it in `minerd_moves`."""
+
+    kind: ItemChangeKind
     leased_at: int | None
 
 
@@ -160,55 +174,66 @@ def get(tx: Tx, repo: str, number: int) -> Followed | None:
     return _read(tx.value(f"SELECT record FROM minerd_followed WHERE {_THIS}", repo, number))
 
 
-def put(tx: Tx, track: Track, number: int, one: Followed, pace: Pace | None) -> None:
-    """Writes nothing if nothing has changed."""
+def put(tx: Tx, track: Track, number: int, record: Followed, pace: Pace | None) -> None:
+    """Store the record, unless it is unchanged."""
     tx.execute(
         """INSERT INTO minerd_followed VALUES (?, ?, ?, ?, ?, ?)
         ON CONFLICT (repo_full_name, issue_number) DO UPDATE SET (pace, learnt_at, record) =
             (?4, ?5, ?6) WHERE (pace, record) IS NOT (?4, ?6)""",
-        (track.repo, number, track.url, pace, one.learnt_at, msgspec.json.encode(one).decode()),
+        (
+            track.repo,
+            number,
+            track.url,
+            pace,
+            record.changed_at,
+            msgspec.json.encode(record).decode(),
+        ),
     )
 
 
-def with_pace(tx: Tx, repo: str, pace: Pace, learnt_since: int = 0) -> list[int]:
+def with_pace(tx: Tx, repo: str, pace: Pace, changed_since: int = 0) -> list[int]:
     sql = """SELECT json_group_array(issue_number) FROM minerd_followed
         WHERE repo_full_name = ? AND pace = ? AND learnt_at >= ?"""
-    return msgspec.json.decode(tx.value(sql, repo, pace, learnt_since), type=list[int])
+    return msgspec.json.decode(tx.value(sql, repo, pace, changed_since), type=list[int])
 
 
 def unclosed(tx: Tx, repo: str) -> list[int]:
-    paces = (Pace.FIRST, Pace.PRESSING, Pace.ROUTINE)
+    paces = (Pace.FIRST, Pace.URGENT, Pace.ROUTINE)
     return [number for pace in paces for number in with_pace(tx, repo, pace)]
 
 
 def count(tx: Tx, repo: str) -> int:
-    """The unclosed ones, with those that are about to be followed."""
+    """Count the unclosed issues, including those that are about to be followed."""
     sql = """SELECT count(*) FROM (SELECT issue_number FROM minerd_followed
             WHERE repo_full_name = ?1 AND pace <> 'closed'
         UNION SELECT issue_number FROM minerd_moves WHERE repo_full_name = ?1)"""
     return int(tx.value(sql, repo))
 
 
-def sightings(tx: Tx, repo: str) -> dict[int, Seen]:
-    """Of the issues that have been queued at some time."""
+def snapshots(tx: Tx, repo: str) -> dict[int, IssueSnapshot]:
+    """Return the snapshots of the issues that have ever been queued."""
     sql = "SELECT issue_number, record FROM minerd_followed WHERE repo_full_name = ?"
     found = ((number, _read(text)) for number, text in tx.execute(sql, (repo,)))
-    return {number: one.seen for number, one in found if one and one.seen and one.was_queued}
+    return {
+        number: record.snapshot
+        for number, record in found
+        if record and record.snapshot and record.was_queued
+    }
 
 
-def moved(tx: Tx, url: str, limit: int) -> list[tuple[str, int]]:
-    """The issues whose items have moved, the earliest first."""
+def with_item_changes(tx: Tx, url: str, limit: int) -> list[tuple[str, int]]:
+    """Return the issues whose items have changed since their last step, earliest first."""
     sql = """SELECT repo_full_name, issue_number FROM minerd_moves
         WHERE api_base_url = ? COLLATE NOCASE ORDER BY id LIMIT ?"""
     return tx.execute(sql, (url, limit)).fetchall()
 
 
-def moves(tx: Tx, repo: str, number: int) -> list[Move]:
+def item_changes(tx: Tx, repo: str, number: int) -> list[ItemChange]:
     sql = (
         f"SELECT kind, {milliseconds_sql('leased_at')} FROM minerd_moves WHERE {_THIS} ORDER BY id"
     )
-    return [Move(MoveKind(kind), at) for kind, at in tx.execute(sql, (repo, number))]
+    return [ItemChange(ItemChangeKind(kind), at) for kind, at in tx.execute(sql, (repo, number))]
 
 
-def forget_moves(tx: Tx, repo: str, number: int) -> None:
+def forget_item_changes(tx: Tx, repo: str, number: int) -> None:
     tx.execute(f"DELETE FROM minerd_moves WHERE {_THIS}", (repo, number))

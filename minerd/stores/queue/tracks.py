@@ -1,4 +1,4 @@
-"""The repositories that are tracked, and what is wanted of each."""
+"""The tracked repositories, and the options of each."""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ class Track(NamedTuple):
     priority: float
     follow_ups: int
     edition: int = 0
-    """Differs each time that it is tracked, so that a look begun before then is thrown away."""
+    """It changes whenever the track is replaced, so that a poll begun earlier is discarded."""
 
     @property
     def queues(self) -> bool:
@@ -27,14 +27,16 @@ class Track(NamedTuple):
 
 
 class Changed(NamedTuple):
-    """News: a repository has been tracked."""
+    """The commit event for adding or replacing a track."""
 
 
-_SELECT = f"SELECT repo_full_name, api_base_url, {', '.join(Track._fields[2:])} FROM minerd_tracks"
+_SELECT = """SELECT repo_full_name, api_base_url, labels, assignee, priority, follow_ups, edition
+    FROM minerd_tracks"""
 
 
 def _track(row: tuple[Any, ...]) -> Track:
-    return Track._make((*row[:2], msgspec.json.decode(row[2]), *row[3:]))
+    repo, url, labels, assignee, priority, follow_ups, edition = row
+    return Track(repo, url, msgspec.json.decode(labels), assignee, priority, follow_ups, edition)
 
 
 def get(tx: Tx, repo: str) -> Track | None:
@@ -47,7 +49,7 @@ def listed(tx: Tx) -> list[Track]:
 
 
 def put(tx: Tx, track: Track) -> Track:
-    """Track it, or change what is wanted. What has been learnt of its issues stays."""
+    """Add or replace a track. What is known of its issues is kept."""
     old = get(tx, track.repo)
     if old is not None and old.url.lower() != track.url.lower():
         remove(tx, old)
@@ -56,7 +58,7 @@ def put(tx: Tx, track: Track) -> Track:
     tx.execute(
         """INSERT OR REPLACE INTO minerd_tracks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7,
             (SELECT updating FROM minerd_tracks WHERE repo_full_name = ?1))""",
-        (*track[:2], names.as_json(track.labels), *track[3:]),
+        tuple((track._asdict() | {"labels": names.as_json(track.labels)}).values()),
     )
     unfinished = note_move_sql("l", "'other'", source="minerd_line l CROSS JOIN")
     tx.execute(f"{unfinished} AND l.repo = ?", (names.folded(track.repo),))
@@ -65,10 +67,10 @@ def put(tx: Tx, track: Track) -> Track:
 
 
 def remove(tx: Tx, track: Track) -> None:
-    """Its items stay as they are, but none is held any longer."""
+    """Remove a track. Its items stay in the queue, and their holds end."""
     place = (track.repo, track.url)
     for table in ("minerd_tracks", "minerd_followed", "minerd_moves"):
-        tx.execute(f"DELETE FROM {table} WHERE repo_full_name = ?", place[:1])
+        tx.execute(f"DELETE FROM {table} WHERE repo_full_name = ?", (track.repo,))
     tx.execute(
         f"UPDATE minerd_issue_states SET held_because = NULL WHERE {names.SAME_PLACE}", place
     )
@@ -79,7 +81,7 @@ def remove(tx: Tx, track: Track) -> None:
 
 
 def updating(tx: Tx, repo: str) -> int | None:
-    """The issue whose pull request has the turn to catch up with its base."""
+    """Return the issue that holds the repository's slot for catching up with the base."""
     number: int | None = tx.value(
         "SELECT updating FROM minerd_tracks WHERE repo_full_name = ?", repo
     )
