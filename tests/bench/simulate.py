@@ -25,7 +25,7 @@ REVIEW_SECONDS, ENDING_SECONDS = 120, 600
 TROUBLED_SHARE = 0.05
 
 
-class Remembering(StandIn):
+class CachingStandIn(StandIn):
     """Executes the sweep's query only for the pull requests that have changed since it last did.
 
     It is charged in full. Without this, a day would take a quarter of an hour more.
@@ -44,15 +44,15 @@ class Remembering(StandIn):
         return {"data": {"nodes": [self.sightings[id] for id in variables["ids"]]}}
 
 
-def shows_finished(sha, seen):
+def shows_finished(sha, verdict):
     # The stand-in's SHAs rise, so a larger one is a later push.
-    return seen.head_sha > sha or (seen.head_sha == sha and seen.ci_state == "success")
+    return verdict.head_sha > sha or (verdict.head_sha == sha and verdict.ci_state == "success")
 
 
-def shows_review(unhappy, seen):
+def shows_review(changes_requested, verdict):
     # An ending or a conflict that comes later hides it, and the same poll reads both.
-    hidden = seen.outcome in FINISHED or seen.reason == "conflict"
-    return hidden or (seen.reason == "changes_requested") == unhappy
+    hidden = verdict.outcome in FINISHED or verdict.reason == "conflict"
+    return hidden or (verdict.reason == "changes_requested") == changes_requested
 
 
 class World:
@@ -86,12 +86,12 @@ class World:
         self.touch(pull)
         self.unseen[pull.number].append((kind, self.seconds(), shows))
 
-    def hear(self, news):
-        number = news.pr.number
+    def on_poll_recorded(self, event):
+        number = event.pr.number
         self.first_verdicts.setdefault(number, self.seconds())
         for change in list(self.unseen[number]):
             kind, at, shows = change
-            if shows(news.verdict):
+            if shows(event.verdict):
                 self.unseen[number].remove(change)
                 self.delays.append((kind, at, self.seconds() - at))
 
@@ -104,7 +104,7 @@ class World:
             pull = self.take()
             self.github.push(pull, [check(f"job {n}", "in_progress") for n in range(JOBS)])
             pull.workflows = [workflow("ci", "in_progress")]
-            self.note("settled", pull, lambda seen, sha=pull.sha: seen.head_sha >= sha)
+            self.note("settled", pull, lambda verdict, sha=pull.sha: verdict.head_sha >= sha)
             for job in pull.checks:
                 await asyncio.sleep(RUN_SECONDS / JOBS)
                 job.update(status="completed", conclusion="success")
@@ -117,9 +117,9 @@ class World:
         reviewed = {}
         while True:
             await asyncio.sleep(REVIEW_SECONDS)
-            # In turn, so that no review is undone before it can have been seen.
+            # Review the least recently reviewed, so that no review is undone before it can be seen.
             pull = min(
-                self.idle, key=lambda one: (reviewed.get(one.number, 0), self.random.random())
+                self.idle, key=lambda pull: (reviewed.get(pull.number, 0), self.random.random())
             )
             reviewed[pull.number] = self.seconds()
             unhappy = pull.reviews and pull.reviews[0]["state"] != "APPROVED"
@@ -127,13 +127,15 @@ class World:
             self.note("settled", pull, partial(shows_review, not unhappy))
 
     async def keep_ending(self):
-        """By turns one is closed, and one is merged and puts another in conflict."""
+        """Alternately close a pull request, or merge one and put another in conflict."""
         while True:
             for outcome in ("closed", "merged"):
                 await asyncio.sleep(ENDING_SECONDS + self.random.uniform(-60, 60))
                 pull = self.take()
                 pull.fields.update(state="closed", merged=outcome == "merged")
-                self.note("settled", pull, lambda seen, outcome=outcome: seen.outcome == outcome)
+                self.note(
+                    "settled", pull, lambda verdict, outcome=outcome: verdict.outcome == outcome
+                )
                 await self.replace()
             self.github.push_to_base()
             self.github.sightings.clear()
@@ -145,9 +147,9 @@ class World:
         await self.simulated.watch([pull.number])
 
     async def conflict(self, pull):
-        """It is left alone until it has been seen, and then mended by the next push."""
+        """Create a conflict, which stays until the daemon has seen it and a push fixes it."""
         pull.fields["mergeable"] = False
-        self.note("conflict", pull, lambda seen: seen.reason == "conflict")
+        self.note("conflict", pull, lambda verdict: verdict.reason == "conflict")
         while any(kind == "conflict" for kind, *_ in self.unseen[pull.number]):
             await asyncio.sleep(30)
         del pull.fields["mergeable"]
@@ -221,7 +223,7 @@ def simulate(prs, running, hours, churn=False, no_graphql=False, slowness=1):
         async with anyio.create_task_group() as world.happenings:
             for half in range(2):
                 async with simulated.watcher() as app:
-                    app.stores.events.subscribe(PollRecorded, world.hear)
+                    app.stores.events.subscribe(PollRecorded, world.on_poll_recorded)
                     if not half:
                         await simulated.watch(range(1, prs + 1))
                         runs = [world.keep_one_run_going] * running
@@ -236,7 +238,7 @@ def simulate(prs, running, hours, churn=False, no_graphql=False, slowness=1):
             world.happenings.cancel_scope.cancel()
         return figures(world, prs, simulated.clock.seconds())
 
-    return simulation.run(main, Remembering)
+    return simulation.run(main, CachingStandIn)
 
 
 if __name__ == "__main__":

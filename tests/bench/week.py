@@ -26,7 +26,7 @@ from tests.support.tracked import INTERVAL, Tracked
 MINUTE, HOUR = 60, 3600
 AGENTS = 8
 TO_RECORD = 15
-"""Seconds from GitHub's answer until the daemon must act on it. A query takes up to ten."""
+"""The seconds that the daemon has to act on an answer from GitHub. A query takes up to ten."""
 TO_RECOVER = 10 * MINUTE
 QUIET_END = 0.8
 """After this share of the time nothing new happens, so that everything can come to rest."""
@@ -70,7 +70,7 @@ class Week(Tracked):
         await self.pause(MINUTE, max(most_hours * HOUR * self.pace, 2 * MINUTE))
 
     async def call(self, method, **params):
-        """As a client does: it waits for the daemon, and asks again if it is cut off."""
+        """Call as a client would: wait for the daemon, and retry if the call is cut off."""
         while True:
             while not self.is_up:
                 await asyncio.sleep(1)
@@ -155,14 +155,15 @@ class Week(Tracked):
                 except MinerdError as error:
                     assert error.kind in ("lease_lost", "queue_entry_not_found"), error
                     self.tally["attempts_stopped"] += 1
-                if self.at_work == AGENTS:  # What waited for a free agent is no delay of ours.
+                # Waiting for a free agent does not count as the daemon's delay.
+                if self.at_work == AGENTS:
                     self.disturbed_until = max(self.disturbed_until, self.now())
                 self.at_work -= 1
 
     async def attempt(self, number, token):
         issue = self.issues.get(REPO, number)
         self.tally["attempts"] += 1
-        known = self.github.has_told(issue, self.github.now() - TO_RECORD)
+        known = self.github.has_served(issue, self.github.now() - TO_RECORD)
         assert not (known and (is_held(issue) or issue.state != "open")), f"started on {issue}"
         if (red := self.red_since.pop(number, None)) and red > self.disturbed_until:
             self.delays.append(self.now() - red)
@@ -223,7 +224,7 @@ class Week(Tracked):
             self.tally["merged"] += 1
 
     async def answer_calls(self):
-        """A person looks in, and gives some of what needs them another go."""
+        """Play a person who requeues some of the items that need them."""
         while True:
             await self.dawdle(8)
             for kind, identifier in await self.needs():

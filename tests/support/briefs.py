@@ -1,4 +1,4 @@
-"""What must hold of a brief and a log's excerpt, whatever GitHub says. Fuzzers drive these."""
+"""Properties that must hold for any brief and any log excerpt. The fuzzers check them."""
 
 import io
 import itertools
@@ -19,12 +19,14 @@ from minerd.stores.queue.followed import Cause, CauseKind, Round
 from minerd.stores.queue.queue_items import Key
 
 THEIRS, STRANGERS = "Ж", "Щ"
-"""Letters that mark every foreign text, and every text that must be left out."""
+"""`THEIRS` marks every text from outside, and `STRANGERS` every text that must be left out."""
 _SPAN = re.compile(r"(?<!`)(`+)(?!`).+?(?<!`)\1(?!`)")
 
 
 def parts(text):
-    """As CommonMark reads it: our own words, and each fenced text with the line before it."""
+    """Split Markdown as CommonMark would, into our own words and each fenced text with
+    its source.
+    """
     own, quotations, fence = [], [], None
     for line in text.splitlines():
         if fence is None and (opened := re.fullmatch(r" {0,3}(`{3,}|~{3,})[^`]*", line)):
@@ -47,7 +49,7 @@ def _check_harmless(text):
 
 
 def material_of(texts, count=2):
-    """Every text that comes from outside is one of `texts`, between marks."""
+    """Build material in which every text from outside is made from `texts` and a marker letter."""
     theirs = (f"{text}{THEIRS}{text}" for text in itertools.cycle(texts or [""])).__next__
 
     def written(kind=Comment, **more):

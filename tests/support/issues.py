@@ -18,13 +18,13 @@ class Issue:
     labels: list = field(default_factory=list)
     assignees: list = field(default_factory=list)
     state: str = "open"
-    """Or `closed`, `deleted` or `transferred`."""
+    """One of `open`, `closed`, `deleted` and `transferred`."""
     state_reason: str | None = None
     blocked_by: list = field(default_factory=list)
     closed_by: list = field(default_factory=list)
     """The pull requests that would close it, or have."""
     hidden: bool = False
-    """The token may not see it."""
+    """Whether the issue is hidden from the token."""
     extra: dict = field(default_factory=dict)
     _updated = (None, 0)
 
@@ -56,12 +56,12 @@ class Issue:
         )
 
     def mark(self):
-        """Differs whenever anything that GitHub says of it does."""
+        """Return a value that changes whenever GitHub's answer about the issue would."""
         pulls = [(pull.number, pull.fields.get("state")) for pull in self.closed_by]
         return self._own_mark(), self.hidden, self.blockers, pulls
 
     def updated_at(self, now):
-        """As on GitHub, neither a blocker's end nor a new pull request moves it."""
+        """As on GitHub, this ignores a blocker being closed and a new pull request."""
         if (mark := self._own_mark()) != self._updated[0]:
             self._updated = mark, iso(now())
         return self._updated[1]
@@ -89,7 +89,7 @@ class Issues:
         return self.by_repo.get(repo.lower(), {}).get(number)
 
     def open_pull(self, issue, number, **parts):
-        """A pull request that closes the issue."""
+        """Open a pull request that would close the issue."""
         issue.closed_by.append(self.github.add(number, issue.repo, **parts))
         return issue.closed_by[-1]
 
@@ -115,7 +115,7 @@ class Issues:
         }
 
     def node(self, issue):
-        """The source of an `Issue`. Its `issue` is the `Issue`."""
+        """Return the object from which GraphQL's `Issue` is resolved."""
         return {
             "typename": "Issue",
             "issue": issue,

@@ -23,7 +23,7 @@ def job(*steps):
         "##[endgroup]",
         *step("actions/checkout@v4", "[command]/usr/bin/git init", "hint: set-up chatter"),
         *step("install", *chatter(200, "Downloading http-errors-{}"), "error: retried, and passed"),
-        *(line for one in steps for line in one),
+        *(line for lines in steps for line in lines),
         "Post job cleanup.",
         *chatter(300, "[command]/usr/bin/git config --unset-all tidying.{}"),
         "fatal: tidying found no such key",

@@ -1,4 +1,4 @@
-"""What must hold whatever GitHub replies. The suite and atheris both drive these."""
+"""Properties that must hold for any reply from GitHub. Both the suite and atheris check them."""
 
 import asyncio
 import json
@@ -39,7 +39,9 @@ def _busy_pull():
 
 
 def seeds():
-    """A green `Snapshot`, a troubled one, and what the sweep's two queries give."""
+    """Return seed inputs: a green `Snapshot`, a failing one, and an answer to the sweep's
+    queries.
+    """
     pull, busy = StandIn("").add(1).body(), _busy_pull()
     rules = {"checks": [{"name": "test", "app_id": 1}], "whole": True, "approvals": 1}
     green = {"pull": pull, "check_runs": busy["checks"][:1], "reviews": busy["reviews"][1:]}
@@ -52,7 +54,7 @@ def seeds():
 
 
 def check_decoding(data):
-    """Any bytes are refused or judged, and nothing short of a whole, green head is ready."""
+    """Any bytes are either refused or judged, and only a complete, green head is `ready`."""
     with suppress(Unreachable):
         msgspec.json.encode(decode(data, ChangeProbe).fingerprint())
     with suppress(Unreachable):
@@ -63,20 +65,20 @@ def check_decoding(data):
             _check_judgement(snapshot, judge.judge(snapshot, head_age, 300))
 
 
-def _check_judgement(snapshot, found):
-    msgspec.json.encode(found)
-    pull, states = snapshot.pull, {one.check.state for one in found.checks}
-    assert (found.ci_state == "failure") == ("failure" in states)
-    assert (found.outcome is Outcome.MERGED) == pull.is_merged
-    assert not (found.can_merge and (pull.draft or pull.mergeable is not True))
-    if found.outcome is Outcome.READY:
+def _check_judgement(snapshot, judgement):
+    msgspec.json.encode(judgement)
+    pull, states = snapshot.pull, {counted.check.state for counted in judgement.checks}
+    assert (judgement.ci_state == "failure") == ("failure" in states)
+    assert (judgement.outcome is Outcome.MERGED) == pull.is_merged
+    assert not (judgement.can_merge and (pull.draft or pull.mergeable is not True))
+    if judgement.outcome is Outcome.READY:
         lists = snapshot.check_runs, snapshot.statuses, snapshot.workflow_runs, snapshot.reviews
         assert None not in lists and "success" in states and "pending" not in states
-        assert not (snapshot.short or pull.draft or found.missing_checks or found.conflict)
+        assert not (snapshot.short or pull.draft or judgement.missing_checks or judgement.conflict)
 
 
 def spoil(value, chance):
-    """Put something odd in one place of a JSON value, or leave one place out."""
+    """Return a copy of a JSON value in which one place is replaced by an odd value, or removed."""
     places = []
 
     def visit(parent):
@@ -94,7 +96,7 @@ def spoil(value, chance):
     return whole[0]
 
 
-class _Spoiling(StandIn):
+class _CorruptingStandIn(StandIn):
     def __init__(self, chance, *args):
         super().__init__(*args)
         self.chance, self.share = chance, chance.choice([0.2, 0.5, 0.9])
@@ -102,7 +104,7 @@ class _Spoiling(StandIn):
     def answer(self, *asked):
         try:
             answer = super().answer(*asked)
-        except KeyError:  # It is asked about something that only a spoilt reply has named.
+        except KeyError:  # The daemon asked about something that only a corrupted reply had named.
             answer = super().answer("/no/such", asked[1])
         if answer.body[:1] not in (b"{", b"[") or self.chance.random() >= self.share:
             return answer
@@ -156,14 +158,14 @@ async def _live_with_spoilt_replies(sim):
 
 
 def check_spoilt_replies(seed):
-    """A tracked issue's life, with odd fields in many replies: REST, GraphQL and the brief's.
+    """Follow an issue from queueing to a brief, while many replies have corrupted fields.
 
-    No call and no chore may fail by a fault of ours, and a good reply puts the verdict right.
+    No call or background task may crash, and a good reply afterwards must correct the verdict.
     """
     logged = BufferingHandler(10**6)
     logging.getLogger().addHandler(logged)
     try:
-        simulation.run(_live_with_spoilt_replies, partial(_Spoiling, random.Random(seed)))
+        simulation.run(_live_with_spoilt_replies, partial(_CorruptingStandIn, random.Random(seed)))
     finally:
         logging.getLogger().removeHandler(logged)
     for record in logged.buffer:

@@ -1,6 +1,7 @@
-"""Runs the real daemon, to be killed within a round: `python round_kills.py minerd [flags]`.
+"""Runs the real daemon so that it dies during a round: `python round_kills.py minerd [flags]`.
 
-It dies once it has done what the file `die-after` names, before that commits.
+The file `die-after` names one of `STEPS`. The daemon kills itself after that step, before its
+commit.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""A daemon on the morning after a busy night, for looking at `status`."""
+"""Fills a daemon with a night's worth of mixed work, for tests and pictures of `status`."""
 
 import os
 import time

@@ -31,6 +31,8 @@ URL = "http://127.0.0.1"
 
 
 class Exchange(NamedTuple):
+    """One request to the stand-in, and its virtual time."""
+
     at: float
     seen: object
 
@@ -108,7 +110,9 @@ class Simulation:
         return row
 
     async def seconds_until(self, number, at_most=4000, **expected):
-        """How long it takes for a pull request's row to have these values."""
+        """Wait until a pull request's row has these values, and return the virtual
+        seconds taken.
+        """
         began = self.clock.seconds()
         while True:
             row = await self.row(number)

@@ -20,58 +20,61 @@ from tests.support.issues import Issues
 INTERVAL = 30
 
 
-_ABOUT_ISSUES = "query IssuesByNumber"
+_ISSUES_QUERY = "query IssuesByNumber"
 _costs = {}
 
 
-def _cost(text, variables, work_out=graph.cost):
-    if not text.startswith(_ABOUT_ISSUES) or text not in _costs:
-        _costs[text] = work_out(text, variables)
+def _cost(text, variables, compute=graph.cost):
+    if not text.startswith(_ISSUES_QUERY) or text not in _costs:
+        _costs[text] = compute(text, variables)
     return _costs[text]
 
 
-class Remembering(StandIn):
-    """Executes the frequent queries only for what has changed."""
+class CachingStandIn(StandIn):
+    """A stand-in that caches its answers to the frequent queries, since executing them is slow."""
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self._sightings = {}
+        self._probes = {}
         self.served = {}
-        """For each issue: how it was, since when that has been told, and the answer."""
+        """For each issue: its version, when that version was first served, and the answer."""
 
-    def has_told(self, issue, before):
-        mark, since, _ = self.served.get(issue, (None, 0, None))
-        return mark == issue.mark() and since < before
+    def has_served(self, issue, before):
+        """Whether the issue's current state was served before this time."""
+        version, since, _ = self.served.get(issue, (None, 0, None))
+        return version == issue.mark() and since < before
 
     def execute(self, text, variables):
-        if text.startswith(_ABOUT_ISSUES):
-            return self._about_issues(text, variables)
+        if text.startswith(_ISSUES_QUERY):
+            return self._query_issues(text, variables)
         if text.startswith("query ChangeProbes("):
-            return {"data": {"nodes": [self._sighting(text, id) for id in variables["ids"]]}}
+            return {"data": {"nodes": [self._probe(text, id) for id in variables["ids"]]}}
         return super().execute(text, variables)
 
-    def _sighting(self, text, id):
-        mark = repr(self.nodes[id])
-        if self._sightings.get(id, (None,))[0] != mark:
-            self._sightings[id] = mark, super().execute(text, {"ids": [id]})["data"]["nodes"][0]
-        return self._sightings[id][1]
+    def _probe(self, text, id):
+        version = repr(self.nodes[id])
+        if self._probes.get(id, (None,))[0] != version:
+            self._probes[id] = version, super().execute(text, {"ids": [id]})["data"]["nodes"][0]
+        return self._probes[id][1]
 
-    def _about_issues(self, text, variables):
+    def _query_issues(self, text, variables):
         get = self.part(Issues).get
         asked = {
             f"a{n}": get(f"{variables[f'o{n}']}/{variables[f'r{n}']}", variables[f"n{n}"])
             for n in range(len(variables) // 3)
         }
-        if all(issue and self.has_told(issue, math.inf) for issue in asked.values()):
+        if all(issue and self.has_served(issue, math.inf) for issue in asked.values()):
             return {"data": {alias: self.served[issue][2] for alias, issue in asked.items()}}
         answer = super().execute(text, variables)
         for alias, issue in asked.items():
-            if issue and issue.is_there and not self.has_told(issue, math.inf):
+            if issue and issue.is_there and not self.has_served(issue, math.inf):
                 self.served[issue] = issue.mark(), self.now(), answer["data"][alias]
         return answer
 
 
 class _Caller:
+    """A caller who stays connected, for handlers that are called without a socket."""
+
     pid = os.getpid()
 
     @contextmanager
@@ -87,7 +90,7 @@ class _Caller:
 
 
 async def call(app, method, **params):
-    """What the socket would answer."""
+    """Call a method's handler, and return the result as the socket would give it."""
     found = METHODS[method]
     given = {name: app.service(kind) for name, kind in found.services.items()}
     given |= {"caller": _Caller()} if found.wants_caller else {}
@@ -136,7 +139,9 @@ class Tracked:
         return (await self.on("show", number))["entry"]
 
     async def state(self, number=1):
-        """`parked`, the reason for a hold, or else the status. None if there is no item."""
+        """Return `parked`, the reason for a hold, or else the status. None means there is
+        no item.
+        """
         entry = await self.entry(number)
         return entry and ("parked" if entry["parked"] else entry["heldBecause"] or entry["status"])
 
@@ -148,7 +153,7 @@ class Tracked:
         return [e["payload"] for e in (await self.call("events.read", type=type))["events"]]
 
     async def take(self):
-        """The number of the issue that an agent is given."""
+        """Take the next item as an agent, and return its issue's number."""
         entry = (await self.call("queue.next", owner="agent", ttlSeconds=10**6))["entry"]
         return entry and int(entry["identifier"].removeprefix("issue:"))
 
@@ -156,7 +161,7 @@ class Tracked:
         await self.on("queue.done", number, owner="agent")
 
     async def with_pull(self, number=1, state="success", **parts):
-        """A labelled issue, whose agent has opened a pull request and finished."""
+        """Create a labelled issue whose agent has opened a pull request and finished."""
         issue = self.issues.add(number, labels=["agent"])
         await self.wait()
         assert await self.take() == number
@@ -165,7 +170,7 @@ class Tracked:
         return pull
 
     async def round(self, pull, state=None):
-        """An agent is sent back, pushes a commit whose CI has this state, and finishes."""
+        """Run a follow-up, in which the agent pushes a commit whose CI ends in `state`."""
         await self.wait(3)
         assert await self.take() == pull.number - 100
         if state is not None:
@@ -173,20 +178,20 @@ class Tracked:
         await self.finish(pull.number - 100)
 
 
-async def _in_line(function, *arguments, **_):
-    """Virtual time would run on while a thread worked."""
+async def _without_a_thread(function, *arguments, **_):
+    """Run the function directly, because virtual time would advance while a thread worked."""
     return function(*arguments)
 
 
 def run(main):
-    """No other program writes to these stores, and looking for one would take most of the time."""
+    """Run a simulation without the checks for other writers, which would take most of its time."""
     with (
         mock.patch.object(monitor, "keep_looking", lambda _: anyio.sleep_forever()),
         mock.patch.object(expiry, "take_back_abandoned", lambda *_: anyio.sleep_forever()),
-        mock.patch.object(anyio.to_thread, "run_sync", _in_line),
+        mock.patch.object(anyio.to_thread, "run_sync", _without_a_thread),
         mock.patch.object(graph, "cost", _cost),
     ):
-        return simulation.run(main, Remembering)
+        return simulation.run(main, CachingStandIn)
 
 
 def scenario(**track):

@@ -294,6 +294,8 @@ async def test_no_pull_request_is_reported_after_ten_intervals_until_one_appears
     assert await world.needs() == []
     await world.wait(0.2)
     assert await world.needs() == [("no_pr", "issue:1")]
+    (need,) = (await world.call("status"))["needsYou"]
+    assert "no PR is linked; link one with `minerctl watch --issue`" in need["detail"]
     world.issues.open_pull(issue, 101, checks=[check("test", "queued")])
     await world.wait()
     assert await world.needs() == []

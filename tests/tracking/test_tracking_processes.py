@@ -110,6 +110,7 @@ def test_agents_are_stopped_when_their_issues_are_taken_away(unstarted, issues):
     assert (told["entry"]["heldBecause"], needs(daemon)) == ("unlabelled", [])
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_neither_loses_nor_repeats_a_round(unstarted, github, issues):
     daemon = unstarted
 

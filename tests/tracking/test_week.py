@@ -1,8 +1,11 @@
 """Short runs of `bench/week.py`, whose own assertions are most of the test."""
 
+import pytest
+
 from tests.bench.week import quota, week
 
 
+@pytest.mark.slow
 def test_no_issue_is_lost_among_fallible_agents_outages_and_kills():
     figures = week(issues=8, hours=2, seed=1)
     assert min(figures[what] for what in ("kills", "outages", "rounds", "merged")) >= 2

@@ -9,7 +9,7 @@ from graphql import FieldNode, FragmentDefinitionNode, GraphQLError, InlineFragm
 
 CALL_SECONDS = 0.3
 OBJECT_SECONDS, CONNECTION_SECONDS, MERGEABLE_SECONDS = 0.01, 0.015, 0.035
-"""For each pull request or issue. GitHub publishes no such figures: these are our assumption."""
+"""These times are per pull request or issue. They are assumed, as GitHub publishes none."""
 _TYPES = []
 _RESOLVERS = {}
 _FINDERS = []
@@ -21,7 +21,7 @@ class Cost(NamedTuple):
 
 
 def extend(types):
-    """Add to the schema, with `extend type` for one that is there. A test holds it to GitHub's."""
+    """Add SDL to the stand-in's schema. A test checks the result against GitHub's real schema."""
     _TYPES.append(types)
     schema.cache_clear()
     prepare.cache_clear()
@@ -97,7 +97,7 @@ def execute(github, text, variables):
     problems = []
     for error in result.errors or ():
         if not isinstance(error.original_error, GraphQLError | None):
-            raise error.original_error  # A fault of the stand-in's own.
+            raise error.original_error  # This is a bug in the stand-in, not a simulated error.
         problems.append({"message": error.message, "path": error.path, **(error.extensions or {})})
     return {"data": result.data} | ({"errors": problems} if problems else {})
 

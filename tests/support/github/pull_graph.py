@@ -60,7 +60,7 @@ extend type Repository { pullRequest(number: Int!): PullRequest }
 
 
 def pull_node(pull):
-    """The source of a `PullRequest`. Its `pull` is the `Pull`."""
+    """Return the object from which a `PullRequest` is resolved."""
     own = pull.own_fields()
     return {
         "typename": "PullRequest",
@@ -82,7 +82,7 @@ def pull_node(pull):
 
 
 def review_node(github, raw):
-    """The source of a `PullRequestReview`, from a review or a comment, which is its `raw`."""
+    """Return the object from which a `PullRequestReview` is resolved, for a review or comment."""
     return {
         "raw": raw,
         "author": actor(raw["user"]),
@@ -130,17 +130,19 @@ def _counts(states):
 
 @resolver("PullRequest.statusCheckRollup")
 def _rollup(node, _):
-    """Like GitHub's, it counts superseded runs, and no workflow that has no jobs."""
+    """As on GitHub, the rollup counts superseded runs and omits a workflow that has no jobs."""
     pull = node["pull"]
-    runs = _counts(one["conclusion"] or one["status"] for one in pull.checks)
-    statuses = _counts(one["state"] for one in pull.statuses)
+    runs = _counts(result["conclusion"] or result["status"] for result in pull.checks)
+    statuses = _counts(result["state"] for result in pull.statuses)
     contexts = {"checkRunCountsByState": runs, "statusContextCountsByState": statuses}
     return {"contexts": contexts} if runs or statuses else None
 
 
 @resolver("PullRequest.latestOpinionatedReviews")
 def _opinions(node, github, **paging):
-    return connection([review_node(github, one) for one in node["pull"].latest_reviews()], **paging)
+    return connection(
+        [review_node(github, review) for review in node["pull"].latest_reviews()], **paging
+    )
 
 
 @resolver("PullRequest.reviewThreads")

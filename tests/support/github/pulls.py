@@ -45,7 +45,7 @@ def status(context, state="success"):
 
 
 def review(login, state, association="COLLABORATOR", **more):
-    """Its `commit_id` and `submitted_at` are filled in when it is first served."""
+    """Build a review. Its `commit_id` and `submitted_at` are filled in when it is first served."""
     by = {"user": user(login), "author_association": association}
     return {"id": next(ids), "state": state, "body": "", **by, **more}
 
@@ -82,12 +82,12 @@ class Pull:
     reviews: list = field(default_factory=list)
     threads: list = field(default_factory=list)
     fields: dict = field(default_factory=dict)
-    """These replace what the body would hold."""
+    """Values that override those in the REST body."""
     mine: bool = False
     author: str = "user-1"
     in_queue: bool = False
     computing: bool = False
-    """After a push to the base, whoever first asks if it can merge is told "unknown"."""
+    """Set by a push to the base. The next question about mergeability gets "unknown"."""
     base: Branch = field(default_factory=Branch)
     now: Callable = time.time
     typename = "PullRequest"
@@ -98,25 +98,27 @@ class Pull:
         return f"PR_{self.repo.lower()}_{self.number}"
 
     def updated_at(self):
-        """As on GitHub, neither CI nor the base nor resolving a thread moves it."""
-        comments = [one for thread in self.threads for one in thread["comments"]]
-        for one in self.reviews:
-            one.setdefault("commit_id", self.sha)
-            one.setdefault("submitted_at", iso(self.now()))
-        for one in comments:
-            one.setdefault("created_at", iso(self.now()))
+        """As on GitHub, this ignores CI, pushes to the base and the resolving of threads."""
+        comments = [written for thread in self.threads for written in thread["comments"]]
+        for written in self.reviews:
+            written.setdefault("commit_id", self.sha)
+            written.setdefault("submitted_at", iso(self.now()))
+        for written in comments:
+            written.setdefault("created_at", iso(self.now()))
         own = {key: value for key, value in self.fields.items() if not key.startswith("mergeable")}
-        mark = repr((self.sha, own, self.reviews, comments))
-        if mark != self._updated[0]:
-            self._updated = mark, max(self.now(), self._updated[1] + 0.002)
+        version = repr((self.sha, own, self.reviews, comments))
+        if version != self._updated[0]:
+            self._updated = version, max(self.now(), self._updated[1] + 0.002)
         return iso(self._updated[1])
 
     def latest_reviews(self):
-        opinions = (one for one in self.reviews if one["state"] not in ("COMMENTED", "PENDING"))
-        return list({str(one["user"]): one for one in opinions}.values())
+        opinions = (
+            entry for entry in self.reviews if entry["state"] not in ("COMMENTED", "PENDING")
+        )
+        return list({str(entry["user"]): entry for entry in opinions}.values())
 
     def review_decision(self):
-        states = [one["state"] for one in self.latest_reviews()]
+        states = [entry["state"] for entry in self.latest_reviews()]
         if not self.base.approvals:
             return None
         if "CHANGES_REQUESTED" in states:
@@ -127,8 +129,8 @@ class Pull:
         mergeable = self.fields.get("mergeable", True)
         if "mergeable_state" in self.fields or not mergeable:
             return self.fields.get("mergeable_state", "unknown" if mergeable is None else "dirty")
-        results = {one.get("name"): one.get("conclusion") for one in self.checks if one}
-        results |= {one["context"]: one["state"] for one in self.statuses}
+        results = {result.get("name"): result.get("conclusion") for result in self.checks if result}
+        results |= {result["context"]: result["state"] for result in self.statuses}
         required = self.base.ruleset_checks + self.base.classic_checks
         if self.fields.get("draft"):
             return "draft"

@@ -15,7 +15,7 @@ class Request(NamedTuple):
     query: dict
 
     def page(self, key, items, most=None):
-        """The page asked for: a bare list, or with a `key` an object that has a count."""
+        """Reply with the requested page: a bare list, or given a `key`, an object with a count."""
         size = min(int(self.query.get("per_page", 30)), 100)
         number = int(self.query.get("page", 1))
         page = items[:most][(number - 1) * size : number * size]

@@ -1,4 +1,4 @@
-"""The stand-in's state, and what every request goes through: rules, ETags, quota and time."""
+"""The stand-in's state, and the handling common to all requests: overrides, ETags and quota."""
 
 import hashlib
 import json
@@ -15,13 +15,13 @@ REST_SECONDS = 0.2
 TIME_OUT_SECONDS = 10
 
 
-class Seen(NamedTuple):
+class RequestRecord(NamedTuple):
     path: str
-    """For a query, `/graphql` and its name."""
+    """The path and query string, or for GraphQL `/graphql` and the query's name."""
     status: int
     authorization: str | None
     counted: int
-    """What it took from its resource's quota: a request, or points."""
+    """How much quota it used, in requests or in points."""
     resource: str
     seconds: float
 
@@ -51,7 +51,7 @@ class StandIn:
         self.nodes = {}
         self.renamed = {}
         self.rules = {}
-        """A path pattern, and the reply to give instead, or a function that may give one."""
+        """Overrides: a path pattern, and the reply to give or a function that may return one."""
         self.seen = []
         self.quotas = {"core": Quota(5000), "graphql": Quota(5000), "search": Quota(10**6, 60)}
         self.anonymous = Quota(5000)
@@ -60,14 +60,16 @@ class StandIn:
         self.hidden = set()
         """The node ids that GraphQL answers with null and an error."""
         self.slowness = 1
-        """Multiplies a query's time. Past ten seconds it is answered with 502."""
+        """A factor on the time of a query. One that takes over ten seconds gets a 502."""
         self.churn = False
+        """Whether a pull request's ETag changes on every read, as it may in a busy repository."""
         self.links = True
+        """Whether paged replies have a `Link` header. Some proxies drop it."""
         self._branches = {}
         self._parts = {}
 
     def part(self, kind):
-        """The one `kind(stand_in)`, in which an extension keeps its state."""
+        """Return this stand-in's single instance of `kind`, which holds an extension's state."""
         if kind not in self._parts:
             self._parts[kind] = kind(self)
         return self._parts[kind]
@@ -94,19 +96,19 @@ class StandIn:
             pull.computing |= pull.base is base
         base.sha = f"{next(ids):040x}"
 
-    def can_push(self, remark):
-        by_association = remark["author_association"] in ("OWNER", "MEMBER", "COLLABORATOR")
-        return self.pushers.get(remark["user"] and remark["user"]["login"], by_association)
+    def can_push(self, comment):
+        by_association = comment["author_association"] in ("OWNER", "MEMBER", "COLLABORATOR")
+        return self.pushers.get(comment["user"] and comment["user"]["login"], by_association)
 
     def count(self, pattern=""):
-        return sum(bool(re.search(pattern, seen.path)) for seen in self.seen)
+        return sum(bool(re.search(pattern, request.path)) for request in self.seen)
 
     @property
     def used(self):
         return self.quotas["core"].used
 
     def answer(self, target, headers, content=None):
-        """The answer to a GET, or with `content` to a POST."""
+        """Answer a GET, or a POST if there is `content`."""
         authorization = headers.get("authorization")
         if content:
             resource = "graphql"
@@ -130,7 +132,7 @@ class StandIn:
             body = {"errors": [{"type": "RATE_LIMITED", **said}]} if content else said
             code, extra, data, cost = 200 if content else 403, {}, json.dumps(body).encode(), 0
         quota.used += cost
-        self.seen.append(Seen(target, code, authorization, cost, resource, seconds))
+        self.seen.append(RequestRecord(target, code, authorization, cost, resource, seconds))
         left = max(quota.limit - quota.used, 0)
         limits = {"limit": quota.limit, "remaining": left, "reset": quota.reset}
         limits = {f"x-ratelimit-{k}": str(v) for k, v in {**limits, "resource": resource}.items()}
