@@ -32,6 +32,7 @@ _ROTATION_BATCHES = 3
 _REQUESTED_BATCHES = 6
 _MAX_REST_REQUESTS = 20
 _UPCOMING = 40
+"""This many items at the front of the queue, over all tracks, are polled as urgent."""
 _SHORT_WAIT_SECONDS = 3
 _CLOSED_FOR_MS = 30 * DAY_MS
 _CLOSED_EVERY_INTERVALS = 10
@@ -159,9 +160,8 @@ class IssuePoller:
         }
 
     def _is_backing_off(self, ref: Ref) -> bool:
-        return ref.repo not in self.poll_states or self.poll_states[ref.repo].is_backing_off(
-            ref.number
-        )
+        poll_state = self.poll_states.get(ref.repo)
+        return poll_state is None or poll_state.is_backing_off(ref.number)
 
     async def _poll_in_rotation(self, began: int) -> None:
         closed_since = began - _CLOSED_FOR_MS
@@ -210,9 +210,7 @@ class IssuePoller:
         await self._ask(list(dict.fromkeys(first + waiting))[: batches * size], batches)
 
     async def _ask(self, refs: list[Ref], batches: int) -> None:
-        """Ask about as many issues as the batches hold, using REST where GraphQL gives no
-        answer.
-        """
+        """Ask about as many issues as the batches hold, falling back to REST."""
         unanswered: list[Ref] = []
         while refs and batches and self._may_query():
             batch, batches = refs[: self._size.current], batches - 1

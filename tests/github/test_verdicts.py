@@ -224,7 +224,7 @@ TURNS = {
 
 
 @pytest.mark.parametrize("name", TURNS)
-def test_whose_turn_it_is(name):
+def test_who_it_waits_on(name):
     situation, expected = TURNS[name]
     found = judged(**situation)
     turn = f"{found.outcome} {found.reason or '-'} {found.waiting_on or '-'} {found.can_merge}"

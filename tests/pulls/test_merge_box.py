@@ -95,7 +95,7 @@ async def test_graphql_says_who_can_push_and_without_it_the_association_has_to_d
 
 
 @simulated
-async def test_only_an_unanswered_thread_of_somebody_who_can_push_is_the_authors_turn(sim):
+async def test_only_an_unanswered_thread_of_somebody_who_can_push_waits_on_the_author(sim):
     noise = [comment("passer", association="NONE"), comment("lint[bot]"), comment(LOGIN)]
     done = [thread(comment("alice"), resolved=True) for _ in range(120)]
     pull = sim.github.add(1, checks=[check("test")], threads=[*map(thread, noise), *done])
@@ -113,7 +113,7 @@ async def test_only_an_unanswered_thread_of_somebody_who_can_push_is_the_authors
 
 
 @simulated
-async def test_in_the_merge_queue_it_is_nobodys_turn(sim):
+async def test_in_the_merge_queue_it_waits_on_nobody(sim):
     sim.github.branch().merge_queue = True
     pull = sim.github.add(1, checks=[check("test")])
     async with sim.watcher():

@@ -69,7 +69,7 @@ def test_closing_stops_the_watch_and_keeps_the_claim(daemon, github):
     until(lambda: daemon.claims()[0]["status"] == "released")
 
 
-def test_more_than_ten_are_swept_and_status_says_whose_turn_it_is(daemon, github):
+def test_more_than_ten_are_swept_and_status_says_who_each_waits_on(daemon, github):
     base = github.branch()
     base.ruleset_checks, base.approvals = ["e2e"], 1
     pulls = [github.add(number, checks=[check("e2e")]) for number in range(1, 13)]

@@ -437,7 +437,7 @@ async def test_a_list_of_exactly_full_pages_costs_nothing_and_still_shows_a_new_
 
 
 @scenario()
-async def test_looks_at_a_very_short_interval_leave_room_for_polls(world):
+async def test_issue_polls_at_a_very_short_interval_leave_room_for_pr_polls(world):
     await world.restart(interval=0.05)
     world.github.slowness = 0.001
     with mock.patch.object(stand_in, "REST_SECONDS", 0.001):
