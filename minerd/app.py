@@ -1,4 +1,7 @@
-"""The daemon's parts, wired together."""
+"""The daemon's services, wired together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from anyio.abc import TaskGroup
 
@@ -7,6 +10,7 @@ from minerd.admin.service import Admin
 from minerd.brief.service import Briefs
 from minerd.github.client import GitHub
 from minerd.host.clock import Clock
+from minerd.leasing.coordinator import Coordinator
 from minerd.leasing.service import Leasing
 from minerd.ledger.relay import Relay
 from minerd.ledger.retention import Retention
@@ -17,26 +21,33 @@ from minerd.overview.story import Stories
 from minerd.pulls.service import Pulls
 from minerd.settings import Settings
 from minerd.stores import monitor
-from minerd.stores.opening import Stores
+from minerd.stores.opening import Stores, open_stores
 from minerd.stores.runs.runs import RunStates
 from minerd.tasks.background import repeat
 from minerd.tracking.service import Tracking
 
 
 class App:
-    """Borrows the stores, and never closes them."""
+    """It borrows the stores, and never closes them."""
 
-    def __init__(self, settings: Settings, stores: Stores, github: GitHub, clock: Clock) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        stores: Stores,
+        coordinator: Coordinator,
+        github: GitHub,
+        clock: Clock,
+    ) -> None:
         self.settings = settings
         self.stores = stores
         self.github = github
         self.clock = clock
-        self.tally = CallMetrics()
+        self.call_metrics = CallMetrics()
         self.relay = Relay(stores)
         self.ledger = Ledger(stores.events, self.relay, clock)
         self.run_states = RunStates(stores.runs)
-        self.leasing = Leasing(stores, settings, clock)
-        self.pulls = Pulls(stores, github, settings, clock, self.leasing.settle_issue)
+        self.leasing = Leasing(coordinator, stores.events, settings, clock)
+        self.pulls = Pulls(stores, github, settings, clock, self.leasing.finish_merged)
         self.tracking = Tracking(stores, github, settings, clock, self.pulls)
         self.fleets = Fleets(stores.queue, clock)
         self.overview = Overview(stores, settings, self.pulls, self.fleets)
@@ -47,28 +58,28 @@ class App:
             stores,
             github,
             clock,
-            self.tally,
+            self.call_metrics,
             self.relay,
-            self.leasing,
+            coordinator,
             self.pulls,
             self.tracking,
         )
 
     def service(self, kind: type) -> object:
-        """The one part of this class, for a handler that asks for it."""
-        parts = (*vars(self).values(), *self.leasing.services, *self.pulls.services)
+        """The one service of this class, for a handler that asks for it."""
+        parts = (
+            *vars(self).values(),
+            self.leasing.claims,
+            self.leasing.queue,
+            *self.pulls.services,
+        )
         (found,) = (part for part in parts if isinstance(part, kind))
         return found
 
-    async def recover(self) -> None:
-        """Catch up on what happened while no daemon ran, before the first call is served."""
-        await self.leasing.recover()
-        await self.pulls.recover()
-
-    def start_chores(self, tasks: TaskGroup) -> None:
+    def start_background_tasks(self, tasks: TaskGroup) -> None:
         settings, stores = self.settings, self.stores
         tasks.start_soon(repeat, "the event relay", self.relay.step)
-        tasks.start_soon(monitor.keep_looking, stores)
+        tasks.start_soon(monitor.watch_stores, stores)
         tasks.start_soon(repeat, "watching the fleets", self.fleets.step)
         self.leasing.start(tasks)
         self.pulls.start(tasks)
@@ -76,3 +87,19 @@ class App:
         if settings.retention_days or settings.retention_max_rows:
             retention = Retention(stores.events, settings, self.clock)
             tasks.start_soon(repeat, "retention", retention.step)
+
+
+@asynccontextmanager
+async def open_app(settings: Settings, github: GitHub, clock: Clock) -> AsyncIterator[App]:
+    """Open the stores, and catch up on what happened while no daemon ran."""
+    coordinator = Coordinator(settings, clock)
+    coordinated = {store.schema.name: store for store in (coordinator.claims, coordinator.queue)}
+    async with (
+        coordinator.claims,
+        coordinator.queue,
+        open_stores(settings.store_paths, clock, borrowed=coordinated) as stores,
+    ):
+        app = App(settings, stores, coordinator, github, clock)
+        await app.leasing.recover()
+        await app.pulls.recover()
+        yield app

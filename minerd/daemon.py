@@ -12,7 +12,7 @@ import anyio
 from minerctl import MinerdError
 from minerd import __version__
 from minerd.admin.purge import Purge
-from minerd.app import App
+from minerd.app import open_app
 from minerd.github.client import GitHub
 from minerd.host.clock import Clock
 from minerd.host.lock import lock_state_folder
@@ -22,7 +22,7 @@ from minerd.rpc.dispatch import Dispatcher
 from minerd.rpc.server import Server
 from minerd.settings import Settings
 from minerd.sqlite import library
-from minerd.stores.opening import Stores, open_stores
+from minerd.stores.opening import Stores
 
 log = logging.getLogger(__name__)
 _LAST_RELAY_SECONDS = 2
@@ -38,9 +38,9 @@ async def serve(settings: Settings, systemd: Systemd, on_ready: Callable[[], Non
     stop_signals = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
     # A signal that our parent chose to ignore, as nohup does, stays ignored.
     wanted = [
-        one
-        for one in stop_signals
-        if one != signal.SIGHUP or signal.getsignal(one) != signal.SIG_IGN
+        number
+        for number in stop_signals
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
     ]
     async with AsyncExitStack() as stack:
         signals = stack.enter_context(anyio.open_signal_receiver(*wanted))
@@ -51,26 +51,23 @@ async def serve(settings: Settings, systemd: Systemd, on_ready: Callable[[], Non
         async with anyio.create_task_group() as starting:
             starting.start_soon(_extend_start, systemd)
             starting.start_soon(_on_signal, signals, starting.cancel_scope.cancel)
-            stores = await stack.enter_async_context(open_stores(settings.store_paths, clock))
-            recovering = App(settings, stores, github, clock)
-            await recovering.recover()
-            app = recovering
+            app = await stack.enter_async_context(open_app(settings, github, clock))
             starting.cancel_scope.cancel()
         if app is None:
             return
         passed = systemd.listener
         listening = listener.listen(settings.socket) if passed is None else listener.adopt(passed)
-        server = Server(Dispatcher(app), app.tally, stack.enter_context(listening))
+        server = Server(Dispatcher(app), app.call_metrics, stack.enter_context(listening))
 
         def stop() -> None:
             systemd.notify("STOPPING=1")
             server.stop()
 
         async with anyio.create_task_group() as tasks:
-            app.start_chores(tasks)
-            tasks.start_soon(_feed_watchdog, systemd, stores, app.admin.purge)
+            app.start_background_tasks(tasks)
+            tasks.start_soon(_feed_watchdog, systemd, app.stores, app.admin.purge)
             tasks.start_soon(_on_signal, signals, stop)
-            gc.freeze()  # What start-up made lives for good, and need not be scanned again.
+            gc.freeze()  # Objects made at start-up live for good, so the collector can skip them.
             log.info("minerd %s is listening at %s", __version__, settings.socket)
             systemd.report_ready()
             on_ready()
@@ -89,12 +86,12 @@ async def _extend_start(systemd: Systemd) -> None:
 
 
 async def _feed_watchdog(systemd: Systemd, stores: Stores, purge: Purge) -> None:
-    """Fed while each store's threads answer, even if with an error, or are busy with a purge."""
+    """Feed it while each store answers a write and a read, even with an error, or is purging."""
     while period := systemd.watchdog_seconds / 4:
         with anyio.move_on_after(period) as probing:
             for store in stores:
                 with suppress(MinerdError):
-                    await store.outside_transaction(lambda tx: None)
+                    await store.catch_up(optional=True)
                     await store.read(lambda tx: None)
         if not probing.cancelled_caught or purge.is_rewriting():
             systemd.notify("WATCHDOG=1")

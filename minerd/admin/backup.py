@@ -8,10 +8,11 @@ import anyio
 
 from minerctl import MinerdError
 from minerd.host import folders
+from minerd.leasing.coordinator import Coordinator
 from minerd.ledger.relay import Relay
 from minerd.sqlite.connection import Tx, explain
 from minerd.sqlite.copying import copy_database, snapshot
-from minerd.sqlite.integrity import verify_whole
+from minerd.sqlite.integrity import verify_file
 from minerd.sqlite.schema import Schema
 from minerd.stores.opening import SCHEMAS, Stores
 
@@ -32,18 +33,22 @@ def _check_target(folder: Path) -> None:
             )
 
 
-async def write(stores: Stores, relay: Relay, folder: Path, dry_run: bool) -> list[Path]:
+async def write(
+    stores: Stores, relay: Relay, coordinator: Coordinator, folder: Path, dry_run: bool
+) -> list[Path]:
     targets = [file_in(folder, store.schema) for store in stores]
     try:
         _check_target(folder)
         if not dry_run:
             await relay.try_drain()
             with ExitStack() as stack:
-                # With the relay still, each change is in an outbox or the ledger, as after a crash.
+                # With the relay stopped, each change is in an outbox or the event ledger.
                 async with relay.lock:
                     for store in stores:
-                        await store.look_around()
-                    snapshots = await anyio.to_thread.run_sync(_snapshot_all, stores, stack)
+                        await store.check_external_changes()
+                    # No item may be taken, and no issue claimed, between two of the snapshots.
+                    async with coordinator.lock:
+                        snapshots = await anyio.to_thread.run_sync(_snapshot_all, stores, stack)
                 await anyio.to_thread.run_sync(_copy_all, snapshots, folder)
     except (OSError, sqlite3.Error) as error:
         detail = getattr(explain(error, folder), "detail", "")
@@ -52,8 +57,7 @@ async def write(stores: Stores, relay: Relay, folder: Path, dry_run: bool) -> li
 
 
 def _snapshot_all(stores: Stores, stack: ExitStack) -> list[Tx]:
-    with stores.queue.writer.rules.turn:  # So that no item is taken, or issue claimed, in between.
-        return [stack.enter_context(snapshot(store.path)) for store in stores]
+    return [stack.enter_context(snapshot(store.path)) for store in stores]
 
 
 def _copy_all(snapshots: list[Tx], folder: Path) -> None:
@@ -63,7 +67,7 @@ def _copy_all(snapshots: list[Tx], folder: Path) -> None:
         for source, draft, schema in zip(snapshots, drafts, SCHEMAS, strict=True):
             copy_database(source, draft)
             source.close()  # An open snapshot holds back its store's checkpoints.
-            verify_whole(draft, schema)
+            verify_file(draft, schema)
         _check_target(folder)
         for draft, schema in zip(drafts, SCHEMAS, strict=True):
             draft.rename(file_in(folder, schema))

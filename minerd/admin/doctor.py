@@ -40,7 +40,7 @@ async def examine_in_use(stores: Stores) -> list[Finding]:
     findings = []
     for store in stores:
         try:
-            await store.look_around()
+            await store.check_external_changes()
             if store is stores.events:
                 await portfolio.catch_up(store)
         except MinerdError as error:

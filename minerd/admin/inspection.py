@@ -12,7 +12,7 @@ from minerd.sqlite.integrity import damage, missing_table, open_untouched, share
 from minerd.sqlite.schema import Schema, SchemaError, own_version, transaction, verify
 from minerd.stores import invalid_rows
 from minerd.stores.events import events, prs
-from minerd.stores.queue import lanes_check, queue_schema
+from minerd.stores.queue import pending_schema, queue_schema
 from minerd.stores.records import Record
 
 _EXAMPLES = 5
@@ -85,9 +85,9 @@ def _contents(tx: Tx, path: Path, schema: Schema) -> Iterator[Finding]:
 
 
 def _unreadable_rows(tx: Tx, path: Path, schema: Schema) -> Finding:
-    if odd := invalid_rows.odd_rows(tx, schema, _EXAMPLES):
-        rows = ", ".join(f"{rowid} ({', '.join(columns)})" for rowid, columns in odd.items())
-        command = shlex.join(["sqlite3", str(path), invalid_rows.deletion_sql(schema, odd)])
+    if invalid := invalid_rows.find(tx, schema, _EXAMPLES):
+        rows = ", ".join(f"{rowid} ({', '.join(columns)})" for rowid, columns in invalid.items())
+        command = shlex.join(["sqlite3", str(path), invalid_rows.deletion_sql(schema, invalid)])
         detail = f"unreadable values in row {rows} of {schema.table}; correct them, or run "
         return Finding(f"{schema.name} rows", False, f"{detail}`{command}`")
     return Finding(f"{schema.name} rows", True, "all readable")
@@ -104,7 +104,7 @@ def _twins(tx: Tx, schema: Schema) -> Finding:
 
 
 def _queue_index(tx: Tx) -> Finding:
-    if lanes_check.is_true(tx):
+    if pending_schema.matches_queue(tx):
         return Finding("queue index", True, "what may be served matches the queue")
     detail = "what may be served differs from the queue; run `minerctl rebuild`"
     return Finding("queue index", False, detail)

@@ -18,8 +18,8 @@ from minerd.sqlite import files
 from minerd.sqlite.connection import Tx
 from minerd.stores import gauges, leases, outbox
 from minerd.stores.names import Filter
-from minerd.stores.queue import lanes, queue_items
-from minerd.stores.queue.lanes import Kind
+from minerd.stores.queue import pending, queue_items
+from minerd.stores.queue.pending import State
 
 
 class _Gathered(Collector):
@@ -39,7 +39,7 @@ def _labelled(
 ) -> Metric:
     metric = family(name, help, labels=[label])
     for key, value in values.items():
-        # The library escapes newlines itself, and nothing else that a terminal would obey.
+        # The library escapes newlines, but not the other characters that a terminal obeys.
         metric.add_metric(["\n".join(map(printable, str(key).split("\n")))], value)
     return metric
 
@@ -56,7 +56,7 @@ async def render(admin: Admin, scope: str | None) -> str:
         metrics.append(_labelled(CounterMetricFamily, name, help, "type", counts))
     if scope is None:
         metrics += [
-            *_calls(admin.tally),
+            *_calls(admin.call_metrics),
             *await _stores(admin),
             *await _control(admin),
             *_github(admin),
@@ -82,9 +82,9 @@ async def _queue(admin: Admin) -> list[Metric]:
     ]
 
 
-def _calls(tally: CallMetrics) -> list[Metric]:
+def _calls(counted: CallMetrics) -> list[Metric]:
     calls = CounterMetricFamily("minerd_rpc_calls", "Calls served.", labels=["method", "outcome"])
-    for labels, count in tally.calls.items():
+    for labels, count in counted.calls.items():
         calls.add_metric(labels, count)
     latency = HistogramMetricFamily(
         "minerd_rpc_duration_seconds",
@@ -92,14 +92,14 @@ def _calls(tally: CallMetrics) -> list[Metric]:
         labels=["method"],
     )
     bounds = [floatToGoString(bound) for bound in BUCKET_SECONDS]  # type: ignore[no-untyped-call]
-    for method, counts in tally.buckets.items():
+    for method, counts in counted.buckets.items():
         latency.add_metric(
-            [method], list(zip(bounds, accumulate(counts), strict=True)), tally.seconds[method]
+            [method], list(zip(bounds, accumulate(counts), strict=True)), counted.seconds[method]
         )
     return [
         calls,
         latency,
-        GaugeMetricFamily("minerd_connections", "Open connections.", tally.connections),
+        GaugeMetricFamily("minerd_connections", "Open connections.", counted.connections),
     ]
 
 
@@ -113,8 +113,8 @@ async def _stores(admin: Admin) -> list[Metric]:
         "waiters": (
             "Callers waiting for a claim or an item.",
             {
-                claims.schema.name: len(admin.leasing.claims.waiters),
-                queue.schema.name: len(admin.leasing.queue.waiters),
+                claims.schema.name: len(admin.coordinator.claim_waiters),
+                queue.schema.name: len(admin.coordinator.item_waiters),
             },
         ),
         "relay_backlog": (
@@ -141,8 +141,8 @@ async def _stores(admin: Admin) -> list[Metric]:
 
 async def _control(admin: Admin) -> list[Metric]:
     def gather(tx: Tx) -> list[Metric]:
-        sizes = lanes.sizes(tx, Filter())
-        waiting = {kind.value: sizes[kind] for kind in (Kind.PARKED, Kind.DELAYED, Kind.HELD)}
+        sizes = pending.sizes(tx, Filter())
+        waiting = {state.value: sizes[state] for state in (State.PARKED, State.DELAYED, State.HELD)}
         pauses, tracks, followed = gauges.totals(tx)
         gauge = partial(_labelled, GaugeMetricFamily)
         return [

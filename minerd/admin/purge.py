@@ -82,17 +82,17 @@ class Purge:
         self._relay = relay
         self._pulls = pulls
         self._rewriting = anyio.Lock()
-        self._rewritten_by = 0.0
+        self._rewrite_deadline = 0.0
 
     def is_rewriting(self) -> bool:
-        """Whether a store has a reason to be slow. Past the slowest disk's time, it has not."""
-        return self._rewriting.locked() and anyio.current_time() < self._rewritten_by
+        """Whether a store is being rewritten, and has taken no longer than a slow disk would."""
+        return self._rewriting.locked() and anyio.current_time() < self._rewrite_deadline
 
     async def run(self, repo: str, url: str | None, dry_run: bool) -> Purged:
         target = Target(repo, url, url in (None, self._settings.github_api_url))
         runs, claims, queue, events = stores = self._stores
         with anyio.CancelScope(shield=True):
-            # First, or its issues would be queued again between two batches.
+            # The track goes first, or it would queue its issues again between two batches.
             await queue.write(lambda tx: purging.untrack(tx, target), dry_run)
             await self._relay.try_drain()
             async with self._relay.lock, self._pulls.recorder.lock:
@@ -105,8 +105,8 @@ class Purge:
                     await anyio.to_thread.run_sync(_remove_logs, logs)
                 for store in stores:
                     await self._rewrite(store)
-        each = [StorePurged(store.schema.name, counts[store]) for store in stores]
-        return Purged("purged", repo, sum(counts.values()), each, timestamp(self._clock.now()))
+        purged = [StorePurged(store.schema.name, counts[store]) for store in stores]
+        return Purged("purged", repo, sum(counts.values()), purged, timestamp(self._clock.now()))
 
     async def _rewrite(self, store: Database) -> None:
         path = store.path.resolve()
@@ -115,5 +115,5 @@ class Purge:
                 detail = f"the rows are gone, but not their bytes: {lack}"
                 raise StoreError("store_error", f"{detail}; free some, and run the purge again")
             seconds = _LEAST_REWRITE_SECONDS + files.size(path) / _SLOWEST_BYTES_PER_SECOND
-            self._rewritten_by = anyio.current_time() + seconds
+            self._rewrite_deadline = anyio.current_time() + seconds
             await store.outside_transaction(purging.scrub)

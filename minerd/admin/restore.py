@@ -12,21 +12,21 @@ from minerd.settings import Settings
 from minerd.sqlite import files
 from minerd.sqlite.connection import connect_directly, explain
 from minerd.sqlite.copying import copy_database
-from minerd.sqlite.integrity import damage, open_untouched, verify_whole
+from minerd.sqlite.integrity import damage, open_untouched, verify_file
 from minerd.sqlite.schema import SchemaError, highest_id, migrate, skip_ids, transaction
 from minerd.stores import running_commands
 from minerd.stores.claims import mirrors
 from minerd.stores.events import events
 from minerd.stores.opening import SCHEMAS
-from minerd.stores.running_commands import Survivor
+from minerd.stores.running_commands import RunningCommand
 
 
 def restore(settings: Settings, folder: Path, clock: Clock, dry_run: bool) -> dict[str, list[str]]:
-    """The caller holds the state folder's lock."""
+    """The caller must hold the state folder's lock."""
     targets = [settings.store_paths[schema.name].resolve() for schema in SCHEMAS]
     for schema in SCHEMAS:
         try:
-            verify_whole(file_in(folder, schema), schema)
+            verify_file(file_in(folder, schema), schema)
         except MinerdError as error:
             detail = f"{error.detail}. Nothing was changed; choose another backup"
             raise MinerdError("restore_failed", detail) from None
@@ -37,7 +37,7 @@ def restore(settings: Settings, folder: Path, clock: Clock, dry_run: bool) -> di
         for file in (target, *files.companions(target))
         if file.exists()
     }
-    running = [_survivors(path) for path in targets]
+    running = [_running_commands(path) for path in targets]
     if not dry_run:
         drafts = [Path(f"{target}.restoring") for target in targets]
         try:
@@ -54,9 +54,11 @@ def restore(settings: Settings, folder: Path, clock: Clock, dry_run: bool) -> di
         finally:
             for draft in drafts:
                 draft.unlink(missing_ok=True)
-    in_backup = [_survivors(file_in(folder, schema)) for schema in SCHEMAS]
-    # An item and its claim are one command.
-    commands = {one.processes: str(one) for found in (*in_backup, *running) for one in found}
+    in_backup = [_running_commands(file_in(folder, schema)) for schema in SCHEMAS]
+    # An item and its claim are command command.
+    commands = {
+        command.processes: str(command) for found in (*in_backup, *running) for command in found
+    }
     return {
         "files": list(map(str, targets)),
         "movedAside": list(map(str, moves.values())),
@@ -64,7 +66,7 @@ def restore(settings: Settings, folder: Path, clock: Clock, dry_run: bool) -> di
     }
 
 
-def _survivors(path: Path) -> list[Survivor]:
+def _running_commands(path: Path) -> list[RunningCommand]:
     with suppress(sqlite3.Error), closing(open_untouched(path)) as tx:
         return running_commands.find(tx)
     return []
@@ -77,7 +79,11 @@ def _highest_given(path: Path, table: str) -> int:
 
 
 def _prepare_drafts(
-    folder: Path, drafts: list[Path], old: list[Path], running: list[list[Survivor]], clock: Clock
+    folder: Path,
+    drafts: list[Path],
+    old: list[Path],
+    running: list[list[RunningCommand]],
+    clock: Clock,
 ) -> None:
     with ExitStack() as stack:
         opened = []
@@ -89,19 +95,20 @@ def _prepare_drafts(
             migrate(tx, schema)
             stack.enter_context(transaction(tx))
             opened.append(tx)
-        _, claims, queue, ledger = opened
-        # The old files may be unreadable, but no daemon gives out a token or an id a microsecond.
+        _, claims, queue, event_ledger = opened
+        # The old files may be unreadable. No daemon gives out a million tokens or ids a second,
+        # so the time in microseconds is above any that it gave.
         beyond_any = clock.now() * 1000
         above = max(beyond_any, *(_highest_given(path, "minerd_leases") for path in old))
         mirrors.reissue(claims, queue, above)
         for tx, found in zip(opened, running, strict=True):
             if found:
-                running_commands.hold_back(tx, found)
+                running_commands.block_items(tx, found)
         # New events get ids beyond any follower's cursor.
         table = events.SCHEMA.table
         last = _highest_given(old[-1], table)
-        trusted = last >= highest_id(ledger, table) and _is_sound(old[-1])
-        skip_ids(ledger, table, last if trusted else max(last, beyond_any))
+        trusted = last >= highest_id(event_ledger, table) and _is_sound(old[-1])
+        skip_ids(event_ledger, table, last if trusted else max(last, beyond_any))
 
 
 def _is_sound(path: Path) -> bool:

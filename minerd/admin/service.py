@@ -11,14 +11,14 @@ from minerd.admin.inspection import Finding
 from minerd.admin.purge import Purge
 from minerd.github.client import GitHub
 from minerd.host.clock import Clock
-from minerd.leasing.service import Leasing
+from minerd.leasing.coordinator import Coordinator
 from minerd.ledger.relay import Relay
 from minerd.pulls import portfolio
 from minerd.pulls.service import Pulls
 from minerd.settings import Settings
 from minerd.stores.events import prs
 from minerd.stores.opening import Stores
-from minerd.stores.queue import lanes_check
+from minerd.stores.queue import queue_schema
 from minerd.tracking.service import Tracking
 
 
@@ -28,9 +28,9 @@ class Admin:
     stores: Stores
     github: GitHub
     clock: Clock
-    tally: CallMetrics
+    call_metrics: CallMetrics
     relay: Relay
-    leasing: Leasing
+    coordinator: Coordinator
     pulls: Pulls
     tracking: Tracking
 
@@ -46,11 +46,11 @@ class Admin:
 
     async def back_up(self, folder: Path, dry_run: bool) -> list[Path]:
         with anyio.CancelScope(shield=True):
-            written = await backup.write(self.stores, self.relay, folder, dry_run)
+            written = await backup.write(self.stores, self.relay, self.coordinator, folder, dry_run)
         return written
 
     async def rebuild(self, dry_run: bool) -> int:
-        """Derive again all that is derived. Gives the number of pull requests."""
-        await self.stores.queue.write(lanes_check.rebuild, dry_run)
+        """Derive the queue's index and the PR portfolio again, and return the number of PRs."""
+        await self.stores.queue.write(queue_schema.rebuild_index, dry_run)
         await self.stores.events.write(prs.forget, dry_run)
         return len(await portfolio.keys(self.stores))

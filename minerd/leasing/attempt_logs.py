@@ -1,4 +1,4 @@
-"""Where an attempt's log lies. No part of its path is text that somebody else chose."""
+"""The paths of attempts' logs. No part of a path is text that somebody else chose."""
 
 import os
 import re
@@ -25,7 +25,7 @@ def folder(state_dir: Path, repo: str) -> Path:
 
 def new_name(item: Item) -> str:
     assert item.lease is not None
-    # A new queue counts its tokens from the start again.
+    # The random part is needed because a new queue file counts its tokens from the start again.
     return f"{_folder_name(item.repo)}/{item.lease.token}-{os.urandom(4).hex()}.log"
 
 

@@ -1,108 +1,78 @@
-"""Ends leases on time with nobody asking: when their time is up, or their process has gone.
+"""Ending leases with nobody asking, when their time is up or their process has gone."""
 
-Every write transaction begins by expiring what is overdue, so for those an empty write is enough.
-"""
-
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-
-import anyio
+from typing import NamedTuple
 
 from minerd.host import processes
 from minerd.host.clock import Clock
 from minerd.sqlite.connection import StoreError, Tx
-from minerd.sqlite.database import Database
+from minerd.sqlite.database import Changed, Database
 from minerd.stores import leases
-from minerd.stores.claims import claims
-from minerd.stores.queue import queue_timers
-from minerd.tasks.wakeup import wait_at_most
+from minerd.tasks.wakeup import Debouncer
 
-_AT_ONCE = 500
-"""Other callers get their turn between batches."""
-_PROCESS_CHECK_SECONDS = 0.25
-_SETTLE_SECONDS = 0.05
-_BUSY_SECONDS, _SOON_MS = 0.15, 1000
-"""A longer rest while changes keep coming, unless something is due soon."""
+_BATCH = 500
+_PROCESS_CHECK_SECONDS = 0.5
+_DEBOUNCE_SECONDS = 0.2
 _LONGEST_SLEEP_SECONDS = 60
-_REFRESH_MS = 5 * 60_000
+
+
+class _Upcoming(NamedTuple):
+    deadline: int | None
+    processes: list[str]
+    """The processes that leases are bound to."""
 
 
 class Expiry:
+    """Watches one store. Every transaction ends what is overdue, so this sees that one happens."""
+
     def __init__(
         self,
         store: Database,
         clock: Clock,
         expire: Callable[[Tx, list[int]], None],
-        deadline: Callable[[Tx], int | None],
+        next_deadline: Callable[[Tx], int | None],
     ) -> None:
         self._store = store
         self._clock = clock
         self._expire = expire
-        self._deadline = deadline
+        self._next_deadline = next_deadline
+        self._changed = Debouncer(_DEBOUNCE_SECONDS)
+        store.subscribe(Changed, lambda _: self._changed.trigger())
 
-    @classmethod
-    def of_claims(cls, store: Database, clock: Clock) -> "Expiry":
-        return cls(store, clock, claims.expire, leases.next_expiry)
-
-    @classmethod
-    def of_queue(cls, store: Database, clock: Clock, max_failures: int) -> "Expiry":
-        return cls(
-            store,
-            clock,
-            partial(queue_timers.expire, max_failures=max_failures),
-            queue_timers.next_deadline,
+    async def run_due(self, optional: bool = False) -> _Upcoming:
+        upcoming = await self._store.read(
+            lambda tx: _Upcoming(self._next_deadline(tx), leases.bound_processes(tx))
         )
-
-    async def sweep(self) -> tuple[int | None, list[str]]:
-        """End what is due. Gives the next deadline and the processes that hold leases."""
-        deadline, bound = await self._store.read(
-            lambda tx: (self._deadline(tx), leases.bound_processes(tx))
-        )
-        gone = [identities for identities in bound if not processes.any_alive(identities)]
-        more = bool(gone) or (deadline is not None and deadline <= self._clock.now())
+        dead = [bound for bound in upcoming.processes if not processes.any_alive(bound)]
+        more = bool(dead) or self._seconds_left(upcoming) <= 0
         while more:
-            more = await self._store.write(partial(self._free, gone))
-        return deadline, bound
+            more = await self._store.write(partial(self._free_batch, dead), optional=optional)
+        return upcoming
 
-    async def sweep_now(self) -> bool:
-        """Whether it may have ended something. For a caller who would otherwise be turned away."""
+    async def try_now(self) -> bool:
+        """Run ahead of time, for a caller about to be refused. True if the store has changed."""
         commits = self._store.writer.commits
-        with suppress(StoreError), anyio.move_on_after(_PROCESS_CHECK_SECONDS):
-            await self.sweep()
+        with suppress(StoreError):
+            await self.run_due(optional=True)
         return self._store.writer.commits != commits
 
-    def _free(self, gone: list[str], tx: Tx) -> bool:
-        tokens = leases.tokens_of(tx, gone, _AT_ONCE)
+    def _free_batch(self, dead: list[str], tx: Tx) -> bool:
+        tokens = leases.tokens_of(tx, dead, _BATCH)
         self._expire(tx, tokens)
-        leases.forget_ended(tx, gone)
-        return len(tokens) == _AT_ONCE
+        leases.forget_ended(tx, dead)
+        return len(tokens) == _BATCH
+
+    def _seconds_left(self, upcoming: _Upcoming) -> float:
+        if upcoming.deadline is None:
+            return float("inf")
+        return (upcoming.deadline - self._clock.now()) / 1000
 
     async def step(self) -> None:
-        changed = self._store.changed.next()
-        deadline, bound = await self.sweep()
-        await anyio.sleep(_SETTLE_SECONDS)
-        if changed.is_set() and (deadline is None or deadline > self._clock.now() + _SOON_MS):
-            await anyio.sleep(_BUSY_SECONDS)
-        while not changed.is_set() and all(map(processes.any_alive, bound)):
-            left = float("inf") if deadline is None else (deadline - self._clock.now()) / 1000
-            if left <= 0:
+        upcoming = await self.run_due()
+        tick = _PROCESS_CHECK_SECONDS if upcoming.processes else _LONGEST_SLEEP_SECONDS
+        while not await self._changed.wait(min(self._seconds_left(upcoming), tick)):
+            all_alive = all(map(processes.any_alive, upcoming.processes))
+            if self._seconds_left(upcoming) <= 0 or not all_alive:
                 return
-            await wait_at_most(
-                changed, min(left, _PROCESS_CHECK_SECONDS if bound else _LONGEST_SLEEP_SECONDS)
-            )
-
-
-async def refresh_leased_at(store: Database) -> None:
-    if await store.read(leases.count):
-        await store.write(partial(queue_timers.refresh_leased_at, older_than=_REFRESH_MS))
-    await anyio.sleep(_REFRESH_MS / 1000)
-
-
-async def take_back_abandoned(
-    store: Database, waiters: Sized, clock: Clock, max_failures: int
-) -> None:
-    """Each `next` does this, and one that waits must not miss it."""
-    await anyio.sleep(1)
-    if len(waiters) and await store.read(lambda tx: len(queue_timers.abandoned(tx, clock.now()))):
-        await store.write(partial(queue_timers.take_back_abandoned, max_failures=max_failures))

@@ -2,18 +2,19 @@
 
 from collections import Counter
 from enum import StrEnum
-from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
-from minerctl import refs
-from minerd.leasing.claimants import BATCH, Claimants, name_of
+from minerd.leasing import claim_marks
 from minerd.sqlite.connection import Tx
+from minerd.sqlite.database import Database
 from minerd.stores import names
+from minerd.stores.claims import claims, mirrors
+from minerd.stores.claims.claims import Issue
 from minerd.stores.leases import LeaseRequest
-from minerd.stores.queue import lanes, pauses, queue_items, transitions
-from minerd.stores.queue.lanes import NOBODY, UNOWNED, Kind, Lane
-from minerd.stores.queue.queue_items import Item
+from minerd.stores.queue import pauses, pending, queue_items, transitions
+from minerd.stores.queue.pending import Group, State
+from minerd.stores.queue.queue_items import Item, Key
 
 MAX_BATCH = 1000
 
@@ -45,168 +46,175 @@ DETAILS = {
 }
 
 
-class Wish(NamedTuple):
-    """What a caller asks for. Callers with one wish are served alike, their own claims aside."""
+class TakeFilter(NamedTuple):
+    """Which items a caller will take, and in which order."""
 
     repo: str | None = None
     url: str | None = None
     global_cap: int | None = None
     repo_cap: int | None = None
-    spread: bool = False
+    fill_slots: bool = False
+    """Whether to take an item for every free slot, as `claim-batch` does, and not just one."""
     least_tried: bool = False
 
 
-@lru_cache(maxsize=4096)
-def _is_nameable(repo: object, url: object) -> bool:
-    if not (isinstance(repo, str) and isinstance(url, str)):
-        return False
-    try:
-        same_repo = refs.parse_repo(repo).lower() == names.folded(repo)
-        return same_repo and refs.parse_api_url(url).lower() == url.rstrip("/").lower()
-    except ValueError:
-        return False
-
-
-def can_be_named(tx: Tx, item: Item) -> bool:
-    """Another program may store what we would refuse, and nobody could then finish it."""
-    name = item.identifier
-    if not (_is_nameable(item.repo, item.url) and isinstance(name, str)):
-        return False
-    if name != name.strip() or not 0 < len(name) <= names.LONGEST or "\0" in name:
-        return False
-    plain = item.key._replace(repo=names.folded(item.repo), url=item.url.rstrip("/"))
-    return "\ufffd" not in name or queue_items.find(tx, plain) is not None
-
-
 class Picker:
-    """One request's view of the queue, inside its transaction."""
+    """One take, inside the queue's transaction."""
 
-    def __init__(self, tx: Tx, claimants: Claimants, wish: Wish, terms: LeaseRequest) -> None:
+    def __init__(
+        self,
+        tx: Tx,
+        claim_ledger: Database,
+        claim_cap: int | None,
+        wanted: TakeFilter,
+        request: LeaseRequest,
+    ) -> None:
         self._tx = tx
-        self._claimants = claimants
-        self._wish = wish
-        self._terms = terms
-        self._me = terms.owner or UNOWNED
+        self._claim_ledger = claim_ledger
+        self._claim_cap = claim_cap
+        self._wanted = wanted
+        self._request = request
+        self._met_claim_cap = False
 
     def take(self) -> list[Item] | Reason:
-        cap = self._wish.global_cap
-        room = MAX_BATCH if cap is None else min(cap - lanes.running_total(self._tx), MAX_BATCH)
+        cap = self._wanted.global_cap
+        slots = MAX_BATCH if cap is None else min(cap - pending.running_total(self._tx), MAX_BATCH)
         taken = []
-        if room > 0 and self._wish.spread:
-            taken = self._take_spread(room)
-        elif room > 0 and (item := self._best(self._wish.repo)):
-            taken = [transitions.take(self._tx, item, self._terms)]
-        return taken or self._why_not(room)
+        if slots > 0 and self._wanted.fill_slots:
+            taken = self._fill(slots)
+        elif slots > 0 and (item := self._best(self._wanted.repo)):
+            taken = [transitions.take(self._tx, item, self._request)]
+        return taken or self._reason(slots)
 
-    def _take_spread(self, room: int) -> list[Item]:
-        """Fill every free slot, sharing them out among the repositories."""
-        with_work = lanes.with_work(self._tx, self._wish.repo, self._wish.url)
-        running = Counter({lane.repo: lane.running for lane in with_work if self._is_open(lane)})
+    def _open_groups(self, repo: str | None) -> list[Group]:
+        return pending.open_groups(self._tx, repo, self._wanted.url, self._wanted.repo_cap)
+
+    def _best(self, repo: str | None) -> Item | None:
+        """Compare the first ready item of each repository, and the caller's own claimed ones."""
+        groups, least_tried = self._open_groups(repo), self._wanted.least_tried
+        changes = self._tx.total_changes
+        candidates = []
+        for group in groups:
+            if group.state is not State.CLAIMED and (item := self._first_ready(group)):
+                candidates.append(item)
+                # The groups are sorted by their first items, so no later one can beat this.
+                if item.pending_id == group.first_id and not least_tried:
+                    break
+        if self._tx.total_changes != changes:  # The search has marked some items as claimed.
+            groups = self._open_groups(repo)
+        if own := self._first_own([group for group in groups if group.state is State.CLAIMED]):
+            candidates.append(own)
+        order = attrgetter("attempts", "order") if least_tried else attrgetter("order")
+        return min(candidates, key=order, default=None)
+
+    def _first_ready(self, group: Group) -> Item | None:
+        tx, least_tried = self._tx, self._wanted.least_tried
+        if group.state is State.READY_ISSUE and self._is_at_claim_cap(group):
+            self._met_claim_cap = True
+            return None
+        skipped = 0
+        while items := pending.items_of(tx, group, 1, skipped, least_tried):
+            (item,) = items
+            if not self._can_be_named(item):
+                note = "no call can name it as it is stored; `minerctl doctor` says what to correct"
+                transitions.park_queued(tx, item, note)
+            elif claim_marks.claimant_of(self._claim_ledger, item):
+                # Claims often come in bulk, so the items behind this one are checked with it.
+                items = pending.items_of(tx, group, claim_marks.BATCH, skipped, least_tried)
+                claim_marks.refresh(tx, self._claim_ledger, items)
+            elif queue_items.is_worked_on(tx, item.key):
+                skipped += 1
+            else:
+                return item
+        pending.delete_if_orphaned(tx, group.first_id)
+        return None
+
+    def _first_own(self, claimed: list[Group]) -> Item | None:
+        """The best item whose issue the caller has claimed already."""
+        tx, request, skipped = self._tx, self._request, 0
+        while claimed and (
+            item := pending.claimed_by(
+                tx, request.owner, claimed, skipped, self._wanted.least_tried
+            )
+        ):
+            claimant = claim_marks.claimant_of(self._claim_ledger, item)
+            # A supervised command shares its issue with no other worker, even of its own owner.
+            if (
+                claimant is not None
+                and claimant.owner == request.owner
+                and not (claimant.supervised or (request.supervised and claimant.bound))
+                and self._can_be_named(item)
+                and not queue_items.is_worked_on(tx, item.key)
+            ):
+                return item
+            skipped += 1
+        return None
+
+    def _can_be_named(self, item: Item) -> bool:
+        """Another program may store a key that we would refuse. Nobody could finish that item."""
+        key = {"repo_full_name": item.repo, "api_base_url": item.url, "identifier": item.identifier}
+        if not all(names.is_valid_key(column, value) for column, value in key.items()):
+            return False
+        # Text that is not UTF-8 reads back with U+FFFD in it, and cannot be found by that name.
+        as_typed = Key(names.folded(item.repo), item.url.rstrip("/"), item.identifier)
+        return "\ufffd" not in item.identifier or queue_items.find(self._tx, as_typed) is not None
+
+    def _is_at_claim_cap(self, group: Group) -> bool:
+        """Whether one more claim would pass the cap. Mirrors that are still due count too."""
+        cap, peek = self._claim_cap, self._claim_ledger.peek
+        if cap is None or self._request.owner is None:
+            return False
+        if not peek(
+            lambda tx: claims.has_at_least(tx, group.repo, group.host, cap - group.running)
+        ):
+            return False
+        active = peek(lambda tx: claims.active_in(tx, group.repo, group.host))
+        mirrored = peek(mirrors.highest_mirrored) or 0
+        running = pending.owned_running(self._tx, group)
+        held = {number for number, token in active.items() if token is None or token in running}
+        for token, identifier in running.items():
+            issue = queue_items.issue_of(group.repo, group.host, identifier)
+            if issue is not None and token > mirrored:
+                held.add(issue.number)
+        if len(held) < cap:
+            return False
+        # The claimants themselves may still take their items, which they find by the marks.
+        numbers = [n for n, token in active.items() if token is None and isinstance(n, int)]
+        issues = [Issue(group.repo, group.host, number) for number in numbers]
+        claim_marks.refresh_issues(self._tx, self._claim_ledger, issues)
+        return True
+
+    def _fill(self, slots: int) -> list[Item]:
+        """Take an item for every free slot, spreading them over the repositories."""
+        groups = self._open_groups(self._wanted.repo)
+        running = Counter({group.repo: group.running for group in groups})
         choices = {repo: item for repo in running if (item := self._best(repo))}
-        top_rank = {repo: item.rank for repo, item in choices.items()}
+        best_order = {repo: item.order for repo, item in choices.items()}
         for item in queue_items.running(self._tx) if choices else ():
             repo = names.folded(str(item.repo))
-            top_rank[repo] = min(item.rank, top_rank.get(repo, item.rank))
+            best_order[repo] = min(item.order, best_order.get(repo, item.order))
         taken: list[Item] = []
         last = None
-        while choices and len(taken) < room:
-            last = min(choices, key=lambda name: (name == last, running[name], top_rank[name]))
-            taken.append(transitions.take(self._tx, choices.pop(last), self._terms))
+        while choices and len(taken) < slots:
+            last = min(choices, key=lambda repo: (repo == last, running[repo], best_order[repo]))
+            taken.append(transitions.take(self._tx, choices.pop(last), self._request))
             running[last] += 1
             if following := self._best(last):
                 choices[last] = following
         return taken
 
-    def _is_capped(self, lane: Lane) -> bool:
-        return self._wish.repo_cap is not None and lane.running >= self._wish.repo_cap
-
-    def _is_open(self, lane: Lane) -> bool:
-        return not (lane.paused or self._is_capped(lane))
-
-    def _is_free(self, lane: Lane) -> bool:
-        has_room = not (lane.full and self._terms.owner is not None)
-        return lane.kind in (Kind.ISSUE, Kind.OTHER) and has_room and self._is_open(lane)
-
-    def _best(self, repo: str | None) -> Item | None:
-        while True:
-            if self._wish.least_tried:
-                leading = lanes.with_work(self._tx, repo, self._wish.url)
-                lane, item = self._least_tried(list(filter(self._is_free, leading)))
-            else:
-                leading = lanes.leading(self._tx, repo, self._wish.url)
-                lane = next(filter(self._is_free, leading), None)
-                item = lane and lanes.first_of(self._tx, lane)
-            if lane is None or self._confirm(lane, item):
-                break
-        any_claimed = any(each.kind == Kind.CLAIMED for each in leading)
-        own = self._own(repo) if any_claimed else None
-        order = attrgetter("attempts", "rank") if self._wish.least_tried else attrgetter("rank")
-        return min(item, own, key=order) if item and own else item or own
-
-    def _least_tried(self, free: list[Lane]) -> tuple[Lane | None, Item | None]:
-        found = [(lane, item) for lane in free if (item := lanes.least_tried_of(self._tx, lane))]
-        return min(found, key=lambda pair: (pair[1].attempts, pair[1].rank), default=(None, None))
-
-    def _confirm(self, lane: Lane, item: Item | None) -> bool:
-        """Whether the index is right about this item. If not, it is corrected."""
-        if item is None:
-            lanes.drop_stray(self._tx, lane)
-            return False
-        needs_claim = lane.kind == Kind.ISSUE and self._terms.owner is not None
-        if needs_claim and self._claimants.close_if_full(self._tx, lane):
-            return False
-        if self._is_kept_from_all(item):
-            return False
-        if (issue := item.issue) and self._claimants.of([issue]):
-            # Where one claim went unnoted there may be many, as after another program's import.
-            self._claimants.check(self._tx, [item, *lanes.items_of(self._tx, lane, BATCH)])
-            return False
-        return True
-
-    def _is_kept_from_all(self, item: Item) -> bool:
-        if not can_be_named(self._tx, item):
-            note = "no call can name it as it is stored; `minerctl doctor` says what to correct"
-            transitions.set_aside(self._tx, item, note)
-        elif queue_items.is_worked_on(self._tx, item.key):
-            self._claimants.note(self._tx, [(item.line_id, NOBODY)])
-        else:
-            return False
-        return True
-
-    def _own(self, repo: str | None) -> Item | None:
-        """The best item whose issue the caller has claimed already."""
-        passed = 0
-        while item := lanes.kept_for(
-            self._tx,
-            self._me,
-            repo,
-            self._wish.url,
-            self._wish.repo_cap,
-            passed,
-            self._wish.least_tried,
-        ):
-            claimant = self._claimants.of([item.issue]).get(item.issue) if item.issue else None
-            if claimant is not None and name_of(claimant) != self._me:
-                self._claimants.check(self._tx, [item])
-            elif self._terms.supervised and claimant is not None and claimant.bound:
-                passed += 1  # A supervised command shares with no other worker.
-            elif not self._is_kept_from_all(item):
-                return item
-        return None
-
-    def _why_not(self, room: int) -> Reason:
-        leading = lanes.leading(self._tx, self._wish.repo, self._wish.url)
-        work = [lane for lane in leading if lane.kind in (Kind.ISSUE, Kind.OTHER, Kind.CLAIMED)]
-        unpaused = [lane for lane in work if not lane.paused]
+    def _reason(self, slots: int) -> Reason:
+        repo, url, repo_cap = self._wanted.repo, self._wanted.url, self._wanted.repo_cap
+        groups = pending.groups_with_work(self._tx, repo, url)
+        unpaused = [group for group in groups if not group.paused]
         if not unpaused:
-            if work or pauses.holds_up(self._tx, self._wish.repo):
+            if groups or pauses.is_paused(self._tx, repo):
                 return Reason.PAUSED
-            kinds = {lane.kind for lane in leading}
-            waiting = (Kind.DELAYED, Kind.HELD, Kind.PARKED)
-            return next((Reason(kind) for kind in waiting if kind in kinds), Reason.EMPTY)
-        if room <= 0:
+            sizes = pending.sizes(self._tx, names.Filter(repo, url))
+            waiting = (State.DELAYED, State.HELD, State.PARKED)
+            return next((Reason(state) for state in waiting if sizes[state]), Reason.EMPTY)
+        if slots <= 0:
             return Reason.GLOBAL_CAP
-        if any(map(self._is_capped, unpaused)):
+        if repo_cap is not None and any(group.running >= repo_cap for group in unpaused):
             return Reason.REPO_CAP
-        at_cap = self._terms.owner is not None and any(lane.full for lane in unpaused)
-        return Reason.CLAIM_CAP if at_cap else Reason.CLAIMED
+        return Reason.CLAIM_CAP if self._met_claim_cap else Reason.CLAIMED

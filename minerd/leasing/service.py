@@ -1,118 +1,88 @@
-"""The parts of leasing, wired together, and their chores."""
+"""The parts of leasing, wired together, and their background tasks."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
 
 from minerd.host.clock import Clock
-from minerd.leasing import expiry
 from minerd.leasing.claims import Claims
+from minerd.leasing.coordinator import Coordinator
 from minerd.leasing.expiry import Expiry
-from minerd.leasing.pausing import Pausing
 from minerd.leasing.queue import Queue
-from minerd.leasing.turns import take_turns
 from minerd.settings import Settings
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
+from minerd.stores import leases
 from minerd.stores.claims import claims
 from minerd.stores.claims.claims import Issue
-from minerd.stores.leases import Credentials
-from minerd.stores.opening import Stores
-from minerd.stores.queue import queue_items, transitions
+from minerd.stores.leases import Credentials, EndedBy
+from minerd.stores.queue import queue_items, timers, transitions
 from minerd.tasks.background import repeat
-from minerd.tasks.wakeup import Wakeup
 
 _MERGED = transitions.Ending("done", "its pull request was merged")
-_GATHER_SECONDS = 0.05
-"""Changes that come this close together reach the other file in one transaction."""
-_GATHERS_AT_LEISURE = 5
-
-
-class _Nudge:
-    """Has a store run a transaction soon, for the sake of what each one begins with."""
-
-    def __init__(self, store: Database, is_pressing: Callable[[], object] = lambda: True) -> None:
-        self._store = store
-        self._is_pressing = is_pressing
-        self._wakeup = Wakeup()
-        self._due = False
-
-    def __call__(self) -> None:
-        self._due = True
-        self._wakeup.fire()
-
-    async def step(self) -> None:
-        if not self._due:
-            await self._wakeup.next().wait()
-        for _ in range(_GATHERS_AT_LEISURE):
-            await anyio.sleep(_GATHER_SECONDS)
-            if self._is_pressing():
-                break
-        self._due = False
-        try:
-            await self._store.touch()
-        except Exception:
-            self._due = True
-            raise
+_REFRESH_MS = 5 * 60_000
+_ABANDONED_CHECK_SECONDS = 1
 
 
 class Leasing:
-    def __init__(self, stores: Stores, settings: Settings, clock: Clock) -> None:
-        self._stores = stores
-        claim_turn, queue_turn = take_turns(stores, settings)
-        self._claim_expiry = Expiry.of_claims(stores.claims, clock)
-        self.claims = Claims(stores, settings, claim_turn)
-        self.queue = Queue(stores, settings, clock, queue_turn, self._claim_expiry)
-        self.services: tuple[object, ...] = (self.claims, self.queue, Pausing(stores.queue))
-        """What handlers may ask for."""
-        self._queue_expiry = Expiry.of_queue(stores.queue, clock, settings.max_failures)
-        self._take_back = partial(
-            expiry.take_back_abandoned,
-            stores.queue,
-            self.queue.waiters,
+    def __init__(
+        self, coordinator: Coordinator, events: Database, settings: Settings, clock: Clock
+    ) -> None:
+        self.coordinator = coordinator
+        self._clock = clock
+        self._max_failures = settings.max_failures
+        self._claim_expiry = Expiry(coordinator.claims, clock, claims.expire, leases.next_expiry)
+        self._item_expiry = Expiry(
+            coordinator.queue,
             clock,
-            settings.max_failures,
+            expire=partial(timers.expire, max_failures=settings.max_failures),
+            next_deadline=timers.next_deadline,
         )
-        self._nudge_queue = _Nudge(stores.queue, partial(len, self.queue.waiters))
-        self._nudge_claims = _Nudge(stores.claims)
-        stores.claims.on_change.append(self._nudge_queue)
-        stores.queue.on_foreign_write.append(self._nudge_queue)
-        stores.claims.on_foreign_write.append(self._nudge_claims)
-        claim_turn.mirror.write_later = self._nudge_claims
+        self.claims = Claims(coordinator, events, settings)
+        self.queue = Queue(coordinator, events, self._claim_expiry, settings, clock)
 
     async def recover(self) -> None:
         """Catch up on what happened while no daemon ran."""
-        await self._queue_expiry.sweep()
-        await self._stores.claims.touch()
-        await self._claim_expiry.sweep()
-        await self._stores.queue.touch()
+        await self._item_expiry.run_due()
+        await self.coordinator.claims.catch_up()
+        await self._claim_expiry.run_due()
+        await self.coordinator.queue.catch_up()
 
     def start(self, tasks: TaskGroup) -> None:
-        chores: dict[str, Callable[[], Awaitable[None]]] = {
-            "claim expiry": self._claim_expiry.step,
-            "queue expiry": self._queue_expiry.step,
-            "mirroring items as claims": self._nudge_claims.step,
-            "noting claims in the queue": self._nudge_queue.step,
-            "taking back abandoned items": self._take_back,
-            "lease refresh": partial(expiry.refresh_leased_at, self._stores.queue),
-        }
-        for subject, step in chores.items():
-            tasks.start_soon(repeat, subject, step)
+        self.coordinator.start(tasks)
+        tasks.start_soon(repeat, "claim expiry", self._claim_expiry.step)
+        tasks.start_soon(repeat, "queue expiry", self._item_expiry.step)
+        tasks.start_soon(repeat, "lease refresh", self._refresh_leased_at)
+        tasks.start_soon(repeat, "taking back abandoned items", self._take_back_abandoned)
 
-    async def settle_issue(self, issue: Issue) -> None:
-        """Finish its item and free its claim, whoever holds them. A command is left to finish."""
+    async def _take_back_abandoned(self) -> None:
+        """Each take does this itself, so only callers that are already waiting need it."""
+        await anyio.sleep(_ABANDONED_CHECK_SECONDS)
+        queue, now = self.coordinator.queue, self._clock.now()
+        if not self.coordinator.item_waiters:
+            return
+        if await queue.read(partial(timers.abandoned, now=now)):
+            await queue.write(partial(timers.take_back_abandoned, max_failures=self._max_failures))
+
+    async def _refresh_leased_at(self) -> None:
+        queue = self.coordinator.queue
+        if await queue.read(leases.count):
+            await queue.write(partial(timers.refresh_leased_at, older_than=_REFRESH_MS))
+        await anyio.sleep(_REFRESH_MS / 1000)
+
+    async def finish_merged(self, issue: Issue) -> None:
+        """Finish the issue's item and free its claim, whoever holds them."""
         key, force = queue_items.key_of(issue), Credentials(force=True)
 
-        def finish(tx: Tx) -> None:
+        def finish_item(tx: Tx) -> None:
             item = queue_items.find(tx, key)
             if item is not None and item.status != "done":
-                transitions.finish(tx, key, force, _MERGED, stop_command=False)
+                transitions.finish(tx, key, force, _MERGED, EndedBy.MERGE)
 
-        def free(tx: Tx) -> None:
+        def release_claim(tx: Tx) -> None:
             if claims.find_active(tx, issue):
-                claims.release(tx, issue, force, stop_command=False)
+                claims.release(tx, issue, force, EndedBy.MERGE)
 
-        await self._stores.queue.write(finish)
-        await self._stores.claims.write(free)
+        await self.coordinator.queue.write(finish_item)
+        await self.coordinator.claims.write(release_claim)

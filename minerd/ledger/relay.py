@@ -1,4 +1,8 @@
-"""Moves each store's outbox into the event ledger, exactly once and in order."""
+"""The relay, which moves each store's outbox into the event ledger, exactly once and in order.
+
+Readers of the ledger drain the outboxes first, so that callers see their own writes. Every write
+here is therefore optional: a file that another process has locked must not make readers wait.
+"""
 
 from contextlib import suppress
 from functools import partial
@@ -6,41 +10,34 @@ from functools import partial
 import anyio
 
 from minerctl import MinerdError
-from minerd.sqlite.database import Database
+from minerd.sqlite.database import Changed, Database
 from minerd.stores import outbox
 from minerd.stores.events import events
 from minerd.stores.opening import Stores
-from minerd.stores.outbox import Note
-from minerd.tasks.wakeup import Wakeup
+from minerd.stores.outbox import Message
+from minerd.tasks.wakeup import Debouncer
 
-_GATHER_SECONDS = 0.05
-"""Changes that come this close together share one commit to the ledger."""
-_BUSY_SECONDS = 0.15
-"""More, while they keep coming. A reader never waits for it: it drains the outboxes itself."""
+_DEBOUNCE_SECONDS = 0.1
+"""Changes that come this close together share one commit to the event ledger."""
 
 
 class Relay:
     def __init__(self, stores: Stores) -> None:
-        self._ledger = stores.events
+        self._events = stores.events
         self._subject_keys = {
             stores.runs: "state",
             stores.claims: "issueNumber",
             stores.queue: "identifier",
         }
-        self._changed = Wakeup()
+        self._changed = Debouncer(_DEBOUNCE_SECONDS)
         self.lock = anyio.Lock()
-        """While this is held, no note moves."""
+        """No message moves while somebody else holds this lock."""
         for store in self._subject_keys:
-            store.on_change.append(self._changed.fire)
+            store.subscribe(Changed, lambda _: self._changed.trigger())
 
     async def step(self) -> None:
-        changed = self._changed.next()
         await self.drain()
-        await changed.wait()
-        changed = self._changed.next()
-        await anyio.sleep(_GATHER_SECONDS)
-        if changed.is_set():
-            await anyio.sleep(_BUSY_SECONDS)
+        await self._changed.wait()
 
     async def drain(self) -> None:
         """Relay every change made before this call. One failing store holds up no other."""
@@ -53,33 +50,33 @@ class Relay:
             raise failures[0]
 
     async def try_drain(self) -> None:
-        # The notes are safe where they are, and the chore reports the failure and tries again.
+        # The messages are safe where they are. The background task reports a failure and retries.
         with suppress(MinerdError):
             await self.drain()
 
     async def _move_batch(
         self, sources: list[Database], failures: list[MinerdError]
     ) -> list[Database]:
-        """Gives the stores that may have more."""
-        batches: dict[Database, list[Note]] = {}
+        """Move one batch from each of these stores, and return those that may have more."""
+        batches: dict[Database, list[Message]] = {}
         for store in sources:
+            read_batch = partial(outbox.oldest, subject_key=self._subject_keys[store])
             try:
-                if notes := await store.read(
-                    partial(outbox.oldest, subject_key=self._subject_keys[store])
-                ):
-                    batches[store] = notes
+                if messages := await store.read(read_batch):
+                    batches[store] = messages
             except MinerdError as error:
                 failures.append(error)
         if batches:
-            named = {store.schema.name: notes for store, notes in batches.items()}
-            await self._ledger.write(partial(events.append_notes, batches=named))
+            named = {store.schema.name: messages for store, messages in batches.items()}
+            await self._events.write(partial(events.append_messages, batches=named), optional=True)
         unfinished = []
-        for store, notes in batches.items():
+        for store, messages in batches.items():
+            clear = partial(outbox.delete_through, message=messages[-1])
             try:
-                await store.write(partial(outbox.delete_through, note=notes[-1]))
+                await store.write(clear, optional=True)
             except MinerdError as error:
                 failures.append(error)
             else:
-                if len(notes) == outbox.BATCH:
+                if len(messages) == outbox.BATCH:
                     unfinished.append(store)
         return unfinished

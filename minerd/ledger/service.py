@@ -1,13 +1,14 @@
-"""Reading the ledger, following it, and appending to it."""
+"""Reading the event ledger, following it, and appending to it."""
 
 from functools import partial
 
 from minerd.host.clock import Clock, timestamp
 from minerd.ledger.relay import Relay
-from minerd.sqlite.database import Database
+from minerd.sqlite.database import Changed, Database
 from minerd.stores.events import events
 from minerd.stores.events.events import Event, Page, Selection
 from minerd.tasks.caller import Caller
+from minerd.tasks.wakeup import Wakeup
 
 
 class Ledger:
@@ -15,6 +16,8 @@ class Ledger:
         self._store = store
         self._relay = relay
         self._clock = clock
+        self._changed = Wakeup()
+        store.subscribe(Changed, lambda _: self._changed.fire())
 
     async def start(self, from_now: bool, seconds_ago: float | None) -> int:
         """The cursor from which to read."""
@@ -27,19 +30,19 @@ class Ledger:
         return await self._store.read(partial(events.cursor_at, time=time))
 
     async def read(
-        self, selection: Selection, after: int, limit: int, caller: Caller, patience: float
+        self, selection: Selection, after: int, limit: int, caller: Caller, timeout: float
     ) -> Page:
         async def page_after(cursor: int) -> Page:
             return await self._store.read(lambda tx: events.page(tx, selection, cursor, limit))
 
         await self._relay.try_drain()
-        changed = self._store.changed.next()
+        changed = self._changed.next()
         page = await page_after(after)
-        if patience and not page.events:
-            with caller.waiting(patience):
+        if timeout and not page.events:
+            with caller.waiting(timeout):
                 while not page.events:
                     await changed.wait()
-                    changed = self._store.changed.next()
+                    changed = self._changed.next()
                     page = await page_after(page.cursor)
             if not page.events:
                 caller.check_present()

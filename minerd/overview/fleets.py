@@ -6,27 +6,28 @@ from minerd.host.clock import Clock
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
 from minerd.stores.queue import fleets, needs
-from minerd.stores.queue.fleets import Fleet, Stored
+from minerd.stores.queue.fleets import Fleet, FleetRow
 from minerd.tasks.wakeup import Wakeup, wait_at_most
 
 LONG_REST_MS = 3_600_000
-_LOOK_SECONDS = 5
-_MOST = 256
+_CHECK_SECONDS = 5
+_MOST_FLEETS = 256
 
 
-def _is_gone(fleet: Stored) -> bool:
+def _is_gone(fleet: FleetRow) -> bool:
     return fleet.state == "stopped" or not processes.any_alive(fleet.process)
 
 
-def _has_rested_long(fleet: Stored, now: int) -> bool:
+def _has_rested_long(fleet: FleetRow, now: int) -> bool:
     return fleet.resting_since is not None and now - fleet.resting_since >= LONG_REST_MS
 
 
-def _subject(fleet: Stored) -> needs.Subject:
+def _subject(fleet: FleetRow) -> needs.Subject:
     return "", "", fleet.name
 
 
 def _review(tx: Tx) -> None:
+    """Forget the fleets that have gone, and raise or clear the need of a long rest."""
     for fleet in fleets.listed(tx):
         if gone := _is_gone(fleet):
             fleets.remove(tx, fleet.name)
@@ -43,14 +44,14 @@ class Fleets:
         self._queue = queue
         self._clock = clock
         self._reported = Wakeup()
-        queue.subscribe(Stored, lambda _: self._reported.fire())
+        queue.subscribe(FleetRow, lambda _: self._reported.fire())
 
-    async def report(self, fleet: Stored, dry_run: bool) -> Fleet:
+    async def report(self, fleet: FleetRow, dry_run: bool) -> Fleet:
         def store(tx: Tx) -> Fleet:
             stored = fleets.put(tx, fleet)
             _review(tx)
-            if len(fleets.listed(tx)) > _MOST:
-                detail = f"fleets are limited to {_MOST}; stop one, or give one more --jobs"
+            if len(fleets.listed(tx)) > _MOST_FLEETS:
+                detail = f"fleets are limited to {_MOST_FLEETS}; stop one, or give one more --jobs"
                 raise MinerdError("limit_exceeded", detail)
             return stored.record()
 
@@ -70,4 +71,4 @@ class Fleets:
         known = await self._queue.read(fleets.listed)
         if any(_is_gone(fleet) or _has_rested_long(fleet, self._clock.now()) for fleet in known):
             await self._queue.write(_review)
-        await wait_at_most(reported, _LOOK_SECONDS if known else None)
+        await wait_at_most(reported, _CHECK_SECONDS if known else None)

@@ -12,11 +12,11 @@ from minerd.stores.claims import claims
 from minerd.stores.claims.claims import Claim
 from minerd.stores.names import Filter
 from minerd.stores.opening import Stores
-from minerd.stores.queue import lanes, needs, pauses, queue_items
+from minerd.stores.queue import needs, pauses, pending, queue_items
 from minerd.stores.queue.fleets import Fleet
-from minerd.stores.queue.lanes import Kind
 from minerd.stores.queue.needs import Need
 from minerd.stores.queue.pauses import Pause
+from minerd.stores.queue.pending import State
 from minerd.stores.queue.queue_items import Entry
 from minerd.stores.records import Record
 from minerd.stores.runs import runs
@@ -26,7 +26,7 @@ _SHOWN = 50
 _NEXT_SHOWN = 5
 _PAGE_BYTES = 2 * 1024 * 1024
 _WHOLE_BYTES = 20 * 1024 * 1024
-"""A caller that does not page gets them all up to this much, and else the first page."""
+"""A caller that does not page gets every row if they fit in this, and otherwise the first page."""
 
 
 class RepoRun(Record):
@@ -70,13 +70,15 @@ class Status(Record):
 
 
 def _queue_view(tx: Tx, where: Filter) -> QueueView:
-    sizes = lanes.sizes(tx, where)
+    sizes = pending.sizes(tx, where)
     return QueueView(
-        [item.record() for item in islice(queue_items.running(tx, where), _SHOWN)],
-        sizes[Kind.RUNNING],
-        [item.record() for item in lanes.upcoming(tx, where, _NEXT_SHOWN)],
-        sizes.total() - sizes[Kind.RUNNING],
-        *(sizes[kind] for kind in (Kind.DELAYED, Kind.PARKED, Kind.HELD)),
+        in_progress=[item.record() for item in islice(queue_items.running(tx, where), _SHOWN)],
+        in_progress_count=sizes[State.RUNNING],
+        next=[item.record() for item in pending.upcoming(tx, where, _NEXT_SHOWN)],
+        queued_count=sizes.total() - sizes[State.RUNNING],
+        delayed_count=sizes[State.DELAYED],
+        parked_count=sizes[State.PARKED],
+        held_count=sizes[State.HELD],
     )
 
 
@@ -126,7 +128,9 @@ class Overview:
             page = await portfolio.page(self._stores, where.repo, after, limit, _PAGE_BYTES)
         rows, cursor, more = page if with_rows else ([], None, False)
         states = await self._stores.runs.read(lambda tx: runs.listed(tx, where))
-        if after is not None:  # The first page has had them all.
+        if (
+            after is not None
+        ):  # The first page had every run state, so later ones have only their own.
             on_page = {row.repo_full_name.lower() for row in rows}
             states = [state for state in states if str(state.repo_full_name).lower() in on_page]
         first_claims, claim_count = await self._stores.claims.read(of_claims)

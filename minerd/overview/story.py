@@ -29,7 +29,7 @@ _RESULTS = {
     "queue_expired": "expired",
     "queue_removed": "stopped",
 }
-"""What each ending means where its event does not say, as those of format 1 do not."""
+"""The result of an attempt whose last event names none, as in format 1."""
 
 
 class Attempt(Record):
@@ -91,14 +91,14 @@ class Stories:
         )
         return attempts_in(history, self._state_dir)
 
-    async def tell(self, key: Key) -> Story:
+    async def story(self, key: Key) -> Story:
         item = await self._stores.queue.read(lambda tx: queue_items.find(tx, key))
         claim, prs = None, []
         if issue := queue_items.issue_of(*key):
             claim = await self._stores.claims.read(lambda tx: claims.find(tx, issue))
             prs = await portfolio.linked(self._stores, issue)
         number = issue.number if issue else refs.number_in(key.identifier, "pr:")
-        if number and not prs:  # `status` calls a pull request what `show` takes for an issue.
+        if number and not prs:  # The number may be a pull request's, as `status` prints it.
             rows = await portfolio.rows_of(self._stores, [Pr(key.repo, number)])
             prs = [row for row in rows if row.watched or row.outcome]
         attempts = await self.attempts(key)

@@ -46,7 +46,7 @@ class Code(IntEnum):
 class Services(Protocol):
     """What the dispatcher needs of the app."""
 
-    tally: CallMetrics
+    call_metrics: CallMetrics
 
     def service(self, kind: type) -> object: ...
 
@@ -153,7 +153,7 @@ def _rpc_method(method: Method, app: Services) -> Callable[[Caller, Raw], Awaita
             message = "internal_error: the call failed inside the daemon; its log has the details"
             return Error(Code.INTERNAL_ERROR, message, {"kind": outcome})
         finally:
-            app.tally.note_call(method.name, outcome, time.perf_counter() - started)
+            app.call_metrics.note_call(method.name, outcome, time.perf_counter() - started)
 
     # jsonrpcserver asks for the signature at every call, and `inspect` uses one that is stored.
     call.__signature__ = inspect.signature(call)  # type: ignore[attr-defined]

@@ -110,7 +110,7 @@ class AsksForLease(Protocol):
     pid_namespace: str | None
 
 
-def terms(caller: Caller, params: AsksForLease) -> LeaseRequest:
+def lease_request(caller: Caller, params: AsksForLease) -> LeaseRequest:
     ttl, pid, supervisor = milliseconds(params.ttl_seconds), params.pid, params.supervisor_pid
     if pid is None:
         return LeaseRequest(params.owner, ttl)

@@ -32,17 +32,22 @@ class Tx(sqlite3.Connection):
     """The connection that a store's functions are handed.
 
     aiosqlite has no public way to run a function on its thread. It does pass the argument of
-    `executescript` through untouched, so a job travels that way, and `execute` stays native.
+    `executescript` through untouched, so `run` sends the function that way. A whole transaction
+    then costs one hop to the thread, and not one for each statement.
     """
 
     now = 0
     """When this write transaction began, in milliseconds."""
     clock_jump = 0
     """How far the wall clock was set since the last write transaction, in milliseconds."""
+    follows_external_write = False
+    """Whether another process may have written since the last write transaction."""
+    undone_changes = 0
+    """How many of this transaction's changes to rows have been rolled back to a savepoint."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.news: list[object] = []
+        self.commit_events: list[object] = []
         # One badly encoded cell, left by another program, must not fail a whole listing.
         self.text_factory = partial(str, encoding="utf-8", errors="replace")
 
@@ -52,9 +57,9 @@ class Tx(sqlite3.Connection):
         script.result = script.function(self)
         return self.cursor()
 
-    def publish(self, news: object) -> None:
-        """Tell the store's subscribers, if and when this write commits."""
-        self.news.append(news)
+    def publish(self, event: object) -> None:
+        """Send a commit event to the store's subscribers, if and when this write commits."""
+        self.commit_events.append(event)
 
     def value(self, sql: str, *parameters: object) -> Any:
         """The first column of the first row, or None."""
@@ -63,14 +68,14 @@ class Tx(sqlite3.Connection):
 
 
 @contextmanager
-def roomy_cache(tx: Tx) -> Iterator[None]:
-    """For a statement that would otherwise write out the same pages again and again."""
-    usual = tx.value("PRAGMA cache_size")
-    tx.execute(f"PRAGMA cache_size = -{32 * 1024}")
+def pragma(tx: Tx, name: str, value: int | str) -> Iterator[None]:
+    """Change one of the connection's settings for the length of a block."""
+    usual = tx.value(f"PRAGMA {name}")
+    tx.execute(f"PRAGMA {name} = {value}")
     try:
         yield
     finally:
-        tx.execute(f"PRAGMA cache_size = {usual}")
+        tx.execute(f"PRAGMA {name} = {usual}")
 
 
 _OPTIONS: dict[str, Any] = {

@@ -10,7 +10,7 @@ from minerd.sqlite import files
 from minerd.sqlite.connection import Tx, connect_directly
 
 _PAGES_PER_SYNC = 256
-"""The disk takes a commit's sync only after the ones before it, so the copy's are kept small."""
+"""A commit's fsync waits behind the copy's, so the copy is synced in small pieces."""
 
 
 @contextmanager

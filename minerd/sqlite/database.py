@@ -1,8 +1,4 @@
-"""The one opener of a store, and its queue of writes.
-
-A write is a plain function of a connection. Whatever is waiting commits together, and each
-caller hears of its result only after that commit.
-"""
+"""One open store: its connections, its reads and writes, and the events of its commits."""
 
 import asyncio
 import logging
@@ -22,14 +18,11 @@ from minerd.sqlite.connection import StoreError, Tx
 from minerd.sqlite.guard import FileMoved
 from minerd.sqlite.rescue import Rescue
 from minerd.sqlite.schema import Schema, SchemaError, transaction
-from minerd.sqlite.writer import Write, Writer
-from minerd.tasks.wakeup import Wakeup
+from minerd.sqlite.write_queue import Commit, Write, WriteQueue
+from minerd.sqlite.writer import WAL_LIMIT_BYTES, Writer
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-_ENOUGH_FOR_A_COMMIT = 64
-_TURNS_TO_ARRIVE = 8
-"""Turns of the event loop for a reply to go out, and the next request to come in and be queued."""
 
 
 class Changed(NamedTuple):
@@ -40,25 +33,32 @@ class Changed(NamedTuple):
 
 
 class Database:
+    """A store has three connections: one writes, one reads, and one serves `peek`.
+
+    Two stores whose transactions depend on each other are given a common `commit` and
+    `before_read`; see `minerd.leasing.coordinator`.
+    """
+
     _writing: aiosqlite.Connection
     _reading: aiosqlite.Connection
 
-    def __init__(self, schema: Schema, path: Path, clock: Clock) -> None:
+    def __init__(
+        self,
+        schema: Schema,
+        path: Path,
+        clock: Clock,
+        commit: Commit | None = None,
+        before_read: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
         self.schema = schema
         self.path = path
-        self.changed = Wakeup()
-        self.on_change: list[Callable[[], None]] = [self.changed.fire]
         # SQLite puts the WAL beside the real file, not beside a link to it.
         self.writer = Writer(schema, path.resolve(), clock)
-        self.on_foreign_write: list[Callable[[], None]] = []
-        """Called when another process is seen to have written, or the file has been put back."""
-        self.before_reads: Callable[[], Awaitable[None]] | None = None
-        """Finishes the writes that have been put off."""
         self._clock = clock
+        self._writes = WriteQueue(commit or self._commit, self.explain)
+        self._before_read = before_read
         self._subscribers: dict[type, list[Callable[[Any], None]]] = {}
         self._connections = AsyncExitStack()
-        self._waiting: list[tuple[Write, asyncio.Future[Any]]] = []
-        self._committing: asyncio.Task[None] | None = None
         self._peeking: Tx | None = None
         self._peek_lock = threading.Lock()
         self._rescue: Rescue | None = None
@@ -74,7 +74,7 @@ class Database:
     async def _open(self) -> None:
         path = self.writer.path
         try:
-            # Shielded, since a connection that nobody closes keeps the process from exiting.
+            # The shield is needed because a connection that nobody closes hangs the exit.
             with anyio.CancelScope(shield=True):
                 async with AsyncExitStack() as stack:
                     files.prepare(path, self.schema)
@@ -93,13 +93,12 @@ class Database:
 
     async def close(self) -> None:
         with anyio.CancelScope(shield=True):
-            if self._committing is not None:
-                await self._committing
+            await self._writes.join()
             if self._rescue is None and self._peeking is not None:
-                with suppress(MinerdError):  # A last look, to save a file that has just gone.
-                    await self.outside_transaction(lambda _: self.writer.guard.check(writing=True))
+                with suppress(MinerdError):  # This check rescues a file that has just been deleted.
+                    await self._run(lambda _: self.writer.guard.check(writing=True), writing=True)
             if self.writer.guard.overwritten:
-                # The last connection to close writes the WAL into the file, unless it only reads.
+                # The last connection to close copies the WAL into the file, unless it is read-only.
                 await self._writing.close()
                 await self._reading.close()
                 self._stop_peeking()
@@ -117,65 +116,47 @@ class Database:
             return StoreError("store_error", f"{self.path} {error}")
         return connection.explain(error, self.path)
 
-    def write(self, function: Callable[[Tx], T], dry_run: bool = False) -> asyncio.Future[T]:
+    def write(
+        self, function: Callable[[Tx], T], dry_run: bool = False, *, optional: bool = False
+    ) -> asyncio.Future[T]:
         """Queue a write. Writes run in the order of these calls, even if nobody awaits them."""
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[T] = loop.create_future()
-        self._waiting.append(((function, dry_run), future))
-        if self._committing is None:
-            # Not in a task group: no caller's cancellation may abandon the others' writes.
-            self._committing = loop.create_task(self._commit_waiting())
-        return future
+        return self._writes.put(function, dry_run, optional)
 
-    async def _commit_waiting(self) -> None:
-        while self._waiting:
-            batch, self._waiting = self._waiting, []
-            await self._commit(batch)
-            if len(batch) + len(self._waiting) > 1:
-                await self._gather()
-        self._committing = None
+    def catch_up(self, *, optional: bool = False) -> asyncio.Future[None]:
+        """Wait for a transaction. Each one begins with whatever is due, such as expiries."""
+        return self.write(lambda _: None, optional=optional)
 
-    async def _gather(self) -> None:
-        """Under load, let the callers just answered join the next commit: it halves the fsyncs."""
-        seen = -1
-        while seen < len(self._waiting) < _ENOUGH_FOR_A_COMMIT:
-            seen = len(self._waiting)
-            for _ in range(_TURNS_TO_ARRIVE):
-                await asyncio.sleep(0)
+    async def _commit(self, writes: list[Write]) -> None:
+        def run_all(tx: Tx) -> None:
+            for write in writes:
+                write.run(tx)
 
-    async def _commit(self, batch: list[tuple[Write, asyncio.Future[Any]]]) -> None:
-        writes = [write for write, _ in batch]
-        try:
-            outcomes, changed, news = await self.outside_transaction(
-                lambda tx: self.writer.commit(tx, writes)
-            )
-        except Exception as error:
-            outcomes, changed, news = [error] * len(batch), False, []
-            self.writer.rules.settled(error)
-        else:
-            self.writer.rules.settled(None)
-        for (_, future), outcome in zip(batch, outcomes, strict=True):
-            if future.cancelled():
-                continue
-            if isinstance(outcome, Exception):
-                future.set_exception(self.explain(outcome))
-            else:
-                future.set_result(outcome)
-        if changed:
-            self._announce_change()
-        for item in news:
-            for listener in self._subscribers.get(type(item), ()):
-                listener(item)
+        await self.transact(run_all)
+
+    async def transact(self, body: Callable[[Tx], T]) -> T:
+        """Run one transaction and publish its events. Only a `commit` function calls this."""
+        committed = await self._run(lambda tx: self.writer.transact(tx, body), writing=True)
+        if committed.changed:
+            self._publish(Changed(external=False))
+        for event in committed.commit_events:
+            self._publish(event)
+        return committed.result
+
+    async def outside_transaction(self, function: Callable[[Tx], T]) -> T:
+        """Run slow upkeep on the write connection. Queued writes wait until it has finished."""
+        async with self._writes.lock:
+            return await self._run(function, writing=True)
 
     def subscribe(self, kind: type[T], listener: Callable[[T], None]) -> None:
-        """Hear, on the event loop, of each `Tx.announce` of this type that has committed."""
+        """Call `listener` on the event loop for each commit event of this type."""
         self._subscribers.setdefault(kind, []).append(listener)
 
-    def _announce_change(self, external: bool = False) -> None:
-        for subscriber in self._subscribers.get(Changed, ()):
-            subscriber(Changed(external))
-        for listener in self.on_change:
-            listener()
+    def _publish(self, event: object) -> None:
+        for listener in self._subscribers.get(type(event), ()):
+            try:
+                listener(event)
+            except Exception:
+                log.exception("a listener to %s failed", self.schema.name)
 
     async def read(self, function: Callable[[Tx], T]) -> T:
         """Run `function` on one snapshot, which includes every acknowledged write."""
@@ -185,18 +166,18 @@ class Database:
             with transaction(tx, "DEFERRED"):
                 return function(tx)
 
-        if self.before_reads is not None:
-            await self.before_reads()
+        if self._before_read is not None:
+            await self._before_read()
         try:
             return await self._run(in_snapshot, writing=False)
         except MinerdError:
             # Another program may just have rebuilt its table, and dropped our indexes with it.
-            if not await self.look_around():
+            if not await self.check_external_changes():
                 raise
         return await self._run(in_snapshot, writing=False)
 
     def peek(self, function: Callable[[Tx], T]) -> T:
-        """A short read, for another store's transaction to call from its own thread."""
+        """A short read on the caller's thread, which is usually in another store's transaction."""
         with self._peek_lock:
             if self._peeking is None:
                 raise StoreError("store_error", f"{self.path} is closed; see `minerctl doctor`")
@@ -205,27 +186,23 @@ class Database:
             except Exception as error:
                 raise self.explain(error) from None
 
-    async def outside_transaction(self, function: Callable[[Tx], T]) -> T:
-        """Run `function` on the write connection, between two commits."""
-        return await self._run(function, writing=True)
+    async def check_external_changes(self) -> bool:
+        """React to another process's writes, a moved file, a large WAL or a clock jump."""
+        found = await self._run(self.writer.check_external_changes, writing=True)
+        if found.need_transaction:
+            await self.catch_up()
+        if found.written:
+            self._publish(Changed(external=True))
+        return found.written or found.need_transaction
 
-    async def look_around(self) -> bool:
-        """Notice other processes' writes, a moved file, a swollen WAL or a clock jump."""
-        written, commit_due = await self.outside_transaction(self.writer.look_around)
-        if commit_due:
-            await self.touch()
-        if written:
-            self._announce_foreign_write()
-        return written or commit_due
-
-    def _announce_foreign_write(self) -> None:
-        for listener in self.on_foreign_write:
-            listener()
-        self._announce_change(external=True)
-
-    def touch(self) -> asyncio.Future[None]:
-        """An empty write, for the sake of what every transaction begins with."""
-        return self.write(lambda _: None)
+    def version(self) -> object | None:
+        """A value that stays equal while `check_external_changes` has nothing to do, or None."""
+        with suppress(MinerdError, OSError):
+            file, wal = self.writer.path.stat(), Path(f"{self.writer.path}-wal").stat()
+            if wal.st_size <= WAL_LIMIT_BYTES and not self.writer.clock_jump():
+                data_version = self.peek(lambda tx: tx.value("PRAGMA data_version"))
+                return data_version, file.st_ino, file.st_mtime_ns, file.st_size, wal.st_ino
+        return None
 
     async def _run(self, function: Callable[[Tx], T], writing: bool) -> T:
         try:
@@ -234,15 +211,15 @@ class Database:
             try:
                 return await connection.run(self._writing if writing else self._reading, function)
             except FileMoved:
-                raise await self._let_go() from None
+                raise await self._rescue_and_close() from None
         except Exception as error:
             explained = self.explain(error)
             if explained is error:
                 raise
             raise explained from None
 
-    async def _let_go(self) -> Exception:
-        """Save what the open file holds, and close it. Gives the error for the caller."""
+    async def _rescue_and_close(self) -> Exception:
+        """Save what the open file holds, close it, and return the error for the caller."""
         with anyio.CancelScope(shield=True):
             async with self._rescue_lock:
                 if self._rescue is None:
@@ -252,7 +229,7 @@ class Database:
                         await connection.run(self._writing, self._rescue.save)
                     except Exception:
                         copy.unlink(missing_ok=True)
-                        self._rescue = None  # Stay open: we may hold the only copy.
+                        self._rescue = None  # The file stays open, since it may be the only copy.
                         raise
                     await self._connections.aclose()
                     log.error("%s", self._rescue.error())
@@ -263,15 +240,15 @@ class Database:
         async with self._rescue_lock:
             if self._rescue is None:
                 return
-            if not await anyio.to_thread.run_sync(self._rescue.is_made_good):
+            if not await anyio.to_thread.run_sync(self._rescue.file_is_restored):
                 raise self._rescue.error()
             await self._open()
             self._rescue = None
             log.info("%s is back in use", self.path)
-            self._announce_foreign_write()
+            self._publish(Changed(external=True))
 
 
 def _forbid_writes(tx: Tx) -> None:
     tx.execute("PRAGMA query_only = ON")
-    # Opens the WAL now, so that reads go on working when descriptors run out.
+    # This query opens the WAL now, so that reads go on working when descriptors run out.
     tx.value("SELECT count(*) FROM sqlite_master")

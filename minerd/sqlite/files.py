@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def companions(path: Path) -> list[Path]:
+    """The files that SQLite keeps beside a database."""
     return [Path(f"{path}{suffix}") for suffix in ("-wal", "-shm", "-journal")]
 
 
@@ -22,7 +23,7 @@ def create_empty(path: Path) -> None:
 
 
 def fault(path: Path) -> str | None:
-    """Why this path cannot hold a store, in words that follow its name."""
+    """Why this path cannot hold a store, as the rest of a sentence that begins with the path."""
     if path.parent.exists() and not is_writable(path.parent):
         return f"is in a folder that is not writable; run `chmod u+w {path.parent}`"
     if not path.exists():
@@ -56,7 +57,7 @@ def prepare(path: Path, schema: Schema) -> None:
 
 
 def _create(path: Path, schema: Schema) -> None:
-    # Built under another name, so that neither a crash nor loopover-miner meets it half made.
+    # The file is built under another name, so that nobody ever opens it half made.
     draft = Path(f"{path}.new")
     create_empty(draft)
     try:
@@ -75,7 +76,7 @@ def _create(path: Path, schema: Schema) -> None:
 
 
 def set_companions_aside(path: Path) -> None:
-    """They belong to a file that has gone, and would be replayed into the one that follows it."""
+    """Rename the WAL of a file that has gone, or SQLite would replay it into the next file."""
     for orphan in filter(Path.exists, companions(path)):
         orphan.rename(f"{orphan}.orphaned")
 

@@ -14,7 +14,7 @@ from minerd.sqlite.connection import Tx, connect_directly, result_code
 from minerd.sqlite.schema import SchemaError, get_meta, set_meta
 
 _STAMP = "checkpoint stamp"
-_LINEAGE = 2**32
+_STAMP_RANGE = 2**32
 """Each store starts its stamps at a random multiple of this, so another store's do not pass."""
 
 
@@ -27,28 +27,32 @@ class Guard:
         self._path = path
         self._main, self._wal = str(path), f"{path}-wal"
         self._inode = self._wal_inode = 0
-        self._seen = (0, 0)
+        self._mtime_and_size = (0, 0)
         self._stamp_in_file = 0
         self.overwritten = False
 
     def adopt(self) -> None:
+        """Take the file that is there now as ours."""
         status = os.stat(self._main)
         self._inode, self._wal_inode = status.st_ino, os.stat(self._wal).st_ino
-        self._seen = (status.st_mtime_ns, status.st_size)
+        self._mtime_and_size = (status.st_mtime_ns, status.st_size)
         self._stamp_in_file = 0
         self.overwritten = False
 
     def checkpoint(self, tx: Tx, mode: str) -> None:
         self.check(writing=True)
-        stamp = int(get_meta(tx, _STAMP) or random.randrange(1, 2**30) * _LINEAGE) + 1
+        stamp = int(get_meta(tx, _STAMP) or random.randrange(1, 2**30) * _STAMP_RANGE) + 1
         set_meta(tx, _STAMP, stamp)
         if not tx.value(f"PRAGMA wal_checkpoint({mode})"):
             self._stamp_in_file = stamp
         status = os.stat(self._main)
-        self._seen = (status.st_mtime_ns, status.st_size)
+        self._mtime_and_size = (status.st_mtime_ns, status.st_size)
 
     def check(self, writing: bool) -> None:
-        """Only the write thread looks for the stamp, since it alone knows of our checkpoints."""
+        """Raise if the file has gone or been overwritten.
+
+        Only the write thread looks for the stamp, since it alone knows of our checkpoints.
+        """
         try:
             status = os.stat(self._main)
         except (FileNotFoundError, NotADirectoryError):
@@ -56,9 +60,9 @@ class Guard:
         # A stat of the WAL would slow its next write by a tenth, so that is left to `wal_size`.
         if status.st_ino != self._inode or not os.access(self._wal, os.F_OK):
             raise FileMoved
-        if writing and (seen := (status.st_mtime_ns, status.st_size)) != self._seen:
+        if writing and (found := (status.st_mtime_ns, status.st_size)) != self._mtime_and_size:
             self.overwritten = not (status.st_size and self._is_our_file())
-            self._seen = seen
+            self._mtime_and_size = found
         if self.overwritten or not status.st_size:
             raise SchemaError(
                 "was truncated or written over while in use, and takes no more writes; "
@@ -95,4 +99,4 @@ class Guard:
             raise
 
     def _is_recent(self, stamp: object) -> bool:
-        return isinstance(stamp, int) and 0 <= stamp - self._stamp_in_file < _LINEAGE
+        return isinstance(stamp, int) and 0 <= stamp - self._stamp_in_file < _STAMP_RANGE

@@ -10,7 +10,7 @@ from minerd.sqlite.schema import Schema, SchemaError, migrate, own_version, veri
 
 
 def open_untouched(path: Path, live: bool = False) -> Tx:
-    """Even a read-only connection leaves a WAL behind, unless it is told that nobody writes."""
+    """Open a file and leave no trace. A read-only connection makes a WAL unless it is immutable."""
     in_use = live or any(file.exists() for file in files.companions(path))
     return connect_directly(path, "mode=ro" if in_use else "immutable=1")
 
@@ -20,7 +20,7 @@ def damage(tx: Tx) -> str | None:
     return None if report == "ok" else " ".join(str(report).split())[:200]
 
 
-def verify_whole(path: Path, schema: Schema) -> None:
+def verify_file(path: Path, schema: Schema) -> None:
     """Raise unless this is a sound store that we can open."""
     try:
         if not files.size(path):
@@ -38,6 +38,7 @@ def verify_whole(path: Path, schema: Schema) -> None:
 
 
 def shared_version(tx: Tx) -> int:
+    """The version of the table that is shared with loopover-miner."""
     return int(tx.value("PRAGMA user_version"))
 
 
@@ -47,7 +48,7 @@ def own_tables(tx: Tx) -> list[str]:
 
 
 def missing_table(tx: Tx, schema: Schema) -> str | None:
-    """One of ours that a file in the current format should have, and has not."""
+    """The name of a side table that a file in the current format should have, and lacks."""
     if own_version(tx) < len(schema.side_tables):
         return None
     with closing(connect_directly(Path("/"), "mode=memory")) as new:

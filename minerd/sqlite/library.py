@@ -1,4 +1,4 @@
-"""The SQLite library that this Python was built with: what it must have, and where it scribbles."""
+"""The SQLite library that this Python was built with: what it needs, and its temporary files."""
 
 import sqlite3
 from contextlib import closing, suppress
@@ -15,7 +15,7 @@ def version() -> str:
 
 
 def fault() -> str | None:
-    """Why the stores cannot run on it."""
+    """Why the stores cannot run on this SQLite, if they cannot."""
     remedy = "install minerd with a Python that has a newer one, such as uv's"
     if sqlite3.sqlite_version_info < _OLDEST:
         oldest = ".".join(map(str, _OLDEST))
@@ -40,8 +40,11 @@ def has_checkpoint_race() -> bool:
 
 
 def keep_scratch_files_in(folder: Path) -> None:
-    """Else a purge's copy goes to /var/tmp. It is the whole process's, so set it before any use."""
-    # A folder that cannot be written is reported, better, when its store is opened.
+    """Keep a purge's temporary copy out of /var/tmp.
+
+    The setting is global to the process, so this must run before any store is opened.
+    """
+    # Opening the store reports an unwritable folder, with a better message than we have here.
     with suppress(sqlite3.Error, OSError, UnicodeError), closing(sqlite3.connect(":memory:")) as db:
         folders.make_folder(folder)
         db.execute("PRAGMA temp_store_directory = '{}'".format(str(folder).replace("'", "''")))

@@ -16,12 +16,13 @@ class Rescue:
     path: Path
     table: str
     copy: Path
-    _refused: object = None
+    _rejected_version: object = None
+    """The last file that lacked rows. It is not compared again until it changes."""
 
     def save(self, tx: Tx) -> None:
         folders.make_folder(self.copy.parent)
         copy_database(tx, self.copy)
-        # The WAL belongs to the old file. Left full, it would be replayed into the new one.
+        # The WAL belongs to the old file, and SQLite would replay it into the new one.
         tx.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
     def error(self) -> MinerdError:
@@ -32,14 +33,14 @@ class Rescue:
             "minerd to do without those writes",
         )
 
-    def is_made_good(self) -> bool:
+    def file_is_restored(self) -> bool:
         """Whether the file now in place holds all that the lost one did."""
         try:
             status = self.path.stat()
         except OSError:
             return False
         version = (status.st_ino, status.st_size, status.st_mtime_ns)
-        if version == self._refused or not status.st_size:
+        if version == self._rejected_version or not status.st_size:
             return False
         if not self.copy.exists():
             return True
@@ -48,5 +49,5 @@ class Rescue:
             lacking = f"SELECT * FROM saved.{self.table} EXCEPT SELECT * FROM main.{self.table}"
             if tx.execute(lacking).fetchone() is None:
                 return True
-        self._refused = version
+        self._rejected_version = version
         return False

@@ -8,6 +8,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from minerd.settings import PUBLIC_API_URL
 from minerd.sqlite.connection import Tx
@@ -16,7 +17,7 @@ Step = Callable[[Tx, str], None]
 
 
 class SchemaError(Exception):
-    """The file cannot serve as this store. The message follows the file's name."""
+    """The file cannot serve as this store. The message is to be printed after the file's name."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Schema:
     """How to reach each `user_version` from the one before."""
     columns: tuple[str, ...]
     side_tables: tuple[tuple[str, ...], ...]
-    """The statements of each version of our own tables."""
+    """For each of our formats, the statements that reach it from the one before."""
     attachments: tuple[str, ...]
     """Indexes and triggers, each as `CREATE KIND name ...`."""
     after_reattaching: tuple[str, ...] = ()
@@ -165,19 +166,30 @@ def attach(tx: Tx, schema: Schema) -> None:
     """Install whichever of our tables, indexes and triggers are missing or out of date."""
     verify(tx, schema)
     tx.execute("CREATE TABLE IF NOT EXISTS minerd_meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID")
-    for version in range(own_version(tx), len(schema.side_tables)):
+    installed = dict(tx.execute("SELECT name, sql FROM sqlite_master WHERE name GLOB 'minerd_*'"))
+    outdated = [sql for sql in schema.attachments if installed.get(_name_in(sql)) != sql]
+    new_formats = range(own_version(tx), len(schema.side_tables))
+    if not outdated and not new_formats:
+        return
+    # Migrations and repairs must write no events, so they run with no trigger in place.
+    for name, sql in installed.items():
+        if _is_trigger(sql):
+            tx.execute(f"DROP TRIGGER {name}")
+    for version in new_formats:
         for statement in schema.side_tables[version]:
             tx.execute(statement)
         set_meta(tx, "version", version + 1)
-    installed = dict(tx.execute("SELECT name, sql FROM sqlite_master WHERE name GLOB 'minerd_*'"))
-    outdated = [sql for sql in schema.attachments if installed.get(sql.split()[2]) != sql]
-    if not outdated:
-        return
-    # The repairs are no news, so they run with no trigger in place.
-    triggers = [sql for sql in schema.attachments if sql.split()[1] == "TRIGGER"]
-    indexes = [sql for sql in outdated if sql not in triggers]
-    for sql in (*triggers, *indexes):
-        _, kind, name = sql.split()[:3]
-        tx.execute(f"DROP {kind} IF EXISTS {name}")
-    for statement in (*indexes, *schema.after_reattaching, *triggers):
+    for sql in filterfalse(_is_trigger, schema.attachments):
+        if tx.value("SELECT sql FROM sqlite_master WHERE name = ?", _name_in(sql)) != sql:
+            tx.execute(f"DROP INDEX IF EXISTS {_name_in(sql)}")
+            tx.execute(sql)
+    for statement in (*schema.after_reattaching, *filter(_is_trigger, schema.attachments)):
         tx.execute(statement)
+
+
+def _name_in(definition: str) -> str:
+    return definition.split()[2]
+
+
+def _is_trigger(definition: str) -> bool:
+    return definition.startswith("CREATE TRIGGER")

@@ -1,6 +1,6 @@
 """Finding the rows that another program has stored and that we would have refused."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from minerctl import refs
@@ -18,7 +18,7 @@ def _not_whole(least: int, most: int) -> str:
 
 _EXACT_IN_JSON = 2**53
 # A column's name means the same in every table that has it.
-_ODD_VALUES = {
+_IS_INVALID = {
     **dict.fromkeys(("updated_at", "claimed_at", "enqueued_at", "created_at"), _NOT_TIME),
     **dict.fromkeys(
         ("attempts_count", "consecutive_failures", "reenqueue_count"), _not_whole(0, _EXACT_IN_JSON)
@@ -35,48 +35,31 @@ _ODD_VALUES = {
 }
 
 
-def _is_repo(text: str) -> bool:
-    return refs.parse_repo(text) in (text, text.removesuffix(".git"))
+_KEY_COLUMNS = ("repo_full_name", "api_base_url", "identifier")
 
 
-def _is_api_url(text: str) -> bool:
-    return refs.parse_api_url(text).lower() == text.rstrip("/").lower()
-
-
-def _is_identifier(text: str) -> bool:
-    return text == text.strip() and 0 < len(text) <= names.LONGEST and "\0" not in text
-
-
-# A key that no call could name. Each is judged by the parser that would refuse it.
-_KEYS: dict[str, Callable[[str], bool]] = {
-    "repo_full_name": _is_repo,
-    "api_base_url": _is_api_url,
-    "identifier": _is_identifier,
-}
-
-
-def _with_odd_key(tx: Tx, table: str, column: str) -> Iterator[int]:
-    """One row for each odd value."""
+def _with_invalid_key(tx: Tx, table: str, column: str) -> Iterator[int]:
+    """One rowid for each value in this column that no call could name."""
     for rowid, kind, value in tx.execute(
         f"SELECT min(rowid), typeof({column}), CAST({column} AS BLOB) FROM {table} "
         f"WHERE {column} NOT NULL GROUP BY {column}"
     ):
         try:
-            is_plain = kind == "text" and _KEYS[column](value.decode())
-        except ValueError:
-            is_plain = False
-        if not is_plain:
+            is_valid = kind == "text" and names.is_valid_key(column, value.decode())
+        except UnicodeDecodeError:
+            is_valid = False
+        if not is_valid:
             yield rowid
 
 
-def odd_rows(tx: Tx, schema: Schema, most: int) -> dict[int, list[str]]:
+def find(tx: Tx, schema: Schema, most: int) -> dict[int, list[str]]:
     """Up to `most` rowids for each column, with the columns that are at fault in each."""
     found: dict[int, list[str]] = {}
     for column in columns_of(tx, schema.table):
         rowids: Iterable[int] = ()
-        if column in _KEYS:
-            rowids = _with_odd_key(tx, schema.table, column)
-        elif condition := _ODD_VALUES.get(column):
+        if column in _KEY_COLUMNS:
+            rowids = _with_invalid_key(tx, schema.table, column)
+        elif condition := _IS_INVALID.get(column):
             sql = f"SELECT rowid FROM {schema.table} WHERE {condition.format(column)}"
             rowids = (rowid for (rowid,) in tx.execute(sql))
         for rowid in islice(rowids, most):

@@ -1,11 +1,13 @@
 """Leases: who holds a claim or a queue item, and until when. Each of the two files has a table.
 
-A lease is written before its row changes and deleted by the row's trigger, so that the trigger
-can name the owner, and so that a release by loopover-miner ends the lease too. A supervised lease
-is remembered after its end, in `minerd_ended`, for as long as one of its processes lives.
+A lease is written before its row changes, and deleted by the row's trigger. That way the trigger
+can name the owner in its event, and a release by loopover-miner ends the lease too.
+
+A supervised lease is remembered in `minerd_ended` for as long as one of its processes outlives it.
 """
 
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from minerctl import MinerdError
@@ -13,12 +15,12 @@ from minerd.host.clock import optional_timestamp, timestamp
 from minerd.host.processes import any_alive
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.schema import highest_id, skip_ids
-from minerd.stores.names import as_json, field
+from minerd.stores.names import AMONG, as_json
 
 COLUMNS = "token, owner, since, expires_at, ttl, pid, processes, supervised, follows"
-AMONG = "IN (SELECT value FROM json_each(?))"
 _TIMED = "expires_at IS NOT NULL AND follows IS NULL"
 _BOUND = "processes IS NOT NULL AND follows IS NULL"
+NEXT_EXPIRY = f"SELECT min(expires_at) FROM minerd_leases WHERE {_TIMED}"
 
 
 def format_1(item_column: str, item_type: str, first_token: int) -> tuple[str, ...]:
@@ -61,24 +63,24 @@ def format_2(item_column: str, item_type: str) -> tuple[str, ...]:
     )
 
 
+FORMAT_3 = (
+    "ALTER TABLE minerd_ended ADD COLUMN blocks_item INTEGER NOT NULL DEFAULT 1",
+    "UPDATE minerd_ended SET blocks_item = NOT given_up",
+)
+
+
 def attachments(item_column: str) -> tuple[str, ...]:
     return (
         f"CREATE INDEX minerd_leases_by_expiry ON minerd_leases (expires_at) WHERE {_TIMED}",
         f"CREATE INDEX minerd_leases_by_process ON minerd_leases (processes) WHERE {_BOUND}",
         f"CREATE INDEX minerd_ended_by_item ON minerd_ended (repo_full_name, {item_column})",
+        # Unless `record_end` has said otherwise, a lease that ends has been taken away.
         f"""CREATE TRIGGER minerd_lease_remembered AFTER DELETE ON minerd_leases
             WHEN OLD.supervised AND OLD.follows IS NULL BEGIN
                 INSERT INTO minerd_ended SELECT OLD.token, OLD.api_base_url, OLD.repo_full_name,
-                    OLD.{item_column}, OLD.processes, 0
+                    OLD.{item_column}, OLD.processes, 0, 1
                 WHERE NOT EXISTS (SELECT 1 FROM minerd_ended WHERE token = OLD.token);
             END""",
-    )
-
-
-def of_row(row: str, item_column: str) -> str:
-    """SQL that matches a side table's key with that of `row`, such as a trigger's NEW."""
-    return " AND ".join(
-        f"{column} = {row}.{column}" for column in ("repo_full_name", item_column, "api_base_url")
     )
 
 
@@ -89,6 +91,7 @@ class LeaseRequest(NamedTuple):
     ttl: int | None = None
     pid: int | None = None
     processes: str | None = None
+    """The identities of `pid` and of its supervisor, as `minerd.host.processes` writes them."""
     supervised: bool = False
     """Whether a supervisor stands by, to stop the command if the lease is taken away."""
 
@@ -102,33 +105,61 @@ class Lease(NamedTuple):
     pid: int | None
     processes: str | None
     supervised: bool
-    follows: int | None
-    """For a claim that mirrors a queue item: the token of that item's lease."""
+    item_token: int | None = None
+    """For a mirror, the token of the item's lease. Its column is `follows`."""
 
     def has_ended(self, now: int) -> bool:
-        """True a moment before the expiry chore gets to it."""
+        """Whether its time is up or its processes have gone, even if it is still in the table."""
         if self.expires_at is not None and self.expires_at <= now:
             return True
         return self.processes is not None and not any_alive(self.processes)
 
+    def as_mirror(self) -> "Lease":
+        """The lease of the claim that mirrors this item's lease."""
+        return self._replace(item_token=self.token)
+
 
 class Credentials(NamedTuple):
-    """What a caller shows to act on a lease."""
+    """What a caller shows in order to renew or end a lease."""
 
     owner: str | None = None
     token: int | None = None
     force: bool = False
 
 
+class EndedBy(Enum):
+    """Who ended a supervised lease, which decides what happens while its command runs on."""
+
+    HOLDER = auto()
+    """The command may run on, and the item is free at once."""
+    MERGE = auto()
+    """The command may run on, and the item is not served again until it has gone."""
+    FORCE = auto()
+    """The supervisor stops the command, and the item is not served again until it has gone."""
+
+    @classmethod
+    def caller(cls, credentials: Credentials) -> "EndedBy":
+        return cls.FORCE if credentials.force else cls.HOLDER
+
+
+class Holder(NamedTuple):
+    """The fields of a lease that replies show."""
+
+    owner: str | None = None
+    token: int | None = None
+    expires_at: str | None = None
+    pid: int | None = None
+
+
 def from_columns(columns: Sequence[Any]) -> Lease | None:
+    """The lease in a row's `COLUMNS`, which are all null if an outer join found none."""
     return None if columns[0] is None else Lease._make(columns)
 
 
-def shown(lease: Lease | None) -> tuple[str | None, int | None, str | None, int | None]:
-    """A record's owner, token, expiresAt and pid."""
+def holder(lease: Lease | None) -> Holder:
     if lease is None:
-        return None, None, None, None
-    return lease.owner, lease.token, optional_timestamp(lease.expires_at), lease.pid
+        return Holder()
+    return Holder(lease.owner, lease.token, optional_timestamp(lease.expires_at), lease.pid)
 
 
 def describe_holder(lease: Lease | None) -> str:
@@ -140,69 +171,59 @@ def describe_holder(lease: Lease | None) -> str:
     return f"{who} until {timestamp(lease.expires_at)}"
 
 
-def offer(now: int, terms: LeaseRequest, default_ttl: int | None) -> Lease:
-    """The lease that these terms give. It has no token until it is granted."""
-    owner, ttl, pid, processes, supervised = terms
+def offer(now: int, request: LeaseRequest, default_ttl: int | None) -> Lease:
+    """The lease that this request would get. Its token is 0 until it is granted."""
+    owner, ttl, pid, processes, supervised = request
     if ttl is None and pid is None:
         ttl = default_ttl
     expires_at = None if ttl is None else now + ttl
-    return Lease(0, owner, now, expires_at, ttl, pid, processes, supervised, None)
+    return Lease(0, owner, now, expires_at, ttl, pid, processes, supervised)
 
 
 def grant(tx: Tx, url: str, repo: str, item: int | str, offered: Lease) -> Lease:
+    item_column = "issue_number" if isinstance(item, int) else "identifier"
+    _, *terms = offered
     cursor = tx.execute(
-        "INSERT INTO minerd_leases VALUES ((SELECT seq + 2 FROM sqlite_sequence "
-        "WHERE name = 'minerd_leases'), ?1, ?2, ?3, ?5, ?6, ?7, ?8, ?9, ?10, ?12, 0, ?11)",
-        (url, repo, item, *offered),
+        f"""INSERT INTO minerd_leases (api_base_url, repo_full_name, {item_column}, {COLUMNS})
+        VALUES (?, ?, ?, (SELECT seq + 2 FROM sqlite_sequence WHERE name = 'minerd_leases'),
+            ?, ?, ?, ?, ?, ?, ?, ?)""",
+        (url, repo, item, *terms),
     )
-    return Lease._make((cursor.lastrowid, *offered[1:]))
+    return Lease._make((cursor.lastrowid, *terms))
 
 
-_GRANTED = f"{COLUMNS}) SELECT {', '.join(map(field, range(12)))} FROM json_each(?)"
-
-
-def grant_all(
-    tx: Tx, item_column: str, rows: Sequence[tuple[str, str, int | str, Lease]]
-) -> list[Lease]:
-    """As `grant` for each URL, repository, item and offer."""
-    last = tx.value("SELECT seq FROM sqlite_sequence WHERE name = 'minerd_leases'")
-    granted = [Lease(last + 2 * n, *row[3][1:]) for n, row in enumerate(rows, 1)]
+def update(tx: Tx, lease: Lease) -> Lease:
+    """Store new terms for the lease that has this token."""
     tx.execute(
-        f"INSERT INTO minerd_leases (api_base_url, repo_full_name, {item_column}, {_GRANTED}",
-        (as_json([row[:3] + lease for row, lease in zip(rows, granted, strict=True)]),),
-    )
-    return granted
-
-
-def rewrite(tx: Tx, lease: Lease) -> Lease:
-    tx.execute(
-        "UPDATE minerd_leases SET expires_at = ?4, ttl = ?5, pid = ?6, processes = ?7, "
-        "supervised = ?8, follows = ?9 WHERE token = ?1",
-        lease,
+        """UPDATE minerd_leases SET expires_at = :expires_at, ttl = :ttl, pid = :pid,
+        processes = :processes, supervised = :supervised, follows = :item_token
+        WHERE token = :token""",
+        lease._asdict(),
     )
     return lease
 
 
 def renew(tx: Tx, lease: Lease, ttl: int | None) -> Lease:
     ttl = ttl or lease.ttl
-    return lease if ttl is None else rewrite(tx, lease._replace(ttl=ttl, expires_at=tx.now + ttl))
+    return lease if ttl is None else update(tx, lease._replace(ttl=ttl, expires_at=tx.now + ttl))
 
 
-def note_ended(
-    tx: Tx, url: str, repo: str, item: int | str, lease: Lease | None, given_up: bool
+def record_end(
+    tx: Tx, url: str, repo: str, item: int | str, lease: Lease | None, by: EndedBy
 ) -> None:
-    """A command whose lease was given up is left to run. Otherwise its item waits for it to go."""
-    if lease is not None and lease.supervised and lease.follows is None:
-        row = (lease.token, url, repo, item, lease.processes, given_up)
-        tx.execute("INSERT OR REPLACE INTO minerd_ended VALUES (?, ?, ?, ?, ?, ?)", row)
+    """Remember who is about to end this lease, if it is supervised."""
+    if lease is not None and lease.supervised and lease.item_token is None:
+        given_up, blocks_item = by is not EndedBy.FORCE, by is not EndedBy.HOLDER
+        row = (lease.token, url, repo, item, lease.processes, given_up, blocks_item)
+        tx.execute("INSERT OR REPLACE INTO minerd_ended VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
 
-def forget_ended(tx: Tx, gone: list[str]) -> None:
-    tx.execute(f"DELETE FROM minerd_ended WHERE processes {AMONG}", (as_json(gone),))
+def forget_ended(tx: Tx, dead_processes: list[str]) -> None:
+    tx.execute(f"DELETE FROM minerd_ended WHERE processes {AMONG}", (as_json(dead_processes),))
 
 
-def lost(tx: Tx, proof: Credentials, subject: str, state: str) -> MinerdError:
-    given_up = tx.value("SELECT given_up FROM minerd_ended WHERE token = ?", proof.token)
+def lost(tx: Tx, credentials: Credentials, subject: str, state: str) -> MinerdError:
+    given_up = tx.value("SELECT given_up FROM minerd_ended WHERE token = ?", credentials.token)
     return MinerdError(
         "lease_lost",
         f"you do not hold {subject}: it is {state}. Stop working on it; ending it for "
@@ -211,19 +232,16 @@ def lost(tx: Tx, proof: Credentials, subject: str, state: str) -> MinerdError:
     )
 
 
-def is_holder(lease: Lease | None, proof: Credentials) -> bool:
-    if proof.token is not None:
-        return lease is not None and proof.token in (lease.token, lease.follows)
-    return proof.owner == (lease.owner if lease else None)
+def is_holder(lease: Lease | None, credentials: Credentials) -> bool:
+    if credentials.token is not None:
+        return lease is not None and credentials.token in (lease.token, lease.item_token)
+    return credentials.owner == (lease.owner if lease else None)
 
 
-def follow_clock(tx: Tx) -> None:
-    """Setting the wall clock neither ends nor extends a lease."""
+def follow_clock_jump(tx: Tx) -> None:
+    """Move every lease with the wall clock, so that setting it neither ends nor extends one."""
     sql = "UPDATE minerd_leases SET expires_at = expires_at + ?1, since = since + ?1"
     tx.execute(sql, (tx.clock_jump,))
-
-
-NEXT_EXPIRY = f"SELECT min(expires_at) FROM minerd_leases WHERE {_TIMED}"
 
 
 def next_expiry(tx: Tx) -> int | None:
@@ -246,12 +264,12 @@ def bound_processes(tx: Tx) -> list[str]:
     return str(joined).split(",") if joined else []
 
 
-def tokens_of(tx: Tx, gone: list[str], limit: int) -> list[int]:
+def tokens_of(tx: Tx, processes: list[str], limit: int) -> list[int]:
     sql = f"SELECT token FROM minerd_leases WHERE {_BOUND} AND processes {AMONG} LIMIT ?"
-    return [token for (token,) in tx.execute(sql, (as_json(gone), limit)).fetchall()]
+    return [token for (token,) in tx.execute(sql, (as_json(processes), limit)).fetchall()]
 
 
-def drop(tx: Tx, tokens: list[int]) -> None:
+def delete(tx: Tx, tokens: list[int]) -> None:
     tx.execute(f"DELETE FROM minerd_leases WHERE token {AMONG}", (as_json(tokens),))
 
 
@@ -260,7 +278,7 @@ def count(tx: Tx) -> int:
 
 
 def reissue(tx: Tx, above: int) -> int:
-    """Give every lease a new token above `above`. Gives what was added to each."""
+    """Give every lease a new token above `above`, and return the amount added to each."""
     highest = highest_id(tx, "minerd_leases")
     lowest = tx.value("SELECT min(token) FROM minerd_leases") or highest
     shift: int = (max(above, highest) - lowest) // 2 * 2 + 2

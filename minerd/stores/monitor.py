@@ -1,4 +1,4 @@
-"""Looks at each store once a second, for what other processes have done to it."""
+"""The external-write monitor: it checks each store once a second for other processes' changes."""
 
 import anyio
 
@@ -8,14 +8,20 @@ from minerd.tasks.background import FailureLog
 _INTERVAL_SECONDS = 1
 
 
-async def keep_looking(stores: Stores) -> None:
-    complaints = {store: FailureLog(store.schema.name) for store in stores}
+async def watch_stores(stores: Stores) -> None:
+    failures = {store: FailureLog(store.schema.name) for store in stores}
+    checked = dict.fromkeys(stores)
     while True:
         await anyio.sleep(_INTERVAL_SECONDS)
         for store in stores:
+            # Comparing versions first lets an idle store's thread sleep.
+            version = store.version()
+            if version is not None and version == checked[store]:
+                continue
             try:
-                await store.look_around()
+                await store.check_external_changes()
             except Exception as error:
-                complaints[store].failed(error)
+                failures[store].failed(error)
             else:
-                complaints[store].succeeded()
+                failures[store].succeeded()
+                checked[store] = version

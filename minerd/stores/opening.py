@@ -26,7 +26,7 @@ class Stores(NamedTuple):
 async def open_stores(
     paths: Mapping[str, Path], clock: Clock, borrowed: Mapping[str, Database] | None = None
 ) -> AsyncIterator[Stores]:
-    """Open all four or none. A borrowed store is used as it is, and is its lender's to close."""
+    """Open all four or none. A borrowed store is used as it is, and is not closed here."""
     async with AsyncExitStack() as stack:
         opened = [
             (borrowed or {}).get(schema.name)

@@ -1,6 +1,7 @@
-"""The outbox: a change and the note of it commit together, in the file that changed.
+"""The transactional outbox: a change and its message commit together, in the file that changed.
 
-Triggers write the notes, so loopover-miner's changes are caught as well as ours.
+The relay turns each message into an event. Triggers write most messages, so loopover-miner's
+changes are caught as well as ours.
 """
 
 from typing import NamedTuple
@@ -28,29 +29,30 @@ _INSERT = (
 )
 
 
-def note_sql(
+def insert_sql(
     event_type: str, row: str, subject: str, owner: str = "NULL", detail: str = "NULL"
 ) -> str:
-    """A trigger's statement that notes a change to `row` (NEW or OLD)."""
-    place = f"{row}.api_base_url, {row}.repo_full_name"
-    return f"{_INSERT} VALUES ({event_type}, {place}, {subject}, {owner}, {detail});"
+    """A trigger's statement that writes a message about `row` (NEW or OLD)."""
+    key = f"{row}.api_base_url, {row}.repo_full_name"
+    return f"{_INSERT} VALUES ({event_type}, {key}, {subject}, {owner}, {detail});"
 
 
-def note(
+def insert(
     tx: Tx,
     event_type: str,
-    key: tuple[str | None, str | None, str | None],
+    repo: str | None,
+    url: str | None = None,
+    subject: str | None = None,
     owner: str | None = None,
     **detail: object,
 ) -> None:
-    """Note a change that only a side table shows. `key` is a repository, a URL and a subject."""
-    tx.execute(
-        f"{_INSERT} VALUES (?1, ?3, ?2, ?4, ?5, ?6)", (event_type, *key, owner, as_json(detail))
-    )
+    """Write a message about a change that only a side table shows, and so no trigger sees."""
+    row = (event_type, url, repo, subject, owner, as_json(detail))
+    tx.execute(f"{_INSERT} VALUES (?, ?, ?, ?, ?, ?)", row)
 
 
 def amend(tx: Tx, **detail: object) -> None:
-    """Add to the note that a trigger has just written."""
+    """Add to the message that a trigger has just written."""
     tx.execute(
         "UPDATE minerd_outbox SET detail = json_patch(coalesce(detail, '{}'), ?) "
         "WHERE id = (SELECT max(id) FROM minerd_outbox)",
@@ -58,7 +60,7 @@ def amend(tx: Tx, **detail: object) -> None:
     )
 
 
-class Note(NamedTuple):
+class Message(NamedTuple):
     id: int
     uid: int
     created_at: str
@@ -67,11 +69,11 @@ class Note(NamedTuple):
     payload: str
 
 
-_decode = msgspec.json.Decoder(list[Note]).decode
+_decode = msgspec.json.Decoder(list[Message]).decode
 
 
-def oldest(tx: Tx, subject_key: str) -> list[Note]:
-    # One row for the whole batch: fetching each would hand the interpreter lock back and forth.
+def oldest(tx: Tx, subject_key: str) -> list[Message]:
+    # The batch comes as one JSON value, since each fetched row would release and retake the GIL.
     subject = "iif(typeof(subject) = 'integer', subject, CAST(subject AS TEXT))"
     payload = f"'{subject_key}', {subject}, 'apiBaseUrl', CAST(api_base_url AS TEXT)"
     plain = f"iif(owner IS NULL, json_object({payload}), json_object({payload}, 'owner', owner))"
@@ -84,12 +86,12 @@ def oldest(tx: Tx, subject_key: str) -> list[Note]:
     return _decode(batch)
 
 
-def delete_through(tx: Tx, note: Note) -> None:
-    # The uid guards against an id that was reused since the note was read.
+def delete_through(tx: Tx, message: Message) -> None:
+    # The uid guards against an id that was reused since the message was read.
     tx.execute(
         "DELETE FROM minerd_outbox WHERE id <= (SELECT id FROM minerd_outbox "
         "WHERE id = ? AND uid = ?)",
-        (note.id, note.uid),
+        (message.id, message.uid),
     )
 
 

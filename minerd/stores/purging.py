@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from minerctl import MinerdError
-from minerd.sqlite.connection import Tx
+from minerd.sqlite import connection
+from minerd.sqlite.connection import Tx, pragma
 from minerd.sqlite.integrity import own_tables
 from minerd.sqlite.schema import columns_of
 from minerd.stores import names
@@ -11,15 +12,15 @@ from minerd.stores.events import watches
 from minerd.stores.queue import tracks
 
 BATCH = 2000
-"""A write keeps each page that it changes in memory, so a large purge takes many."""
+"""A write keeps each page that it changes in memory, so a large purge takes many writes."""
 _FILLED_BY_TRIGGERS = ("minerd_ended", "minerd_changes", "minerd_outbox")
-"""In an order in which emptying one writes only to those after it."""
+"""Deleting from one of these tables writes only to those after it, so they are emptied in order."""
 
 
 class Target(NamedTuple):
     repo: str
     url: str | None
-    """None for every host."""
+    """None means every host."""
     includes_own_host: bool
     """What is stored without a host, as events are, counts as the daemon's own host's."""
 
@@ -28,7 +29,7 @@ def _rows_of(tx: Tx, table: str, target: Target) -> tuple[str, tuple[str, ...]]:
     columns = columns_of(tx, table)
     if "repo_full_name" in columns:
         if target.url is not None and "api_base_url" in columns:
-            return f"FROM {table} WHERE {names.SAME_PLACE}", (target.repo, target.url)
+            return f"FROM {table} WHERE {names.SAME_REPO_AND_URL}", (target.repo, target.url)
         if target.includes_own_host:
             return f"FROM {table} WHERE {names.SAME_REPO}", (target.repo,)
     return f"FROM {table} WHERE 0", ()
@@ -43,7 +44,7 @@ def untrack(tx: Tx, target: Target) -> None:
     track = tracks.get(tx, target.repo)
     if track is not None and (target.url or track.url).lower() == track.url.lower():
         tracks.remove(tx, track)
-        tx.publish(tracks.Changed())
+        tx.publish(tracks.TracksChanged())
 
 
 def delete_some(tx: Tx, table: str, target: Target) -> int:
@@ -62,12 +63,10 @@ def delete_some(tx: Tx, table: str, target: Target) -> int:
 
 def scrub(tx: Tx) -> None:
     """Rewrite the file, so that deleted rows leave no bytes in free space or in the WAL."""
-    tx.execute("PRAGMA temp_store = FILE")
-    try:
+    with pragma(tx, "temp_store", "FILE"), pragma(tx, "busy_timeout", connection.BUSY_TIMEOUT_MS):
         tx.execute("VACUUM")
-    finally:
-        tx.execute("PRAGMA temp_store = MEMORY")
-    if tx.value("PRAGMA wal_checkpoint(TRUNCATE)"):
+        is_being_read = tx.value("PRAGMA wal_checkpoint(TRUNCATE)")
+    if is_being_read:
         path = tx.value("SELECT file FROM pragma_database_list WHERE name = 'main'")
         raise MinerdError(
             "store_busy",

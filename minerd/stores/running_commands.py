@@ -7,7 +7,7 @@ from minerd.sqlite.connection import Tx
 from minerd.sqlite.schema import columns_of
 
 
-class Survivor(NamedTuple):
+class RunningCommand(NamedTuple):
     token: int
     url: str
     repo: str
@@ -22,19 +22,24 @@ class Survivor(NamedTuple):
         return f"{name}, by process {pids}" + (f" for {self.owner}" if self.owner else "")
 
 
-def find(tx: Tx) -> list[Survivor]:
+def find(tx: Tx) -> list[RunningCommand]:
     """Supervised commands that still run, whether they hold their lease or have had it taken."""
     item = "identifier" if "identifier" in columns_of(tx, "minerd_leases") else "issue_number"
     columns = f"token, api_base_url, repo_full_name, {item}, processes"
     sql = f"SELECT {columns}, owner FROM minerd_leases WHERE processes LIKE '% %'"
     if columns_of(tx, "minerd_ended"):
         sql += f" UNION ALL SELECT {columns}, NULL FROM minerd_ended WHERE NOT given_up"
-    return [one for one in map(Survivor._make, tx.execute(sql)) if any_alive(one.processes)]
+    return [
+        command
+        for command in map(RunningCommand._make, tx.execute(sql))
+        if any_alive(command.processes)
+    ]
 
 
-def hold_back(tx: Tx, survivors: list[Survivor]) -> None:
+def block_items(tx: Tx, commands: list[RunningCommand]) -> None:
     """Keep their items from being served until they have gone."""
     tx.executemany(
-        "INSERT OR REPLACE INTO minerd_ended VALUES (?, ?, ?, ?, ?, 0)",
-        [survivor[:5] for survivor in survivors],
+        """INSERT OR REPLACE INTO minerd_ended
+        VALUES (:token, :url, :repo, :item, :processes, 0, 1)""",
+        [command._asdict() for command in commands],
     )

@@ -1,1 +1,1 @@
-"""What every service needs of the event loop: chores, wake-ups and the caller."""
+"""What every service needs of the event loop: background tasks, wake-ups and the caller."""

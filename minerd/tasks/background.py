@@ -30,13 +30,13 @@ class FailureLog:
 
 
 async def repeat(subject: str, step: Callable[[], Awaitable[None]], retry_after: float = 1) -> None:
-    """Run `step` for ever. No failure of a chore may stop the daemon."""
-    complaints = FailureLog(subject)
+    """Run `step` for ever. A failure is logged and retried, and never stops the daemon."""
+    failures = FailureLog(subject)
     while True:
         try:
             await step()
         except Exception as error:
-            complaints.failed(error)
+            failures.failed(error)
             await anyio.sleep(retry_after)
         else:
-            complaints.succeeded()
+            failures.succeeded()

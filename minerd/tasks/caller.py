@@ -24,11 +24,12 @@ class Caller(Protocol):
         """Raise if the caller has hung up or the daemon is stopping. Safe on any thread."""
 
     def holds(self, size: int) -> bool:
-        """Count this many bytes as held for the call. False once its client has been dropped."""
+        """Count this much memory against the call. False if its client has been dropped."""
 
 
 async def run_slow(caller: Caller, work: Callable[[], Awaitable[T]]) -> T:
-    """Do slow work without holding up the caller's other calls, for as long as it is there."""
+    """Do slow work while the caller's later calls go ahead. It ends if the caller hangs up."""
     while True:
-        with caller.waiting():  # If it is cut short, entering again raises the reason.
+        # If the scope is cancelled, entering it again raises the error that says why.
+        with caller.waiting():
             return await work()

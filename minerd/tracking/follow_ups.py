@@ -74,7 +74,7 @@ class FollowUps:
         head = link.facts.head if link.facts else None
         transitions.make_queued(self._tx, item, item.priority)
         queued = queue_items.find(self._tx, item.key) or item  # Queueing changed its row.
-        transitions.set_aside(self._tx, queued, why, kind=needs.Kind.FOLLOW_UP_FAILED, head=head)
+        transitions.park_queued(self._tx, queued, why, kind=needs.Kind.FOLLOW_UP_FAILED, head=head)
         self._record.round, self._record.gave_up = None, True
 
     def _withdraw(self, item: Item, why: str) -> None:

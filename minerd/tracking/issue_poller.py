@@ -20,7 +20,7 @@ from minerd.host.clock import DAY_MS
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
 from minerd.stores.names import Filter
-from minerd.stores.queue import followed, lanes
+from minerd.stores.queue import followed, pending
 from minerd.stores.queue.followed import IssueSnapshot, Pace
 from minerd.tasks.wakeup import wait_at_most
 from minerd.tracking import holds, issues
@@ -178,7 +178,7 @@ class IssuePoller:
                 )
             }
             for repo, where in places.items():
-                for item in lanes.upcoming(tx, where, upcoming):
+                for item in pending.upcoming(tx, where, upcoming):
                     if (issue := item.issue) and Ref(repo, issue.number) in paces:
                         paces[Ref(repo, issue.number)] = Pace.URGENT
             return paces

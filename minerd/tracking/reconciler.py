@@ -10,7 +10,7 @@ from minerd.pulls.recorder import PollRecorded
 from minerd.pulls.service import Pulls
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Changed, Database
-from minerd.sqlite.writer import run_alone
+from minerd.sqlite.writer import run_in_savepoint
 from minerd.stores import names
 from minerd.stores.claims import claims
 from minerd.stores.claims.claims import Issue
@@ -84,7 +84,7 @@ class Reconciler:
         self._failure_log = FailureLog("following an issue")
         for store in (stores.queue, stores.claims):
             store.subscribe(Changed, partial(self._on_store_changed, store))
-        stores.queue.subscribe(tracks.Changed, lambda _: self._reload())
+        stores.queue.subscribe(tracks.TracksChanged, lambda _: self._reload())
         stores.events.subscribe(PollRecorded, self._on_poll_recorded)
         stores.events.subscribe(ListChanged, self._on_list_changed)
 
@@ -228,7 +228,7 @@ class Reconciler:
 
         def run_all(tx: Tx) -> dict[Ref, Effects | Exception]:
             return {
-                ref: run_alone(tx, partial(run, track=track, ref=ref, snapshot=snapshot))
+                ref: run_in_savepoint(tx, partial(run, track=track, ref=ref, snapshot=snapshot))
                 for track, ref, snapshot in inputs
                 if tracks.get(tx, track.repo) == track
             }
@@ -267,5 +267,5 @@ def _stop_command(tx: Tx, issue: Issue, before: int) -> None:
     """Release a supervised claim, unless it was made after the issue's change was known."""
     claim = claims.find_active(tx, issue)
     lease = claim.lease if claim else None
-    if lease and lease.supervised and lease.follows is None and lease.since <= before:
+    if lease and lease.supervised and lease.item_token is None and lease.since <= before:
         claims.release(tx, issue, Credentials(force=True))

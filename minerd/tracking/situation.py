@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from minerd.sqlite.connection import Tx
-from minerd.stores.claims import mirrors
-from minerd.stores.claims.claims import Issue
-from minerd.stores.claims.mirrors import Claimant
+from minerd.stores.claims import claims
+from minerd.stores.claims.claims import Claimant, Issue
 from minerd.stores.events import watches
 from minerd.stores.events.facts import Facts
 from minerd.stores.events.prs import FINISHED, Outcome
@@ -92,7 +91,7 @@ def read_situation(tx: Tx, stores: Stores, issue: Issue, closers: list[ClosingPu
     key = queue_items.key_of(issue)
     return Situation(
         queue_items.find(tx, key),
-        stores.claims.peek(lambda claims: mirrors.claimants(claims, [issue])).get(issue),
+        stores.claims.peek(lambda claim_ledger: claims.claimants(claim_ledger, [issue])).get(issue),
         queue_items.has_command(tx, key),
         links,
         linked,

@@ -7,7 +7,7 @@ from minerd.sqlite.connection import Tx
 from minerd.stores.claims.claims import Issue
 from minerd.stores.events.prs import Outcome
 from minerd.stores.events.watches import Pr
-from minerd.stores.leases import Credentials
+from minerd.stores.leases import Credentials, EndedBy
 from minerd.stores.opening import Stores
 from minerd.stores.queue import followed, needs, queue_items, transitions
 from minerd.stores.queue.followed import (
@@ -208,7 +208,7 @@ class Step:
             record.idle_since = self._tx.now
         if item is not None and item.parked:
             record.requeued = False
-            record.gave_up &= needs.standing(self._tx, item.key) is needs.Kind.FOLLOW_UP_FAILED
+            record.gave_up &= needs.current_kind(self._tx, item.key) is needs.Kind.FOLLOW_UP_FAILED
 
     def _is_closed_by_us(self, snapshot: IssueSnapshot) -> bool:
         link = self._situation.current(self._record)
@@ -224,7 +224,7 @@ class Step:
         if snapshot is None:
             return None
         if situation.item is not None:
-            transitions.describe(tx, situation.item, snapshot.title, record.held)
+            transitions.set_issue_state(tx, situation.item, snapshot.title, record.held)
         change = (
             holds.STOPPING_HOLDS.get(record.held) if self._is_open else holds.why_ended(snapshot)
         )
@@ -243,7 +243,7 @@ class Step:
             transitions.release(tx, self._key, _FORCE, stopped, self._context.max_failures)
         elif not self._is_open and situation.item is not None and situation.item.status != "done":
             ending = transitions.Ending("done", "its pull request was merged") if by_us else stopped
-            transitions.finish(tx, self._key, _FORCE, ending, stop_command=not by_us)
+            transitions.finish(tx, self._key, _FORCE, ending, EndedBy.MERGE if by_us else None)
         if not self._is_open:
             record.round, record.gave_up, record.requeued = None, False, False
         self._reread_item()
@@ -288,7 +288,7 @@ class Step:
         subject = item.key if item else self._key
         if self._record.gave_up:
             return
-        if need is not None and needs.standing(tx, subject) is not need.kind:
+        if need is not None and needs.current_kind(tx, subject) is not need.kind:
             # Report a missing pull request only once a recent poll of the issue has found none.
             not_polled_yet = (
                 need.kind is needs.Kind.NO_PR and polled_at < need.due_at - 5 * interval

@@ -177,7 +177,7 @@ def test_a_restore_names_running_agents_and_their_items_wait_for_them(daemon, co
 
 def test_the_doctor_checks_our_own_tables_and_rebuild_mends_the_derived_ones(daemon):
     daemon.on("queue.add", 1)
-    for harm in ("DELETE FROM minerd_line", "UPDATE minerd_lanes SET size = 9"):
+    for harm in ("DELETE FROM minerd_pending", "UPDATE minerd_counts SET size = 9"):
         daemon.sql(QUEUE, harm)
         assert "queue index: " in daemon.fails("doctor")
         daemon.ok("rebuild")

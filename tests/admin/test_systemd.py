@@ -13,7 +13,7 @@ import pytest
 from minerd import settings
 from minerd.admin import units
 from tests.support.daemon import BIN, CLAIMS, REPO, SOURCE
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import TIMEOUT, until
 
 
 def needs(program):
@@ -24,7 +24,7 @@ def needs(program):
 def notices(root):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as listener:
         listener.bind(str(root / "notify"))
-        listener.settimeout(PATIENCE)
+        listener.settimeout(TIMEOUT)
         yield listener
 
 
@@ -43,9 +43,10 @@ def test_ready_comes_once_it_serves_and_stopping_when_it_stops(unstarted, notice
     await_notice(notices, "STOPPING=1")
 
 
-def test_the_watchdog_is_not_fed_while_a_store_is_stuck(unstarted, notices):
+@pytest.mark.parametrize("fault", ["hang_in_claim", "stall_write_queue"])
+def test_the_watchdog_is_not_fed_while_a_store_is_stuck(unstarted, notices, fault):
     daemon = unstarted.start(
-        fault="hang_in_claim", NOTIFY_SOCKET=notices.getsockname(), WATCHDOG_USEC=100_000
+        fault=fault, NOTIFY_SOCKET=notices.getsockname(), WATCHDOG_USEC=100_000
     )
     await_notice(notices, "WATCHDOG=1")
     (daemon.root / "armed").touch()
@@ -60,7 +61,7 @@ def test_the_watchdog_is_not_fed_while_a_store_is_stuck(unstarted, notices):
         with suppress(BlockingIOError):
             while True:
                 messages.append(notices.recv(1000))
-        notices.settimeout(PATIENCE)
+        notices.settimeout(TIMEOUT)
         return messages
 
     fed_during_a_wait()
@@ -92,7 +93,7 @@ def activate(unstarted):
         listener.listen()
 
         def start(**env):
-            assert select.select([listener], [], [], PATIENCE)[0], "nobody has called"
+            assert select.select([listener], [], [], TIMEOUT)[0], "nobody has called"
             unstarted.process = unstarted.spawn("sh", "-c", script, stdin=listener, env=env)
 
         yield start
@@ -122,11 +123,11 @@ def test_each_caller_learns_why_a_start_failed_until_the_cause_is_mended(unstart
         activate(**env)
         assert cause in silent.read()["error"]["message"]
         assert [raw.read()["id"] for raw in others] == list(range(50))
-        assert daemon.process.wait(PATIENCE) == 2
+        assert daemon.process.wait(TIMEOUT) == 2
 
     later = daemon.spawn("minerctl", "status", "--timeout=5m")
     activate()
-    assert (later.wait(PATIENCE), daemon.process.wait(PATIENCE)) == (2, 2)
+    assert (later.wait(TIMEOUT), daemon.process.wait(TIMEOUT)) == (2, 2)
     assert f"the daemon cannot start: store_error: {corrupt}" in later.stderr.read()
 
     corrupt.unlink()
@@ -140,7 +141,7 @@ def test_a_crash_after_the_start_is_left_for_systemd_to_restart(unstarted, activ
     (root / "sitecustomize.py").write_text(crash)
     unstarted.raw()
     activate(PYTHONPATH=f"{root}:{SOURCE}")
-    assert unstarted.process.wait(PATIENCE) == 1
+    assert unstarted.process.wait(TIMEOUT) == 1
 
 
 def test_no_limit_of_the_units_can_take_the_socket_down(installed):

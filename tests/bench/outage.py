@@ -14,15 +14,14 @@ import anyio
 
 from minerctl.supervision.lease import Ending, Lease, Result
 from minerd import settings
-from minerd.app import App
+from minerd.app import open_app
 from minerd.fleet.breaker import CircuitBreaker
 from minerd.github.client import GitHub
 from minerd.rpc.dispatch import Dispatcher
-from minerd.stores.opening import open_stores
 from tests.bench.systems import scratch
 from tests.support import virtual_time
 from tests.support.daemon import REPO, isolated_environment, request
-from tests.support.tracked import _Caller
+from tests.support.tracked import LocalCaller
 
 URL = "http://127.0.0.1"
 JOBS, WORK_SECONDS, FAILURE_SECONDS, HOUR = 4, 15 * 60, 2, 3600
@@ -55,7 +54,7 @@ class Night:
         self.launches, self.done, self.parked = [], {}, {}
 
     async def call(self, method, params):
-        reply = json.loads(await self.dispatcher.answer(request(method, **params), _Caller()))
+        reply = json.loads(await self.dispatcher.answer(request(method, **params), LocalCaller()))
         assert "result" in reply, reply
         return reply["result"]
 
@@ -110,9 +109,7 @@ class Night:
 
 async def _night(scenario, clock):
     chosen, github = settings.load({}), GitHub(URL, clock)
-    async with open_stores(chosen.store_paths, clock) as stores, anyio.create_task_group() as tasks:
-        app = App(chosen, stores, github, clock)
-        await app.recover()
+    async with open_app(chosen, github, clock) as app, anyio.create_task_group() as tasks:
         night = Night(scenario, Dispatcher(app), clock)
         await night.work(tasks)
     await github.aclose()

@@ -46,7 +46,7 @@ def work_on_an_item(client, number):
     client.show(QUEUED, f"issue:{number}")
 
 
-def look_around(client, number):
+def check_external_changes(client, number):
     client.call("events.read", after=number, limit=20, type=["queue_done", "needs_you"])
     client.call("state.set", repoFullName=REPO, state=("idle", "planning")[number % 2])
     client.call("fleet.report", name=client.owner, pid=os.getpid(), jobs=number)
@@ -84,7 +84,7 @@ def follow_issues(client, github, number):
 def work(daemon, github, worker, rounds):
     with Client(daemon.socket, owner=f"worker-{worker}") as client:
         for index, number in enumerate(itertools.islice(_numbers, rounds)):
-            for part in (hold_a_claim, work_on_an_item, look_around):
+            for part in (hold_a_claim, work_on_an_item, check_external_changes):
                 part(client, number)
             if worker == 0 and index % 50 == 0:
                 follow_issues(client, github, number)

@@ -19,7 +19,7 @@ from tests.support.daemon import REPO, refused
 from tests.support.github import check, comment, review, status, thread, workflow
 from tests.support.issues import Issues
 from tests.support.job_logs import EXIT, chatter, job, pytest_run, step
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import TIMEOUT, until
 from tests.support.words import LogHost, Words, annotation
 
 TOKEN = "test-token"
@@ -244,7 +244,7 @@ def test_when_github_is_away_what_is_known_is_given(daemon, github):
 def test_a_slow_github_holds_up_no_other_call(daemon, github):
     github.part(Issues).add(1, body="At last.")
     answer = threading.Event()
-    github.rules["/issues/1$"] = lambda: answer.wait(PATIENCE) and None
+    github.rules["/issues/1$"] = lambda: answer.wait(TIMEOUT) and None
     raw = daemon.raw().send("brief", 1, repoFullName=REPO, identifier="issue:1").send("ping", 2)
     assert raw.read()["id"] == 2
     answer.set()
@@ -302,7 +302,7 @@ def test_a_follow_up_says_why_the_agent_is_back(unstarted, github):
     issues = github.part(Issues)
     issue = issues.add(1, labels=["agent"])
     daemon.call("track.add", repoFullName=REPO, labels=["agent"], followUps=2)
-    token = daemon.call("queue.next", waitSeconds=PATIENCE)["entry"]["token"]
+    token = daemon.call("queue.next", waitSeconds=TIMEOUT)["entry"]["token"]
     assert "pull request" not in brief(daemon).lower()
     issues.open_pull(issue, 7, checks=[failing(github, "unit", b"error: it broke")])
     daemon.on("queue.done", 1, token=token)

@@ -172,7 +172,7 @@ def test_pauses_survive_a_kill_and_end_each_by_itself(forked):
     daemon.on("queue.add", 3, "acme/new")
     assert daemon.take() == daemon.take(repoFullName="acme/new") == "paused"
     assert daemon.on("claim", 9)["acquired"]
-    waiters = daemon.line_up(QUEUE, "queue.next", "abc")
+    waiters = daemon.start_waiters(QUEUE, "queue.next", "abc")
     assert daemon.call("queue.resume") == {"resumed": [everything], "pauses": [timed]}
     served = [waiters[owner].read()["result"]["entry"]["identifier"] for owner in "ab"]
     assert served == ["issue:2", "issue:3"]
@@ -253,3 +253,13 @@ def test_a_fleet_is_shown_while_it_lives_and_a_long_rest_is_told_once(forked):
     until(lambda: not needs(daemon.restart()))
     daemon.call("fleet.report", name="other", pid=os.getpid(), state="stopped")
     assert daemon.call("status")["fleets"] == []
+
+
+def test_a_new_note_replaces_a_parked_items_old_one_everywhere(daemon):
+    daemon.on("queue.add", 1)
+    for note in ("first", "second", "second", None):
+        entry = daemon.on("queue.park", 1, note=note)["entry"]
+    assert entry["note"] == "second"
+    assert [need["detail"] for need in daemon.call("status")["needsYou"]] == ["second"]
+    parked = daemon.events(type="queue_parked")
+    assert [event["payload"]["note"] for event in parked] == ["first", "second"]

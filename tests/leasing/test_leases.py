@@ -57,7 +57,7 @@ def test_one_freed_slot_goes_to_one_of_eight_waiters(forked):
     daemon = forked.start(MINERD_MAX_CLAIMS_PER_REPO=1)
     daemon.on("claim", 99)
     add(daemon, 20)
-    waiters = daemon.line_up(QUEUE, "queue.next", "abcdefgh")
+    waiters = daemon.start_waiters(QUEUE, "queue.next", "abcdefgh")
     daemon.on("claim.release", 99)
     assert waiters["a"].read()["result"]["entry"]["identifier"] == "issue:1"
     assert sorted(daemon.event_types()[21:]) == ["claim_acquired", "claim_released", "queue_taken"]
@@ -99,7 +99,7 @@ def test_a_take_that_finds_the_disk_full_holds_nothing_and_forgets_nothing(forke
 
 def test_a_waiter_whose_take_cannot_be_written_hears_so_and_holds_nothing(unstarted):
     daemon = unstarted.start(fault="fail_commit_of_take")
-    waiter = daemon.line_up(QUEUE, "queue.next", "a")["a"]
+    waiter = daemon.start_waiters(QUEUE, "queue.next", "a")["a"]
     with refused("store_error"):
         add(daemon, 1)
     assert waiter.read()["error"]["data"]["kind"] == "store_error"
@@ -110,6 +110,7 @@ def test_replies_are_true_while_a_file_is_locked(forked):
     daemon = forked.start()
     add(daemon, 2)
     daemon.take(owner="a")
+    until(lambda: daemon.sql(CLAIMS, "SELECT * FROM miner_claims"))
     for store in (CLAIMS, QUEUE):
         lock = locked(daemon, store)
         with refused("store_busy", store):
@@ -173,7 +174,7 @@ def test_an_issue_that_was_claimed_while_its_item_was_done_is_kept_for_its_owner
     daemon = forked.start()
     add(daemon, 1)
     daemon.on("queue.done", 1)
-    waiters = daemon.line_up(QUEUE, "queue.next", "ba")
+    waiters = daemon.start_waiters(QUEUE, "queue.next", "ba")
     daemon.on("claim", 1, owner="a")
     daemon.on("queue.requeue", 1)
     assert waiters["a"].read()["result"]["entry"]["identifier"] == "issue:1"
@@ -210,7 +211,7 @@ def test_a_holder_that_waits_for_its_own_claim_is_not_kept_behind_a_stranger(for
     daemon.take(owner="a")
     daemon.on("claim.release", 1, owner="a")
     daemon.on("claim", 2)
-    waiters = daemon.line_up(CLAIMS, "claim", "ba", repoFullName=REPO, issueNumber=1)
+    waiters = daemon.start_waiters(CLAIMS, "claim", "ba", repoFullName=REPO, issueNumber=1)
     daemon.on("claim.release", 2)
     assert waiters["a"].read()["result"]["acquired"]
 
@@ -270,7 +271,73 @@ def test_an_item_that_was_taken_away_waits_for_its_command_to_go(forked):
             daemon.on("queue.renew", number, token=token)
         assert lost.value.data["givenUp"] == (number == 4)
     assert daemon.on("claim", 1, owner="b", dryRun=True)["acquired"]
-    waiters = daemon.line_up(QUEUE, "queue.next", "bcde")
+    waiters = daemon.start_waiters(QUEUE, "queue.next", "bcde")
     supervisor.kill()
     served = {waiter.read()["result"]["entry"]["identifier"] for waiter in waiters.values()}
     assert served == {"issue:1", "issue:2", "issue:3", "issue:5"}
+
+
+def test_a_dead_processs_token_is_refused_from_the_moment_that_the_issue_is_claimed(unstarted):
+    daemon = unstarted.start(fault="no_process_checks")
+    add(daemon, 1)
+    worker = daemon.spawn("sleep", 600)
+    token = daemon.call("queue.next", owner="a", pid=worker.pid)["entry"]["token"]
+    worker.kill()
+    worker.wait()
+    assert daemon.on("claim", 1, owner="b")["acquired"]
+    for method in ("queue.renew", "queue.done", "queue.release", "queue.park", "claim.renew"):
+        for credentials in ({"token": token}, {"owner": "a"}):
+            with refused("lease_lost"):
+                daemon.on(method, 1, **credentials)
+    assert holders(daemon)[1] == {1: "b"}
+
+
+@pytest.mark.parametrize("ending", ["queue.done", "queue.release", "death"])
+def test_a_claim_that_an_items_holder_takes_again_ends_with_the_attempt(daemon, ending):
+    add(daemon, 1)
+    agent = daemon.spawn("sleep", 600)
+    token = daemon.call("queue.next", owner="a", pid=agent.pid)["entry"]["token"]
+    daemon.on("claim.release", 1, owner="a")
+    again = daemon.on("claim", 1, owner="a")
+    assert (again["acquired"], again["claim"]["itemToken"]) == (True, token)
+    if ending == "death":
+        agent.kill()
+    else:
+        daemon.on(ending, 1, token=token)
+    until(lambda: holders(daemon) == ({}, {}))
+
+
+def test_an_issue_is_free_at_once_when_an_item_that_took_over_a_claim_is_released(daemon):
+    add(daemon, 20)
+    for number in range(1, 11):
+        daemon.on("claim", number, owner="a")
+        assert daemon.take(owner="a") == f"issue:{number}"
+        daemon.on("queue.release", number, owner="a")
+        assert daemon.take(owner="b") == f"issue:{number}"
+
+
+@pytest.mark.parametrize("held_by", ["claim", "queue.next"])
+def test_an_issue_that_comes_back_after_a_merge_waits_for_its_agent_to_go(daemon, github, held_by):
+    add(daemon, 1)
+    agent, supervisor = daemon.spawn("sleep", 600), daemon.spawn("sleep", 600)
+    subject = {"issueNumber": 1} if held_by == "claim" else {}
+    supervised = {"owner": "a", "pid": agent.pid, "supervisorPid": supervisor.pid}
+    daemon.call(held_by, repoFullName=REPO, **subject, **supervised)
+    github.add(7).merge()
+    daemon.on("watch.add", 7, issueNumber=1)
+    until(lambda: daemon.entries(status="done") and holders(daemon) == ({}, {}))
+    daemon.on("queue.requeue", 1)
+    assert daemon.take(owner="b") == "claimed"
+    waiter = daemon.start_waiters(QUEUE, "queue.next", "b")["b"]
+    agent.kill()
+    supervisor.kill()
+    assert waiter.read()["result"]["entry"]["identifier"] == "issue:1"
+
+
+def test_a_waiting_claim_gets_a_released_item_before_a_worker_can_take_it_again(daemon):
+    add(daemon, 1)
+    daemon.take(owner="a")
+    waiter = daemon.start_waiters(CLAIMS, "claim", "b", repoFullName=REPO, issueNumber=1)["b"]
+    daemon.on("queue.release", 1, owner="a")
+    assert daemon.take(owner="a") == "claimed"
+    assert waiter.read()["result"]["acquired"]

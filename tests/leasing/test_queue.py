@@ -1,7 +1,9 @@
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from minerctl import MinerdError
 from tests.support import legacy
 from tests.support.daemon import CLAIMS, QUEUE, REPO, refused
 from tests.support.model import timestamp
@@ -192,13 +194,13 @@ def test_a_crash_between_the_two_files_heals_by_itself(unstarted):
     daemon = unstarted.start(fault="die_before_claiming")
     daemon.on("queue.add", 1)
     (daemon.root / "armed").touch()
-    with refused("daemon_unreachable"):
+    with suppress(MinerdError):  # The daemon may die just before its reply, or just after.
         daemon.take(owner="a")
     daemon.process.wait()
     assert daemon.sql(CLAIMS, "SELECT * FROM miner_claims") == []
     daemon.start(fault="die_before_freeing_claim")
     assert [claim["owner"] for claim in daemon.claims()] == ["a"]
-    with refused("daemon_unreachable"):
+    with suppress(MinerdError):
         daemon.on("queue.done", 1, owner="a")
     daemon.process.wait()
     assert daemon.sql(CLAIMS, "SELECT status FROM miner_claims") == [("active",)]

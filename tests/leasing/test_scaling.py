@@ -1,4 +1,7 @@
-"""Calls do the same work at any size, as counted in the steps of SQLite's virtual machine."""
+"""A call's work does not grow with items or events, counted in SQLite's virtual machine's steps.
+
+It may grow in proportion to the repositories with work, and to the waiters.
+"""
 
 import asyncio
 import subprocess
@@ -77,8 +80,11 @@ async def add(daemon, items, priority=9):
     return items
 
 
-async def pile_up(daemon, size):
-    """Of each thing that may not be served, `size`; all of it outranks what is added later."""
+async def pile_up(daemon, size, repos):
+    """Queue `size` items of each kind that may not be served, and `repos` repositories at each cap.
+
+    All of them outrank what is added later.
+    """
 
     def block(repo, start):
         return [item(repo, start + n) for n in range(size)]
@@ -86,7 +92,7 @@ async def pile_up(daemon, size):
     def hold(tx, items):
         for held in items:
             found = queue_items.find(tx, Key(REPO, URL, held["identifier"]))
-            transitions.describe(tx, found, None, "blocked")
+            transitions.set_issue_state(tx, found, None, "blocked")
 
     delayed = await add(daemon, block(REPO, 1000))
     await daemon.call("queue.claimBatch", globalWip=size, perRepoWip=size)
@@ -94,10 +100,10 @@ async def pile_up(daemon, size):
     await each(daemon, "queue.park", await add(daemon, block(REPO, 2000)))
     await daemon.app.stores.queue.write(partial(hold, items=await add(daemon, block(REPO, 3000))))
     await each(daemon, "queue.done", await add(daemon, block(DONE, 1)))
-    await add(daemon, [item(f"busy/r{n}", k) for n in range(size) for k in (1, 2, 3)])
-    await daemon.call("queue.claimBatch", globalWip=2 * size, perRepoWip=2)
-    await add(daemon, [item(f"full/r{n}", 1) for n in range(size)])
-    await each(daemon, "claim", [issue(f"full/r{n}", k) for n in range(size) for k in (2, 3)])
+    await add(daemon, [item(f"busy/r{n}", k) for n in range(repos) for k in (1, 2, 3)])
+    await daemon.call("queue.claimBatch", globalWip=2 * repos, perRepoWip=2)
+    await add(daemon, [item(f"full/r{n}", 1) for n in range(repos)])
+    await each(daemon, "claim", [issue(f"full/r{n}", k) for n in range(repos) for k in (2, 3)])
     await add(daemon, block(CLAIMED, 1) + block(CLAIMED, 1001) + block(PAUSED, 1))
     await each(daemon, "claim", [issue(CLAIMED, 1001 + n) for n in range(size)], owner="one")
     for repo, name in ((CLAIMED, "owner"), (PAUSED, "patient")):
@@ -109,9 +115,9 @@ async def pile_up(daemon, size):
 @asynccontextmanager
 async def waiting(daemon, calls):
     """Make these calls, none of which may be answered meanwhile."""
-    looks = daemon.looks
+    tries = daemon.tries
     tasks = [asyncio.create_task(daemon.call(m, waitSeconds=600, **params)) for m, params in calls]
-    while daemon.looks < looks + len(calls):
+    while daemon.tries < tries + len(calls):
         await catch_up(daemon)
     yield
     assert not any(task.done() for task in tasks)
@@ -152,9 +158,9 @@ def reading(daemon, method, **params):
     return lambda _: daemon.call(method, **params)
 
 
-async def costs_behind_a_pile(folder, meter, size):
+async def costs_behind_a_pile(folder, meter, size, repos):
     async with embedded(folder) as daemon:
-        await pile_up(daemon, size)
+        await pile_up(daemon, size, repos)
     costs = {}
     async with embedded(folder, per_repo_wip=2, max_claims_per_repo=2) as daemon:
         actions = {
@@ -165,7 +171,7 @@ async def costs_behind_a_pile(folder, meter, size):
             "a page of items": reading(daemon, "queue.list", limit=5),
             "a page of claims": reading(daemon, "claim.list", limit=5, status="active"),
         }
-        async with waiting(daemon, waiters(size)):
+        async with waiting(daemon, waiters(repos)):
             for name, action in actions.items():
                 costs[name] = await meter.least(daemon, action)
 
@@ -175,7 +181,7 @@ async def costs_behind_a_pile(folder, meter, size):
 
         for kind in ("idle", "patient"):
             # The second kind hold a claim each, on an item that is paused.
-            idle = [("queue.next", {"owner": f"{kind}{n}"}) for n in range(size)]
+            idle = [("queue.next", {"owner": f"{kind}{n}"}) for n in range(repos)]
             first = [daemon.call("queue.next", owner="me", waitSeconds=600) for _ in range(3)]
             served = asyncio.gather(*first)
             async with waiting(daemon, idle):
@@ -194,18 +200,26 @@ def assert_level(small, large):
     assert not grown
 
 
-async def test_what_may_not_be_served_costs_nothing(root, meter):
-    assert_level(*[await costs_behind_a_pile(root / str(n), meter, n) for n in (SMALL, LARGE)])
+async def test_items_that_may_not_be_served_cost_nothing(root, meter):
+    assert_level(*[await costs_behind_a_pile(root / str(n), meter, n, 5) for n in (SMALL, LARGE)])
 
 
-async def test_waiters_do_not_look_after_a_change_that_cannot_help_them(root):
+async def test_ten_times_the_repositories_and_waiters_cost_at_most_ten_times_as_much(root, meter):
+    few, many = [await costs_behind_a_pile(root / str(n), meter, 30, n) for n in (3, 30)]
+    assert_level({name: 10 * cost for name, cost in few.items()}, many)
+
+
+async def test_no_waiter_is_tried_after_a_change_that_cannot_help_them(root):
     async with embedded(root) as daemon:
-        await pile_up(daemon, 3)
-    async with embedded(root, per_repo_wip=2, max_claims_per_repo=2) as daemon:
-        anything = [("queue.next", {"owner": "idle"})]
-        async with waiting(daemon, waiters(3) + anything):
+        await pile_up(daemon, 3, 3)
+        await daemon.call("queue.pause", repoFullName="full/r0")
+    async with embedded(root, per_repo_wip=2) as daemon:
+        repos = ("busy/r0", "busy/r1", "full/r0", PAUSED, CLAIMED, REPO)
+        calls = [("queue.next", {"owner": "idle", "repoFullName": repo}) for repo in repos]
+        calls += [("claim", {"owner": "idle", **issue(CLAIMED, n)}) for n in (1, 2, 3)]
+        async with waiting(daemon, calls):
             await catch_up(daemon)
-            looks = daemon.looks
+            tries = daemon.tries
             for method, params in (
                 ("claim", issue(DONE, 7)),
                 ("claim.release", issue(DONE, 7)),
@@ -220,7 +234,18 @@ async def test_waiters_do_not_look_after_a_change_that_cannot_help_them(root):
             ):
                 await daemon.call(method, **params)
                 await catch_up(daemon)
-                assert daemon.looks == looks, (method, params)
+                assert daemon.tries == tries, (method, params)
+
+
+async def test_a_waiter_is_skipped_when_one_like_it_has_just_been_refused(root):
+    async with embedded(root, max_claims_per_repo=1) as daemon:
+        await daemon.call("claim", **issue(REPO, 9))
+        await add(daemon, [item(REPO, 1)])
+        async with waiting(daemon, [("queue.next", {"owner": f"a{n}"}) for n in range(50)]):
+            await catch_up(daemon)
+            tries = daemon.tries
+            await add(daemon, [item(REPO, 2)])
+            assert daemon.tries == tries + 1
 
 
 async def test_a_list_ten_times_as_long_costs_ten_times_as_much_to_add(root, meter):

@@ -8,7 +8,7 @@ ISSUE = {"repoFullName": REPO, "issueNumber": 1}
 
 def test_claim_waiters_are_served_in_order_and_a_newcomer_cannot_slip_in(daemon):
     daemon.on("claim", 1, owner="first")
-    for owner, waiter in daemon.line_up(CLAIMS, "claim", "abc", **ISSUE).items():
+    for owner, waiter in daemon.start_waiters(CLAIMS, "claim", "abc", **ISSUE).items():
         daemon.on("claim.release", 1, force=True)
         with refused("claim_held", f"by {owner} "):
             daemon.on("claim", 1, owner="newcomer")
@@ -16,7 +16,7 @@ def test_claim_waiters_are_served_in_order_and_a_newcomer_cannot_slip_in(daemon)
 
 
 def test_queue_waiters_are_served_in_order_and_one_that_hung_up_gets_nothing(daemon):
-    waiters = daemon.line_up(QUEUE, "queue.next", "abcd")
+    waiters = daemon.start_waiters(QUEUE, "queue.next", "abcd")
     waiters.pop("b").close()
     for number, waiter in enumerate(waiters.values(), 1):
         daemon.on("queue.add", number)
@@ -25,12 +25,12 @@ def test_queue_waiters_are_served_in_order_and_one_that_hung_up_gets_nothing(dae
 
 
 def test_a_waiter_that_hangs_up_leaves_the_line(daemon):
-    daemon.line_up(QUEUE, "queue.next", "a")["a"].close()
+    daemon.start_waiters(QUEUE, "queue.next", "a")["a"].close()
     daemon.await_waiters(QUEUE, 0)
 
 
 def test_a_client_that_has_only_finished_sending_is_still_served(daemon):
-    waiter = daemon.line_up(QUEUE, "queue.next", "a")["a"]
+    waiter = daemon.start_waiters(QUEUE, "queue.next", "a")["a"]
     waiter.socket.shutdown(socket.SHUT_WR)
     daemon.on("queue.add", 1)
     assert waiter.read()["result"]["entry"]["owner"] == "a"
@@ -42,7 +42,7 @@ def test_waiters_wake_for_an_expiry_a_delay_a_freed_claim_and_another_programs_r
     assert daemon.call("queue.next", owner="b", waitSeconds=20)["entry"]["owner"] == "b"
     daemon.on("queue.release", 1, owner="b", delaySeconds=0.2)
     assert daemon.call("queue.next", waitSeconds=600)["entry"]["identifier"] == "issue:1"
-    waiter = daemon.line_up(QUEUE, "queue.next", "c")["c"]
+    waiter = daemon.start_waiters(QUEUE, "queue.next", "c")["c"]
     legacy.insert(daemon, QUEUE, [{"identifier": "theirs"}])
     assert waiter.read()["result"]["entry"]["identifier"] == "theirs"
 
@@ -64,6 +64,6 @@ def test_a_waiting_call_does_not_hold_up_the_next_on_its_connection(daemon):
 
 
 def test_waiters_are_told_when_the_daemon_stops(daemon):
-    waiter = daemon.line_up(QUEUE, "queue.next", "a")["a"]
+    waiter = daemon.start_waiters(QUEUE, "queue.next", "a")["a"]
     assert daemon.stop() == 0
     assert waiter.read()["error"]["data"]["kind"] == "daemon_unreachable"

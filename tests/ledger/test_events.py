@@ -142,3 +142,20 @@ def test_retention_by_age(unstarted):
     legacy.insert(daemon, EVENTS, [old])
     daemon.call("events.append", type="new")
     until(lambda: daemon.event_types() == ["new"])
+
+
+@pytest.mark.parametrize("store", [QUEUE, CLAIMS, EVENTS])
+def test_readers_do_not_wait_for_a_file_that_is_locked_with_changes_unrelayed(unstarted, store):
+    """The daemon would wait for the lock for longer than any test may take."""
+    daemon = unstarted.start(fault="endless_busy_timeout,no_background_relay")
+    daemon.on("queue.add", 1)
+    daemon.take(owner="a")
+    daemon.claims()
+    lock = daemon.connect(store)
+    lock.execute("BEGIN IMMEDIATE")
+    expected = ["claim_acquired", "queue_added", "queue_taken"]
+    for _ in range(3):
+        assert sorted(daemon.event_types()) == ([] if store == EVENTS else expected)
+        assert daemon.call("show", repoFullName=REPO, identifier="issue:1")["entry"]["owner"] == "a"
+    lock.close()
+    assert sorted(daemon.event_types()) == expected

@@ -75,10 +75,7 @@ def test_a_released_backup_is_restored_whole(unstarted, github, release):
     assert len(unstarted.events()) == len(contents["events"])
 
 
-_FAILS_ON_FOLLOW_UPS = pytest.mark.xfail(strict=True, reason="doctor misjudges a queued follow-up")
-
-
-@pytest.mark.parametrize("release", ["0.1.0", pytest.param("0.2.0", marks=_FAILS_ON_FOLLOW_UPS)])
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 @pytest.mark.parametrize("kind", ["stores", "backup"])
 def test_doctor_finds_no_fault_in_what_a_release_stored(unstarted, github, release, kind):
     put_in_place(unstarted, github, release, kind)

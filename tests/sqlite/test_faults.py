@@ -228,9 +228,18 @@ def test_a_checkpoint_that_finds_the_write_lock_taken_is_skipped_or_passive(unst
     with closing(connect_directly(path, "mode=rw")) as tx:
         writer.start(tx)
         size = path.stat().st_size
-        writer.commit(tx, [(lambda tx: set_meta(tx, "filler", "x" * 100_000), False)])
+        writer.transact(tx, lambda tx: set_meta(tx, "filler", "x" * 100_000))
         tx.set_trace_callback(lock_before)
         writer.checkpoint(tx, "TRUNCATE")
         assert other.in_transaction
         assert (path.stat().st_size > size) == (taken == "after the stamp")
         assert writer.guard.wal_size() > 100_000
+
+
+def test_a_commit_listener_that_raises_is_logged_and_stops_no_write(unstarted):
+    daemon = unstarted.start(fault="failing_listener")
+    for number in (1, 2):
+        daemon.on("queue.add", number)
+        assert daemon.take(owner="a") == f"issue:{number}"
+    assert len(daemon.claims(status="active")) == 2
+    assert "ZeroDivisionError" in daemon.log

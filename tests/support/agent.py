@@ -10,7 +10,7 @@ from mcp import Client, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.shared.message import SessionMessage
 
-from tests.support.waiting import PATIENCE
+from tests.support.waiting import TIMEOUT
 
 
 class Agent:
@@ -69,7 +69,7 @@ async def agent_of(daemon, mode="auto", socket_path=None):
             async def transport():
                 yield read, wire
 
-            async with Client(transport(), mode=mode, read_timeout_seconds=PATIENCE) as client:
+            async with Client(transport(), mode=mode, read_timeout_seconds=TIMEOUT) as client:
                 yield Agent(client, wire)
     assert errors.read_text() == ""
 

@@ -16,7 +16,7 @@ import minerd
 from minerctl import Client, MinerdError
 from minerctl.paths import SocketAddress
 from minerd.settings import STORE_NAMES
-from tests.support.waiting import PATIENCE, until
+from tests.support.waiting import TIMEOUT, until
 
 BIN = Path(sys.executable).parent
 SOURCE = Path(minerd.__file__).parent.parent
@@ -48,7 +48,7 @@ class Raw:
         self.socket = socket.socket(socket.AF_UNIX)
         with SocketAddress(str(path)) as address:
             self.socket.connect(address)
-        self.socket.settimeout(PATIENCE)
+        self.socket.settimeout(TIMEOUT)
         self.file = self.socket.makefile("rb")
 
     def send(self, method, id=1, **params):
@@ -125,7 +125,7 @@ class Daemon:
 
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)
-        return self.process.wait(PATIENCE)
+        return self.process.wait(TIMEOUT)
 
     def kill(self):
         self.stop(signal.SIGKILL)
@@ -148,7 +148,7 @@ class Daemon:
 
     def run(self, *argv, input=None, **options):
         child = self.spawn(*argv, stdin=subprocess.PIPE, **options)
-        stdout, stderr = child.communicate(input, timeout=PATIENCE * 3)
+        stdout, stderr = child.communicate(input, timeout=TIMEOUT * 3)
         return subprocess.CompletedProcess(argv, child.returncode, stdout, stderr)
 
     def ctl(self, *argv, **options):
@@ -217,7 +217,7 @@ class Daemon:
         result = self.call("queue.next", **params)
         return result["entry"]["identifier"] if result["entry"] else result["reason"]
 
-    def line_up(self, store, method, owners, **params):
+    def start_waiters(self, store, method, owners, **params):
         """A waiting call for each owner, in this order."""
         waiters = {}
         for owner in owners:

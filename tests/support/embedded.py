@@ -1,4 +1,4 @@
-"""The daemon's parts in the test's own process, with no socket, no chores and an empty GitHub."""
+"""The daemon inside the test's own process, with no socket, background tasks or real GitHub."""
 
 import json
 import os
@@ -8,11 +8,10 @@ import anyio
 import httpx2
 
 from minerd import settings
-from minerd.app import App
+from minerd.app import open_app
 from minerd.github.client import GitHub
 from minerd.host.clock import Clock
 from minerd.rpc.dispatch import Dispatcher
-from minerd.stores.opening import open_stores
 from tests.support.daemon import request
 
 URL = "http://127.0.0.1"
@@ -25,15 +24,15 @@ class Embedded:
 
     def __init__(self, app):
         self.app = app
-        self.looks = 0
-        """How often a waiting call has looked for what it wants."""
+        self.tries = 0
+        """How often a waiting call has been tried."""
         self._dispatcher = Dispatcher(app)
 
     def waiting(self, seconds=None):
         return anyio.move_on_after(seconds)
 
     def check_present(self):
-        self.looks += 1
+        self.tries += 1
 
     def holds(self, size):
         return True
@@ -51,10 +50,7 @@ class Embedded:
 async def embedded(folder, **flags):
     given = {"state_dir": folder, "github_api_url": URL, **flags}
     chosen, clock = settings.load({name: str(value) for name, value in given.items()}), Clock()
-    github = GitHub(URL, clock)
-    github.connection.transport = httpx2.MockTransport(lambda _: httpx2.Response(404))
-    async with open_stores(chosen.store_paths, clock) as stores:
-        app = App(chosen, stores, github, clock)
-        await app.recover()
+    github = GitHub(URL, clock, httpx2.MockTransport(lambda _: httpx2.Response(404)))
+    async with open_app(chosen, github, clock) as app:
         yield Embedded(app)
     await github.aclose()

@@ -12,10 +12,14 @@ import sys
 import time
 from pathlib import Path
 
+import anyio
+
 from minerd import cli
 from minerd.admin import backup
 from minerd.host.clock import Clock
-from minerd.sqlite import connection, writer
+from minerd.leasing import expiry
+from minerd.ledger import relay
+from minerd.sqlite import connection, database, write_queue
 from minerd.stores import outbox, purging
 from minerd.stores.claims import claims, mirrors
 from minerd.stores.events import events
@@ -46,11 +50,11 @@ def _die_if_armed():
 
 
 def die_before_append():
-    _around(events, "append_notes", before=_die_if_armed)
+    _around(events, "append_messages", before=_die_if_armed)
 
 
 def die_before_append_commits():
-    _around(events, "append_notes", after=_die_if_armed)
+    _around(events, "append_messages", after=_die_if_armed)
 
 
 def die_before_clearing_outbox():
@@ -62,7 +66,7 @@ def die_before_clearing_commits():
 
 
 def die_before_claiming():
-    _around(mirrors, "begin", before=_die_if_armed)
+    _around(mirrors, "_begin", before=_die_if_armed)
 
 
 def die_before_freeing_claim():
@@ -99,6 +103,33 @@ def fail_in_claim():
     _around(claims, "acquire", before=fail)
 
 
+def failing_listener():
+    """Every store has a subscriber that raises at each change."""
+
+    def subscribed(store, *args, original=database.Database.__init__, **options):
+        original(store, *args, **options)
+        store.subscribe(database.Changed, lambda _: 1 / 0)
+
+    database.Database.__init__ = subscribed
+
+
+def stall_write_queue():
+    """Once armed, writes are queued and never committed, though every thread still answers."""
+
+    async def commit_all(queue, original=write_queue.WriteQueue._commit_all):
+        while Path("armed").exists():
+            Path("hanging").touch()
+            await anyio.sleep(0.01)
+        await original(queue)
+
+    write_queue.WriteQueue._commit_all = commit_all
+
+
+def no_process_checks():
+    """Nothing notices by itself that a lease's process has died."""
+    expiry.Expiry.step = lambda _: anyio.sleep_forever()
+
+
 def fail_commit_of_take():
     """A transaction fails as a whole, just before its commit, once it has handed out an item."""
     taken = []
@@ -128,8 +159,17 @@ def stepped_clock():
 
 
 def short_busy_timeout():
-    writer.BUSY_TIMEOUT_MS = 10
+    connection.BUSY_TIMEOUT_MS = 10
     connection._OPTIONS["timeout"] = 0.01
+
+
+def endless_busy_timeout():
+    connection.BUSY_TIMEOUT_MS = 10**9
+    connection._OPTIONS["timeout"] = 10**6
+
+
+def no_background_relay():
+    relay.Relay.step = lambda _: anyio.sleep_forever()
 
 
 def http_imported():

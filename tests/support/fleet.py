@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 from tests.support.daemon import REPO
-from tests.support.waiting import PATIENCE, text_of, until
+from tests.support.waiting import TIMEOUT, text_of, until
 
 UNTIL_TOLD = (
     'echo $$ > "pid$MINERD_ISSUE"; '
@@ -62,7 +62,7 @@ class Work:
         os.killpg(self.process.pid, signal.SIGINT)
 
     def finished(self):
-        assert self.process.wait(PATIENCE * 3) == 0, self.output
+        assert self.process.wait(TIMEOUT * 3) == 0, self.output
         return self.output
 
     def stop(self):

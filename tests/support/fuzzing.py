@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from minerctl import refs
 from minerd.rpc.handlers import METHODS
-from minerd.stores.queue import lanes_schema
+from minerd.stores.queue import pending_schema
 
 # A backup would write wherever it was told to.
 FUZZED = sorted(set(METHODS) - {"backup"})
@@ -20,12 +20,8 @@ _SPECIAL = {
 }
 # Only lanes with work keep a count of what runs, and nobody asks for the first that runs.
 _INDEX = (
-    """SELECT api_base_url, repo_full_name, identifier, repo, host, lane, rank, queued_at, position
-        FROM minerd_line ORDER BY 1, 2, 3""",
-    f"""SELECT repo, lane, host, size, iif(lane = 'running', NULL, first),
-        iif(lane IN {lanes_schema.WORK}, running || ' ' || paused, NULL)
-        FROM minerd_lanes ORDER BY 1, 2, 3""",
-    "SELECT total FROM minerd_running",
+    "SELECT * FROM minerd_pending ORDER BY pending_id",
+    "SELECT * FROM minerd_counts ORDER BY 1, 2, 3",
 )
 
 
@@ -44,7 +40,7 @@ def check_index(queue, cause=None):
     """Given a connection to the queue's file: its index is what a rebuild would derive."""
     queue.execute("BEGIN IMMEDIATE")
     kept = [queue.execute(sql).fetchall() for sql in _INDEX]
-    for statement in lanes_schema.REBUILD:
+    for statement in pending_schema.REBUILD:
         queue.execute(statement)
     rebuilt = [queue.execute(sql).fetchall() for sql in _INDEX]
     queue.execute("ROLLBACK")

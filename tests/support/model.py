@@ -148,6 +148,8 @@ class Model:
             if self.is_full(key[0]):
                 return "claim_cap_reached"
             self.claims[key] = Lease(owner, owner and CLAIM_TTL).extended(self.now, ttlSeconds)
+            if owner and key in self.items and self.items[key].owner == owner:
+                self.claims[key] = self.items[key].lease
             self.note(key, "claim_acquired", owner)
         return {"acquired": acquired, "claim": self.record(key)}
 
@@ -315,11 +317,11 @@ class Model:
         self.end_attempt(key, "queue_expired" if result == "expired" else "queue_released", result)
         item.status, item.failures, item.stops = "queued", item.failures + fault, stops
         if result == "parked" or (fault and item.failures >= self.max_failures):
-            self.set_aside(key, owner)
+            self.park_queued(key, owner)
         elif delay:
             item.not_before = self.now + round(delay * 1000)
 
-    def set_aside(self, key, owner=None):
+    def park_queued(self, key, owner=None):
         item = self.items[key]
         if not item.parked:
             self.note(key, "queue_parked", owner)
@@ -360,7 +362,7 @@ class Model:
         if item is None or item.status == "done":
             return "queue_entry_not_found"
         if item.lease is None:
-            self.set_aside(key)
+            self.park_queued(key)
         elif force or item.owner == owner:
             self.give_back(key, "parked", fault=False)
         else:

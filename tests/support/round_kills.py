@@ -15,11 +15,11 @@ from minerd.stores.queue import transitions
 from minerd.tracking import rounds
 
 STEPS = {
-    "queueing": (transitions, "describe"),
+    "queueing": (transitions, "set_issue_state"),
     "linking": (watches, "watch"),
     "requeueing": (transitions, "put_ahead"),
     "ending": (rounds, "end"),
-    "parking": (transitions, "set_aside"),
+    "parking": (transitions, "park_queued"),
 }
 
 

@@ -15,13 +15,12 @@ import anyio
 import httpx2
 
 from minerd import settings
-from minerd.app import App
+from minerd.app import open_app
 from minerd.github.client import GitHub
 from minerd.pulls import portfolio
 from minerd.pulls.manual_poll import ManualPolls
 from minerd.stores.events import watches
 from minerd.stores.events.watches import Pr, Source
-from minerd.stores.opening import open_stores
 from tests.support import virtual_time
 from tests.support.daemon import REPO, isolated_environment
 from tests.support.github import StandIn
@@ -73,13 +72,13 @@ class Simulation:
         """
         chosen = settings.load(flags)
         github = GitHub(URL, self.clock, httpx2.MockTransport(self._answer))
-        async with open_stores(chosen.store_paths, self.clock) as stores:
-            self.app = App(chosen, stores, github, self.clock)
-            await self.app.recover()
-            async with anyio.create_task_group() as tasks:
-                (self.app.start_chores if all_tasks else self.app.pulls.start)(tasks)
-                yield self.app
-                tasks.cancel_scope.cancel()
+        async with (
+            open_app(chosen, github, self.clock) as self.app,
+            anyio.create_task_group() as tasks,
+        ):
+            (self.app.start_background_tasks if all_tasks else self.app.pulls.start)(tasks)
+            yield self.app
+            tasks.cancel_scope.cancel()
         await github.aclose()
 
     def watcher(self, **flags):

@@ -9,7 +9,7 @@ from unittest import mock
 import anyio
 import msgspec
 
-from minerd.leasing import expiry
+from minerd.leasing.service import Leasing
 from minerd.rpc.handlers import METHODS
 from minerd.stores import monitor
 from tests.support import simulation
@@ -72,7 +72,7 @@ class CachingStandIn(StandIn):
         return answer
 
 
-class _Caller:
+class LocalCaller:
     """A caller who stays connected, for handlers that are called without a socket."""
 
     pid = os.getpid()
@@ -93,7 +93,7 @@ async def call(app, method, **params):
     """Call a method's handler, and return the result as the socket would give it."""
     found = METHODS[method]
     given = {name: app.service(kind) for name, kind in found.services.items()}
-    given |= {"caller": _Caller()} if found.wants_caller else {}
+    given |= {"caller": LocalCaller()} if found.wants_caller else {}
     result = await found.handler(params=msgspec.convert(params, found.params), **given)
     return msgspec.json.decode(msgspec.json.encode(result))
 
@@ -186,8 +186,8 @@ async def _without_a_thread(function, *arguments, **_):
 def run(main):
     """Run a simulation without the checks for other writers, which would take most of its time."""
     with (
-        mock.patch.object(monitor, "keep_looking", lambda _: anyio.sleep_forever()),
-        mock.patch.object(expiry, "take_back_abandoned", lambda *_: anyio.sleep_forever()),
+        mock.patch.object(monitor, "watch_stores", lambda _: anyio.sleep_forever()),
+        mock.patch.object(Leasing, "_take_back_abandoned", lambda *_: anyio.sleep_forever()),
         mock.patch.object(anyio.to_thread, "run_sync", _without_a_thread),
         mock.patch.object(graph, "cost", _cost),
     ):

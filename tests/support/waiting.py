@@ -1,10 +1,10 @@
 import time
 from pathlib import Path
 
-PATIENCE = 30
+TIMEOUT = 30
 
 
-def until(condition, patience=PATIENCE):
+def until(condition, patience=TIMEOUT):
     """Call `condition` until it gives a true value, and return that value."""
     deadline = time.monotonic() + patience
     while not (value := condition()):

@@ -9,7 +9,7 @@ from tests.support import job_logs, round_kills
 from tests.support.daemon import REPO
 from tests.support.github import check, comment, review, thread
 from tests.support.issues import Issues
-from tests.support.waiting import PATIENCE, is_running, text_of, until
+from tests.support.waiting import TIMEOUT, is_running, text_of, until
 from tests.support.words import Words, annotation
 
 SETTINGS = {"GH_TOKEN": "test-token", "MINERD_POLL_INTERVAL": "0.1s"}
@@ -102,7 +102,7 @@ def test_agents_are_stopped_when_their_issues_are_taken_away(unstarted, issues):
     queued.labels = []
     claimed.close()
     until(lambda: not any(map(is_running, agents)))
-    assert wrapper.wait(PATIENCE) != 0
+    assert wrapper.wait(TIMEOUT) != 0
     told = story(daemon)
     assert [(one["result"], one["note"]) for one in told["attempts"]] == [
         ("stopped", "the issue has lost its label")
@@ -120,11 +120,11 @@ def test_a_kill_at_any_step_neither_loses_nor_repeats_a_round(unstarted, github,
     def die_after(step, cause):
         (daemon.root / "die-after").write_text(step)
         cause()
-        assert daemon.process.wait(PATIENCE) == -signal.SIGKILL
+        assert daemon.process.wait(TIMEOUT) == -signal.SIGKILL
         start()
 
     def take():
-        entry = daemon.call("queue.next", owner="agent", waitSeconds=PATIENCE - 5)["entry"]
+        entry = daemon.call("queue.next", owner="agent", waitSeconds=TIMEOUT - 5)["entry"]
         assert entry["identifier"] == "issue:1"
 
     def finish():

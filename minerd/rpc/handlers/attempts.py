@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from minerd.leasing.pausing import Pausing
-from minerd.leasing.picking import DETAILS, Reason, Wish
+from minerd.leasing.picking import DETAILS, Reason, TakeFilter
 from minerd.leasing.queue import Queue, Taken
 from minerd.rpc.handlers.queue import OneEntry
 from minerd.rpc.params import (
@@ -17,9 +16,9 @@ from minerd.rpc.params import (
     Seconds,
     Ttl,
     check_note,
+    lease_request,
     milliseconds,
     owner_name,
-    terms,
 )
 from minerd.rpc.registry import method
 from minerd.settings import Settings
@@ -48,9 +47,10 @@ class BatchParams(AnyRepo, kw_only=True):
         super().__post_init__()
         self.owner = owner_name(self.owner)
 
-    def wish(self, spread: bool = False, least_tried: bool = False) -> Wish:
-        caps = self.global_wip, self.per_repo_wip
-        return Wish(self.repo_full_name, self.api_base_url, *caps, spread, least_tried)
+    def take_filter(self) -> TakeFilter:
+        return TakeFilter(
+            self.repo_full_name, self.api_base_url, self.global_wip, self.per_repo_wip
+        )
 
 
 class NextParams(BatchParams, kw_only=True):
@@ -80,7 +80,7 @@ class ParkParams(AsHolder, kw_only=True):
         super().__post_init__()
         check_note(self.note)
 
-    def proof(self) -> Credentials:
+    def credentials(self) -> Credentials:
         return Credentials(self.owner, self.token, self.force)
 
 
@@ -95,13 +95,13 @@ class ReleaseItemParams(DoneParams, kw_only=True):
     result: Literal["failed", "timed_out", "later", "stopped"] | None = None
 
     def ending(self) -> Ending:
-        grows = self.backoff and self.delay_seconds is None
         return Ending(
             self.result or ("stopped" if self.force else "later" if self.no_fault else "failed"),
             self.note,
             self.exit_code,
             fault=not self.no_fault,
-            delay=None if grows else round((self.delay_seconds or 0) * 1000),
+            delay=round((self.delay_seconds or 0) * 1000),
+            back_off=self.backoff and self.delay_seconds is None,
         )
 
 
@@ -144,19 +144,29 @@ class Resumed(Record):
 @method("queue.next")
 async def take_next(queue: Queue, caller: Caller, params: NextParams) -> Next:
     """Take the best eligible item, or say why there is none."""
-    wish, wanted = params.wish(least_tried=params.least_tried), terms(caller, params)
-    taken = await queue.take(wish, wanted, params.log, caller, params.wait_seconds, params.dry_run)
+    wanted = params.take_filter()._replace(least_tried=params.least_tried)
+    request = lease_request(caller, params)
+    taken = await queue.take(
+        wanted,
+        request,
+        caller,
+        with_log=params.log,
+        timeout=params.wait_seconds,
+        dry_run=params.dry_run,
+    )
     if not isinstance(taken, Taken):
         return Next(None, taken, DETAILS[taken])
     (item,) = taken.items
-    return Next(item.record(), None, None, item.attempts, taken.log, *taken.link)
+    return Next(item.record(), attempt=item.attempts, log=taken.log, **taken.link._asdict())
 
 
 @method("queue.claimBatch")
 async def take_batch(queue: Queue, caller: Caller, params: BatchParams) -> Batch:
     """Fill every free slot, spreading across repositories."""
-    wish, wanted = params.wish(spread=True), terms(caller, params)
-    taken = await queue.take(wish, wanted, False, caller, params.wait_seconds, params.dry_run)
+    wanted, request = params.take_filter()._replace(fill_slots=True), lease_request(caller, params)
+    taken = await queue.take(
+        wanted, request, caller, timeout=params.wait_seconds, dry_run=params.dry_run
+    )
     if not isinstance(taken, Taken):
         return Batch([], taken, DETAILS[taken])
     return Batch([item.record() for item in taken.items])
@@ -165,15 +175,17 @@ async def take_batch(queue: Queue, caller: Caller, params: BatchParams) -> Batch
 @method("queue.renew")
 async def renew(queue: Queue, settings: Settings, params: RenewItemParams) -> OneEntry:
     """Extend the lease on an item."""
-    proof, ttl = Credentials(params.owner, params.token), milliseconds(params.ttl_seconds)
-    return OneEntry((await queue.renew(params.key(settings), proof, ttl, params.dry_run)).record())
+    credentials, ttl = Credentials(params.owner, params.token), milliseconds(params.ttl_seconds)
+    return OneEntry(
+        (await queue.renew(params.key(settings), credentials, ttl, params.dry_run)).record()
+    )
 
 
 @method("queue.done")
 async def done(queue: Queue, settings: Settings, params: DoneParams) -> OneEntry:
     """Mark an item done."""
     ending = Ending("done", params.note, params.exit_code)
-    item = await queue.finish(params.key(settings), params.proof(), ending, params.dry_run)
+    item = await queue.finish(params.key(settings), params.credentials(), ending, params.dry_run)
     return OneEntry(item.record())
 
 
@@ -181,7 +193,7 @@ async def done(queue: Queue, settings: Settings, params: DoneParams) -> OneEntry
 async def release(queue: Queue, settings: Settings, params: ReleaseItemParams) -> OneEntry:
     """Give an item back, as a failure unless `noFault` is given."""
     item = await queue.release(
-        params.key(settings), params.proof(), params.ending(), params.dry_run
+        params.key(settings), params.credentials(), params.ending(), params.dry_run
     )
     return OneEntry(item.record())
 
@@ -189,20 +201,22 @@ async def release(queue: Queue, settings: Settings, params: ReleaseItemParams) -
 @method("queue.park")
 async def park(queue: Queue, settings: Settings, params: ParkParams) -> OneEntry:
     """Set a queued or running item aside for a person."""
-    item = await queue.park(params.key(settings), params.proof(), params.note, params.dry_run)
+    item = await queue.park(params.key(settings), params.credentials(), params.note, params.dry_run)
     return OneEntry(item.record())
 
 
 @method("queue.pause")
-async def pause(pausing: Pausing, caller: Caller, params: PauseParams) -> Paused:
+async def pause(queue: Queue, caller: Caller, params: PauseParams) -> Paused:
     """Serve nothing, or nothing of one repository. Running work goes on."""
     repo, length = params.repo_full_name, milliseconds(params.for_seconds)
     return Paused(
-        *await pausing.pause(repo, length, params.note, caller, params.wait_seconds, params.dry_run)
+        *await queue.pause(
+            repo, length, params.note, caller, timeout=params.wait_seconds, dry_run=params.dry_run
+        )
     )
 
 
 @method("queue.resume")
-async def resume(pausing: Pausing, params: ResumeParams) -> Resumed:
+async def resume(queue: Queue, params: ResumeParams) -> Resumed:
     """End a pause."""
-    return Resumed(*await pausing.resume(params.repo_full_name, params.dry_run))
+    return Resumed(*await queue.resume(params.repo_full_name, params.dry_run))

@@ -13,9 +13,9 @@ from minerd.rpc.params import (
     Seconds,
     Ttl,
     check_note,
+    lease_request,
     milliseconds,
     owner_name,
-    terms,
 )
 from minerd.rpc.registry import method
 from minerd.settings import Settings
@@ -105,9 +105,9 @@ class Reclaimed(Record):
 @method("claim")
 async def claim(claims: Claims, settings: Settings, caller: Caller, params: ClaimParams) -> Claimed:
     """Claim an issue, unless somebody else holds it."""
-    issue, wanted = params.issue(settings), terms(caller, params)
+    issue, request = params.issue(settings), lease_request(caller, params)
     claimed, acquired, link = await claims.claim(
-        issue, wanted, params.note, caller, params.wait_seconds, params.dry_run
+        issue, request, params.note, caller, timeout=params.wait_seconds, dry_run=params.dry_run
     )
     return Claimed(claimed, acquired, *link)
 
@@ -115,15 +115,15 @@ async def claim(claims: Claims, settings: Settings, caller: Caller, params: Clai
 @method("claim.renew")
 async def renew(claims: Claims, settings: Settings, params: RenewClaimParams) -> OneClaim:
     """Extend a claim that the caller still holds."""
-    proof, ttl = Credentials(params.owner, params.token), milliseconds(params.ttl_seconds)
-    return OneClaim(await claims.renew(params.issue(settings), proof, ttl, params.dry_run))
+    credentials, ttl = Credentials(params.owner, params.token), milliseconds(params.ttl_seconds)
+    return OneClaim(await claims.renew(params.issue(settings), credentials, ttl, params.dry_run))
 
 
 @method("claim.release")
 async def release(claims: Claims, settings: Settings, params: ReleaseClaimParams) -> Released:
     """Give up a claim."""
-    proof = Credentials(params.owner, params.token, params.force)
-    return Released(*await claims.release(params.issue(settings), proof, params.dry_run))
+    credentials = Credentials(params.owner, params.token, params.force)
+    return Released(*await claims.release(params.issue(settings), credentials, params.dry_run))
 
 
 @method("claim.list")

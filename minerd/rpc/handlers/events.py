@@ -72,7 +72,7 @@ async def read(ledger: Ledger, caller: Caller, params: ReadEventsParams) -> Page
 @method("events.append")
 async def append(ledger: Ledger, params: AppendParams) -> OneEvent:
     """Append an event of the caller's own."""
-    # Back to text at once: parsed, it may be twenty times the size that was counted for it.
+    # The payload is encoded at once, since parsed it may take twenty times the memory.
     payload, params.payload = msgspec.Raw(msgspec.json.encode(params.payload or {})), None
     return OneEvent(
         await ledger.append(params.type, params.repo_full_name, payload, params.dry_run)

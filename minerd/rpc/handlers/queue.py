@@ -19,7 +19,7 @@ from minerd.rpc.params import (
 )
 from minerd.rpc.registry import method
 from minerd.settings import Settings
-from minerd.stores.queue.queue_items import Dashboard, Entry, Key, Position, Status
+from minerd.stores.queue.queue_items import Cursor, Dashboard, Entry, Key, Status
 from minerd.stores.records import Record
 
 Priority = Annotated[float, msgspec.Meta(ge=0, le=1e300)]
@@ -103,11 +103,11 @@ class ListItemsParams(AnyRepo, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.position()
+        self.cursor()
 
-    def position(self) -> Position | None:
+    def cursor(self) -> Cursor | None:
         try:
-            return msgspec.json.decode(self.after, type=Position) if self.after else None
+            return msgspec.json.decode(self.after, type=Cursor) if self.after else None
         except msgspec.DecodeError:
             raise ValueError("after: pass the cursor of the page before") from None
 
@@ -144,7 +144,9 @@ async def add(queue: Queue, settings: Settings, params: AddParams) -> Added:
     counts = effects["added"], effects["changed"], effects["unchanged"]
     entries = [item.record() for item, _ in results]
     return (
-        Added(*counts, entry=entries[0]) if params.items is None else Added(*counts, None, entries)
+        Added(*counts, entry=entries[0])
+        if params.items is None
+        else Added(*counts, entries=entries)
     )
 
 
@@ -167,9 +169,7 @@ async def remove(queue: Queue, settings: Settings, params: RemoveParams) -> OneE
 @method("queue.list")
 async def listed(queue: Queue, params: ListItemsParams) -> EntryPage:
     """A page of items, in queue order."""
-    entries, last = await queue.page(
-        params.filter(), params.status, params.position(), params.limit
-    )
+    entries, last = await queue.page(params.filter(), params.status, params.cursor(), params.limit)
     return EntryPage(entries, msgspec.json.encode(last).decode() if last else None, bool(last))
 
 

@@ -39,9 +39,9 @@ class ReportParams(AnyRepo, kw_only=True):
         super().__post_init__()
         self.name = plain_name("name", self.name)
 
-    def fleet(self, caller: Caller, now: int) -> fleets.Stored:
+    def fleet(self, caller: Caller, now: int) -> fleets.FleetRow:
         resting, due = self.state == "resting", self.next_try_seconds
-        return fleets.Stored(
+        return fleets.FleetRow(
             self.name,
             self.pid,
             processes.bind([self.pid], caller.pid, self.pid_namespace),
@@ -80,7 +80,7 @@ async def status(overview: Overview, params: StatusParams) -> Status:
 @method("show")
 async def show(stories: Stories, settings: Settings, params: OnItem) -> Story:
     """One item's entry, claim, pull requests, attempts and events."""
-    return await stories.tell(params.key(settings))
+    return await stories.story(params.key(settings))
 
 
 @method("fleet.report")

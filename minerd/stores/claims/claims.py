@@ -1,6 +1,7 @@
-"""The claim ledger: one row an issue, and at most one holder."""
+"""The claim ledger: one row for each issue, and at most one holder."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -8,15 +9,15 @@ import msgspec
 from minerctl import MinerdError
 from minerd.host.clock import DAY_MS, milliseconds_sql, timestamp
 from minerd.sqlite.connection import Tx
-from minerd.stores import leases, names
-from minerd.stores.leases import Credentials, Lease, LeaseRequest
-from minerd.stores.names import field
+from minerd.stores import change_log, leases, names
+from minerd.stores.leases import Credentials, EndedBy, Lease, LeaseRequest
+from minerd.stores.names import AMONG, json_field
 from minerd.stores.paging import take_page
 from minerd.stores.records import Record
 
 DEFAULT_TTL = 14 * DAY_MS
-_RECLAIMED = 50_000
-_NO_TERMS = LeaseRequest()
+_MOST_RECLAIMED_LISTED = 50_000
+_RECLAIMED_CHARACTERS = 8 * 1024 * 1024
 Status = Literal["active", "released", "expired"]
 
 
@@ -29,12 +30,8 @@ class Issue(NamedTuple):
         return f"{self.repo}#{self.number}"
 
 
-class Held(MinerdError):
-    """Somebody else holds the issue."""
-
-
-class CapReached(MinerdError):
-    """The repository has all the claims that it may."""
+class Unavailable(MinerdError):
+    """The claim was refused for a reason that waiting may cure."""
 
 
 class Claim(Record):
@@ -52,8 +49,8 @@ class Claim(Record):
     item_token: int | None
 
 
-class Stored(NamedTuple):
-    """A row and its lease."""
+class ClaimRow(NamedTuple):
+    """A stored claim, with its lease."""
 
     id: int
     url: str
@@ -64,135 +61,177 @@ class Stored(NamedTuple):
     note: str | None
     lease: Lease | None
 
+    @property
+    def item_token(self) -> int | None:
+        """The token of the item's lease, if this claim is a mirror."""
+        return self.lease.item_token if self.lease else None
+
     def record(self) -> Claim:
         return Claim(
-            *self[:7], *leases.shown(self.lease), self.lease.follows if self.lease else None
+            self.id,
+            self.url,
+            self.repo,
+            self.number,
+            self.claimed_at,
+            self.status,
+            self.note,
+            *leases.holder(self.lease),
+            self.item_token,
         )
+
+
+class Claimant(NamedTuple):
+    """Who keeps an issue's item from others: a plain claim, or a command that has lost one."""
+
+    owner: str | None
+    bound: int
+    """Whether the claim lasts as long as a process."""
+    supervised: int
+
+
+_WITH_LEASES = "LEFT JOIN minerd_leases USING (repo_full_name, issue_number, api_base_url)"
+_ACTIVE = "miner_claims INDEXED BY minerd_claims_active"
+_ACTIVE_BY_REPO = "miner_claims INDEXED BY minerd_claims_active_by_repo"
+_OWN_COLUMNS = len(ClaimRow._fields) - 1
 
 
 def _select_from(table: str) -> str:
     return f"""SELECT id, api_base_url, repo_full_name, issue_number, claimed_at, status, note,
-        {leases.COLUMNS}
-        FROM {table} LEFT JOIN minerd_leases USING (repo_full_name, issue_number, api_base_url)"""
+        {leases.COLUMNS} FROM {table} {_WITH_LEASES}"""
+
+
+def _claim_row(columns: tuple[Any, ...]) -> ClaimRow:
+    return ClaimRow._make((*columns[:_OWN_COLUMNS], leases.from_columns(columns[_OWN_COLUMNS:])))
 
 
 _SELECT = _select_from("miner_claims")
-_ACTIVE = "miner_claims INDEXED BY minerd_claims_active"
-_ACTIVE_BY_REPO = "miner_claims INDEXED BY minerd_claims_active_by_repo"
-_FIND = f"{_SELECT} WHERE {names.SAME_PLACE} AND issue_number = ?3"
+_FIND = f"{_SELECT} WHERE {names.SAME_REPO_AND_URL} AND issue_number = ?3"
 
 
-def has_row_sql(repo: str, number: str) -> str:
-    """Most claims are of a new issue, and this says so in a fraction of the time of `_FIND`."""
-    row = f"""SELECT 1 FROM miner_claims
-        WHERE issue_number = {number} AND repo_full_name COLLATE NOCASE"""
-    return f"(EXISTS ({row} = {repo}) OR EXISTS ({row} = {repo} || '.git'))"
+def _rows_of(tx: Tx, issue: Issue) -> list[ClaimRow]:
+    """An issue has one row at most, unless loopover-miner stored twins. The holder comes first."""
+    rows = map(_claim_row, tx.execute(_FIND, issue))
+    return sorted(rows, key=lambda row: (row.status != "active", row.lease is None, row.id))
 
 
-_GLANCE = f"SELECT {names.stored_spelling_sql('miner_claims')}, {has_row_sql('?1', '?2')}"
+def find(tx: Tx, issue: Issue) -> ClaimRow | None:
+    return next(iter(_rows_of(tx, issue)), None)
 
 
-def _stored(row: tuple[Any, ...]) -> Stored:
-    return Stored._make((*row[:7], leases.from_columns(row[7:])))
+def find_active(tx: Tx, issue: Issue) -> ClaimRow | None:
+    claim = find(tx, issue)
+    return claim if claim and claim.status == "active" else None
 
 
-def _spellings(tx: Tx, issue: Issue) -> list[Stored]:
-    """An issue's rows: one at most, unless loopover-miner stored twins. The holder comes first."""
-    found = [_stored(row) for row in tx.execute(_FIND, issue)]
-    if len(found) > 1:
-        found.sort(key=lambda row: (row.status != "active", row.lease is None, row.id))
-    return found
+_IS_GIVEN_ISSUE = f"""{names.same_repo_and_url(json_field(0), json_field(1), "c.")}
+    AND c.issue_number = {json_field(2)}"""
+_CLAIMANTS = f"""SELECT json_group_array(json_array(key, json_array(owner, bound, supervised)))
+    FROM (SELECT key, owner, pid IS NOT NULL AS bound, coalesce(supervised, 0) AS supervised
+        FROM json_each(?1) CROSS JOIN miner_claims c ON {_IS_GIVEN_ISSUE} {_WITH_LEASES}
+        WHERE +status = 'active' AND follows IS NULL
+    UNION ALL SELECT key, NULL, 1, 1
+        FROM json_each(?1) CROSS JOIN minerd_ended c ON {_IS_GIVEN_ISSUE} WHERE blocks_item)"""
+_decode_claimants = msgspec.json.Decoder(list[tuple[int, Claimant]]).decode
 
 
-def find(tx: Tx, issue: Issue) -> Stored | None:
-    return next(iter(_spellings(tx, issue)), None)
+def claimants(tx: Tx, issues: list[Issue]) -> dict[Issue, Claimant]:
+    """The claimant of each of these issues that has one. A mirror makes nobody a claimant."""
+    found = _decode_claimants(tx.value(_CLAIMANTS, names.as_json(issues)))
+    return {issues[index]: claimant for index, claimant in found}
 
 
-def find_active(tx: Tx, issue: Issue) -> Stored | None:
-    found = find(tx, issue)
-    return found if found and found.status == "active" else None
+def owners(tx: Tx, issues: list[Issue]) -> dict[Issue, str | None]:
+    """The owner of each of these issues that has an active claim, mirror or not."""
+    sql = f"""SELECT json_group_array(json_array(key, owner)) FROM json_each(?)
+        CROSS JOIN miner_claims c ON {_IS_GIVEN_ISSUE} {_WITH_LEASES} WHERE +status = 'active'"""
+    found = msgspec.json.decode(tx.value(sql, names.as_json(issues)))
+    return {issues[index]: owner for index, owner in found}
 
 
-def look_up(tx: Tx, issue: Issue) -> tuple[Stored | None, str]:
-    """The issue's row, if it has one, and the repository as a new row would spell it."""
-    spelling, may_exist = tx.execute(_GLANCE, (issue.repo, issue.number)).fetchone()
-    return find(tx, issue) if may_exist else None, spelling
+def ended_since(tx: Tx, cursor: int | None) -> change_log.Changes:
+    """The issues whose claims have ended since this cursor in the change log."""
+    columns = f"""{names.folded_repo_sql("repo_full_name")}, rtrim(api_base_url, '/'),
+        CAST(issue_number AS INTEGER)"""
+    changes = change_log.after(tx, cursor, columns)
+    return changes._replace(rows=list(map(Issue._make, changes.rows)))
 
 
 def active_in(tx: Tx, repo: str, url: str) -> dict[int, int | None]:
-    """The claimed issues of a repository, each with the item's token if it is a mirror."""
-    sql = f"""SELECT issue_number, follows FROM {_ACTIVE_BY_REPO}
-        LEFT JOIN minerd_leases USING (repo_full_name, issue_number, api_base_url)
-        WHERE status = 'active' AND {names.SAME_PLACE}"""
+    """A repository's claimed issues by number, each with the item's token if it is a mirror."""
+    sql = f"""SELECT issue_number, follows FROM {_ACTIVE_BY_REPO} {_WITH_LEASES}
+        WHERE status = 'active' AND {names.SAME_REPO_AND_URL}"""
     return dict(tx.execute(sql, (repo, url)))
 
 
 def has_at_least(tx: Tx, repo: str, url: str, count: int) -> bool:
-    sql = f"""SELECT count(*) FROM
-        (SELECT 1 FROM {_ACTIVE_BY_REPO} WHERE status = 'active' AND {names.SAME_PLACE} LIMIT ?3)"""
+    sql = f"""SELECT count(*) FROM (SELECT 1 FROM {_ACTIVE_BY_REPO}
+        WHERE status = 'active' AND {names.SAME_REPO_AND_URL} LIMIT ?3)"""
     return bool(tx.value(sql, repo, url, max(count, 0)) >= count)
 
 
-def _held(issue: Issue, lease: Lease | None, remedy: str) -> Held:
-    owner, _, expires_at, _ = leases.shown(lease)
-    return Held(
+def _held(issue: Issue, lease: Lease | None, remedy: str) -> Unavailable:
+    holder = leases.holder(lease)
+    return Unavailable(
         "claim_held",
         f"{issue} is held by {leases.describe_holder(lease)}; {remedy}",
-        {"owner": owner, "expiresAt": expires_at},
+        {"owner": holder.owner, "expiresAt": holder.expires_at},
     )
 
 
-def _can_share(lease: Lease | None, terms: LeaseRequest) -> bool:
-    """Whether a caller counts as the holder. A supervised command shares with no other worker."""
+def _counts_as_holder(lease: Lease | None, request: LeaseRequest) -> bool:
+    """One owner is one holder, except that a supervised command shares with no other worker."""
     if lease is None:
-        return terms.owner is None
-    busy = lease.pid is not None or lease.follows is not None
-    return lease.owner == terms.owner and not (terms.supervised and busy)
+        return request.owner is None
+    has_worker = lease.pid is not None or lease.item_token is not None
+    return lease.owner == request.owner and not (request.supervised and has_worker)
 
 
 def acquire(
     tx: Tx,
     issue: Issue,
-    terms: LeaseRequest,
+    request: LeaseRequest,
     note: str | None = None,
     cap: int | None = None,
     item_lease: Callable[[Issue], Lease | None] = lambda _: None,
-) -> tuple[Stored, bool]:
+) -> tuple[ClaimRow, bool]:
     """The claim, and whether this call took it.
 
-    `item_lease` says who holds the issue's queue item, which still counts after its holder has
-    released the claim that mirrored it.
+    `item_lease` gives the lease on the issue's queue item. That lease still holds the issue after
+    its owner has released the mirror, and if the owner claims again, the claim is a mirror again.
     """
-    old, spelling = look_up(tx, issue)
+    old = find(tx, issue)
     if old is not None and old.lease is not None and old.lease.has_ended(tx.now):
         end(tx, old, "expired")
         old = find(tx, issue)
     if old is not None and old.status == "active":
-        if not _can_share(old.lease, terms):
+        if not _counts_as_holder(old.lease, request):
             raise _held(issue, old.lease, "take another issue, or use --wait")
-        if old.lease is not None and terms.supervised:
-            bound = leases.offer(tx.now, terms, None)._replace(token=old.lease.token)
-            old = old._replace(lease=leases.rewrite(tx, bound))
+        if old.lease is not None and request.supervised:
+            bound = leases.offer(tx.now, request, None)._replace(token=old.lease.token)
+            old = old._replace(lease=leases.update(tx, bound))
         return old, False
-    if old is not None and (holder := item_lease(issue)) is not None:
-        owned = holder.owner is not None and not holder.has_ended(tx.now)
-        if owned and not _can_share(holder, terms):
-            raise _held(issue, holder, "its queue item is in progress; use --wait")
+    lease = None if request == LeaseRequest() else leases.offer(tx.now, request, DEFAULT_TTL)
+    # An owned item has had a mirror, so only an issue that has a row can be held by its item.
+    item = item_lease(issue) if old is not None else None
+    if item is not None and item.owner is not None and not item.has_ended(tx.now):
+        lease = item.as_mirror()
+        if not _counts_as_holder(lease, request):
+            raise _held(issue, item, "its queue item is in progress; use --wait")
     if cap is not None and has_at_least(tx, issue.repo, issue.url, cap):
-        raise CapReached(
+        raise Unavailable(
             "claim_cap_reached",
             f"{issue.repo} is at its cap of {cap} active claims; release one, use --wait, "
             "or raise MINERD_MAX_CLAIMS_PER_REPO",
         )
-    offered = None if terms == _NO_TERMS else leases.offer(tx.now, terms, DEFAULT_TTL)
-    return activate(tx, Issue(spelling, issue.url, issue.number), old, offered, note), True
+    return activate(tx, issue, old, lease, note), True
 
 
 def activate(
-    tx: Tx, issue: Issue, old: Stored | None, offered: Lease | None, note: str | None
-) -> Stored:
-    """Make the issue's row, or its old one, an active claim."""
-    url, repo = (old.url, old.repo) if old else (issue.url, issue.repo)
+    tx: Tx, issue: Issue, old: ClaimRow | None, offered: Lease | None, note: str | None
+) -> ClaimRow:
+    """Make the issue's old row, or else a new one, an active claim."""
+    url = old.url if old else issue.url
+    repo = old.repo if old else names.stored_spelling(tx, "miner_claims", issue.repo)
     lease = offered and leases.grant(tx, url, repo, issue.number, offered)
     now = timestamp(tx.now)
     if old is None:
@@ -208,86 +247,48 @@ def activate(
             "UPDATE miner_claims SET status = 'active', claimed_at = ?, note = ? WHERE id = ?",
             (now, note, claim_id),
         )
-    return Stored(claim_id, url, repo, issue.number, now, "active", note, lease)
+    return ClaimRow(claim_id, url, repo, issue.number, now, "active", note, lease)
 
 
-class New(NamedTuple):
-    issue: Issue
-    offered: Lease
-    ending: Status | None = None
-    """For a mirror of a lease that is over already."""
-
-
-_SURVEY = f"""SELECT json_group_array(iif({has_row_sql(field(0), field(2))}, NULL,
-    {names.stored_spelling_sql("miner_claims", field(0))})) FROM json_each(?)"""
-_ADD_CLAIMS = f"""INSERT INTO miner_claims (api_base_url, repo_full_name, issue_number, status,
-    claimed_at) SELECT {", ".join(map(field, range(4)))}, ? FROM json_each(?)"""
-
-
-def add_new(tx: Tx, wanted: list[New]) -> list[Stored | None]:
-    """Claim those of these issues that have never had a row, all in a few statements.
-
-    The others give None.
-    """
-    if not wanted:
-        return []
-    found = tx.value(_SURVEY, names.as_json([each.issue for each in wanted]))
-    now, seen, spellings = timestamp(tx.now), set(), dict[str, str]()
-    rows: dict[int, tuple[str, str, int, Lease]] = {}
-    for place, spelling in enumerate(msgspec.json.decode(found)):
-        (repo, url, number), offered, _ = wanted[place]
-        if spelling is not None and (name := (repo.lower(), number)) not in seen:
-            seen.add(name)
-            rows[place] = url, spellings.setdefault(name[0], spelling), number, offered
-    made: list[Stored | None] = [None] * len(wanted)
-    if rows:
-        granted = leases.grant_all(tx, "issue_number", list(rows.values()))
-        added = [(*row[:3], wanted[place].ending or "active") for place, row in rows.items()]
-        last = tx.execute(_ADD_CLAIMS, (now, names.as_json(added))).lastrowid or 0
-        for n, (place, (url, repo, number, status)) in enumerate(zip(rows, added, strict=True)):
-            claim_id = last - len(rows) + 1 + n
-            made[place] = Stored(claim_id, url, repo, number, now, status, None, granted[n])
-    return made
-
-
-def end(tx: Tx, claim: Stored, status: Status) -> Claim:
+def end(tx: Tx, claim: ClaimRow, status: Status) -> Claim:
     tx.execute("UPDATE miner_claims SET status = ? WHERE id = ?", (status, claim.id))
     return claim._replace(status=status, lease=None).record()
 
 
-def release(tx: Tx, issue: Issue, proof: Credentials, stop_command: bool = True) -> Claim:
-    active = [claim for claim in _spellings(tx, issue) if claim.status == "active"]
+def release(tx: Tx, issue: Issue, credentials: Credentials, by: EndedBy | None = None) -> Claim:
+    active = [claim for claim in _rows_of(tx, issue) if claim.status == "active"]
     lease = active[0].lease if active else None
-    if not proof.force and not leases.is_holder(lease, proof):
-        if proof.token is not None:
-            raise _lost(tx, issue, proof)
+    if not credentials.force and not leases.is_holder(lease, credentials):
+        if credentials.token is not None:
+            raise _lost(tx, issue, credentials)
         if lease is not None and lease.owner is not None:
             raise _held(issue, lease, "release it with that --owner, its --token, or --force")
     if not active:
         raise MinerdError(
             "claim_not_found", f"{issue} has no active claim; see `minerctl claim list`"
         )
-    if not (proof.force and stop_command):
-        leases.note_ended(tx, active[0].url, active[0].repo, issue.number, lease, given_up=True)
-    for twin in active[1:]:
+    claim, *twins = active
+    by = by or EndedBy.caller(credentials)
+    leases.record_end(tx, claim.url, claim.repo, issue.number, lease, by)
+    for twin in twins:
         end(tx, twin, "released")
-    return end(tx, active[0], "released")
+    return end(tx, claim, "released")
 
 
-def _lost(tx: Tx, issue: Issue, proof: Credentials) -> MinerdError:
+def _lost(tx: Tx, issue: Issue, credentials: Credentials) -> MinerdError:
     claim = find_active(tx, issue)
     state = f"held by {leases.describe_holder(claim.lease)}" if claim else "not claimed"
-    return leases.lost(tx, proof, str(issue), state)
+    return leases.lost(tx, credentials, str(issue), state)
 
 
-def held_by(tx: Tx, issue: Issue, proof: Credentials) -> Stored:
+def held_by(tx: Tx, issue: Issue, credentials: Credentials) -> ClaimRow:
     claim = find_active(tx, issue)
-    if claim is None or not leases.is_holder(claim.lease, proof):
-        raise _lost(tx, issue, proof)
+    if claim is None or not leases.is_holder(claim.lease, credentials):
+        raise _lost(tx, issue, credentials)
     return claim
 
 
-def extend(tx: Tx, claim: Stored, ttl: int | None) -> Stored:
+def extend(tx: Tx, claim: ClaimRow, ttl: int | None) -> ClaimRow:
     if claim.lease is not None:
         return claim._replace(lease=leases.renew(tx, claim.lease, ttl))
     if ttl is None:
@@ -297,11 +298,11 @@ def extend(tx: Tx, claim: Stored, ttl: int | None) -> Stored:
 
 
 def end_leased(tx: Tx, column: Literal["token", "follows"], tokens: list[int], status: str) -> None:
-    """End the claims whose lease has, or follows, one of these tokens."""
+    """End the claims whose lease has, or mirrors, one of these tokens."""
     tx.execute(
         f"""UPDATE miner_claims SET status = ? WHERE id IN (SELECT id FROM minerd_leases
             CROSS JOIN miner_claims USING (repo_full_name, issue_number, api_base_url)
-            WHERE {column} {leases.AMONG} AND +status = 'active')""",
+            WHERE {column} {AMONG} AND +status = 'active')""",
         (status, names.as_json(tokens)),
     )
 
@@ -309,27 +310,23 @@ def end_leased(tx: Tx, column: Literal["token", "follows"], tokens: list[int], s
 def expire(tx: Tx, tokens: list[int]) -> None:
     if tokens:
         end_leased(tx, "token", tokens, "expired")
-        leases.drop(tx, tokens)
+        leases.delete(tx, tokens)
 
 
 def reclaim(tx: Tx, max_age: int, where: names.Filter) -> tuple[list[Claim], int]:
-    """Expire old claims that have no lease. Gives a page of them, and how many there were."""
-    old = f"""status = 'active' AND token IS NULL AND {where.sql}
+    """Expire old claims that have no lease. Return the first of them, and how many there were."""
+    is_old = f"""status = 'active' AND token IS NULL AND {where.sql}
         AND {milliseconds_sql("claimed_at")} <= ?"""
     values = (*where.values, tx.now - max_age)
-    rows, _ = take_page(
-        tx.execute(f"{_SELECT} WHERE {old} ORDER BY id", values),
-        _RECLAIMED,
-        6,
-        budget=8 * 1024 * 1024,
-    )
+    found = map(_claim_row, tx.execute(f"{_SELECT} WHERE {is_old} ORDER BY id", values))
+    first, _ = take_page(found, _MOST_RECLAIMED_LISTED, attrgetter("note"), _RECLAIMED_CHARACTERS)
     sql = f"""UPDATE miner_claims SET status = 'expired'
-        WHERE id IN (SELECT id FROM ({_SELECT} WHERE {old}))"""
+        WHERE id IN (SELECT id FROM ({_SELECT} WHERE {is_old}))"""
     count = tx.execute(sql, values).rowcount
-    return [_stored(row)._replace(status="expired").record() for row in rows], count
+    return [claim._replace(status="expired").record() for claim in first], count
 
 
-def _active(where: names.Filter) -> str:
+def _active_table(where: names.Filter) -> str:
     return _ACTIVE_BY_REPO if where.repo else _ACTIVE
 
 
@@ -338,13 +335,14 @@ def page(
 ) -> tuple[list[Claim], bool]:
     where.add("owner = ?", owner)
     only = f"AND status = '{status}'" if status else ""
-    # Each of these runs in id order. The index by issue would mean a sort for every page.
-    table = _active(where) if status == "active" else "miner_claims NOT INDEXED"
+    # Each of these is read in id order. The index by issue would need a sort for every page.
+    table = _active_table(where) if status == "active" else "miner_claims NOT INDEXED"
     sql = f"{_select_from(table)} WHERE {where.sql} {only} AND id > ? ORDER BY id LIMIT ?"
-    rows, more = take_page(tx.execute(sql, (*where.values, after, limit + 1)), limit, 6)
-    return [_stored(row).record() for row in rows], more
+    found = map(_claim_row, tx.execute(sql, (*where.values, after, limit + 1)))
+    rows, more = take_page(found, limit, attrgetter("note"))
+    return [row.record() for row in rows], more
 
 
 def count_active(tx: Tx, where: names.Filter) -> int:
-    sql = f"SELECT count(*) FROM {_active(where)} WHERE status = 'active' AND {where.sql}"
+    sql = f"SELECT count(*) FROM {_active_table(where)} WHERE status = 'active' AND {where.sql}"
     return int(tx.value(sql, *where.values))

@@ -3,6 +3,7 @@
 import heapq
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import starmap
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from minerd.sqlite.connection import Tx
 from minerd.sqlite.schema import Schema, add_columns, get_meta, highest_id, set_meta
 from minerd.stores import names
 from minerd.stores.events import prs, watches
-from minerd.stores.outbox import Note
+from minerd.stores.outbox import Message
 from minerd.stores.paging import PAGE_CHARACTERS, take_page
 from minerd.stores.queue.queue_items import Key
 from minerd.stores.records import Record
@@ -36,7 +37,7 @@ SCHEMA = Schema(
         created_at TEXT NOT NULL""",
     steps={2: add_columns("tenant_id TEXT")},
     columns=("id", "seq", "event_type", "repo_full_name", "payload_json", "created_at"),
-    side_tables=((*prs.TABLES, watches.TABLE), watches.FORMAT_2),
+    side_tables=((*prs.TABLES, watches.TABLE), watches.FORMAT_2, ()),
     attachments=(
         "CREATE INDEX minerd_events_by_type ON miner_event_ledger (event_type)",
         "CREATE INDEX minerd_events_by_repo ON miner_event_ledger (repo_full_name COLLATE NOCASE)",
@@ -49,6 +50,12 @@ SCHEMA = Schema(
 
 _INSERT = (
     "INSERT INTO miner_event_ledger (seq, event_type, repo_full_name, payload_json, created_at)"
+)
+
+
+_MESSAGE_FIELDS = ", ".join(
+    names.json_field(Message._fields.index(name))
+    for name in ("event_type", "repo", "payload", "created_at")
 )
 
 
@@ -89,24 +96,23 @@ def append(tx: Tx, event_type: str, repo: str | None, payload: object) -> Event:
     return Event(cursor.lastrowid or 0, seq, event_type, repo, payload, now)
 
 
-def append_notes(tx: Tx, batches: Mapping[str, list[Note]]) -> None:
-    """Append each store's notes, but none twice.
+def append_messages(tx: Tx, batches: Mapping[str, list[Message]]) -> None:
+    """Append each store's messages, but none twice.
 
-    A batch's random ids are kept with it. If we die before its outbox is cleared, the same notes
-    come again, and are known.
+    The random ids of each store's last batch are kept. If its outbox was not cleared, because of
+    a crash or a lock, the same messages come again and are recognised.
     """
     fresh = []
-    for store, notes in batches.items():
+    for store, messages in batches.items():
         key = f"relayed from {store}"
         known = set(msgspec.json.decode(str(get_meta(tx, key) or "[]")))
-        fresh.append([note for note in notes if note.uid not in known])
-        set_meta(tx, key, msgspec.json.encode([note.uid for note in notes]).decode())
+        if new := [message for message in messages if message.uid not in known]:
+            fresh.append(new)
+            set_meta(tx, key, names.as_json([message.uid for message in messages]))
     merged = list(heapq.merge(*fresh, key=attrgetter("created_at")))
-    field = names.field
     tx.execute(
-        f"{_INSERT} SELECT ? + key, {field(3)}, {field(4)}, {field(5)}, {field(2)} "
-        "FROM json_each(?)",
-        (_highest_seq(tx) + 1, msgspec.json.encode(merged).decode()),
+        f"{_INSERT} SELECT ? + key, {_MESSAGE_FIELDS} FROM json_each(?)",
+        (_highest_seq(tx) + 1, names.as_json(merged)),
     )
 
 
@@ -132,8 +138,10 @@ _SELECT = """SELECT id, seq, event_type, repo_full_name,
 def _events(
     rows: Iterable[Any], limit: int, budget: int = PAGE_CHARACTERS
 ) -> tuple[list[Event], bool]:
-    taken, more = take_page(rows, limit, 4, budget=budget)
-    return [Event(a, b, c, d, msgspec.Raw(text), e) for a, b, c, d, text, e in taken], more
+    events, more = take_page(starmap(Event, rows), limit, attrgetter("payload"), budget)
+    for event in events:
+        event.payload = msgspec.Raw(event.payload)  # It is JSON already, and is sent as it is.
+    return events, more
 
 
 def page(tx: Tx, selection: Selection, after: int, limit: int) -> Page:
@@ -181,7 +189,7 @@ def last_surplus_id(tx: Tx, keep: int) -> int:
 
 
 def prune(tx: Tx, after: int, surplus: int, older_than: str, batch: int) -> int | None:
-    """Delete what retention allows among the next rows. Gives the id to go on from, if any."""
+    """Delete what retention allows among the next rows. Return the id to go on from, if any."""
     while prs.catch_up(tx):
         pass
     window = "SELECT id, created_at FROM miner_event_ledger WHERE id > ?1 ORDER BY id LIMIT ?4"

@@ -6,7 +6,7 @@ from minerctl import refs
 from minerd.sqlite.connection import Tx
 from minerd.stores import names
 from minerd.stores.events.watches import IS_WATCHED, Pr
-from minerd.stores.queue.lanes_schema import IS_PR
+from minerd.stores.queue.pending_schema import IS_PR
 
 _QUEUED = f"""(SELECT repo_full_name, CAST(substr(identifier, 4) AS INTEGER) AS pr_number,
         status, priority

@@ -35,7 +35,7 @@ class Fleet(Record):
     detail: str | None
 
 
-class Stored(NamedTuple):
+class FleetRow(NamedTuple):
     name: str
     pid: int
     process: str
@@ -48,17 +48,25 @@ class Stored(NamedTuple):
     detail: str | None
 
     def record(self) -> Fleet:
-        rest = optional_timestamp(self.resting_since), optional_timestamp(self.next_try_at)
-        place = self.name, self.pid, self.jobs, self.repo
-        return Fleet(*place, self.state, timestamp(self.since), rest[0], rest[1], self.detail)
+        return Fleet(
+            name=self.name,
+            pid=self.pid,
+            jobs=self.jobs,
+            repo_full_name=self.repo,
+            state=self.state,
+            since=timestamp(self.since),
+            resting_since=optional_timestamp(self.resting_since),
+            next_try_at=optional_timestamp(self.next_try_at),
+            detail=self.detail,
+        )
 
 
-def listed(tx: Tx) -> list[Stored]:
-    return list(map(Stored._make, tx.execute("SELECT * FROM minerd_fleets")))
+def listed(tx: Tx) -> list[FleetRow]:
+    return list(map(FleetRow._make, tx.execute("SELECT * FROM minerd_fleets")))
 
 
-def put(tx: Tx, fleet: Stored) -> Stored:
-    """A fleet that is known keeps its `since`."""
+def put(tx: Tx, fleet: FleetRow) -> FleetRow:
+    """Store a fleet's report, and publish it. A fleet that is already known keeps its `since`."""
     sql = "SELECT since FROM minerd_fleets WHERE name = ? AND process = ?"
     fleet = fleet._replace(since=tx.value(sql, fleet.name, fleet.process) or fleet.since)
     tx.execute("INSERT OR REPLACE INTO minerd_fleets VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", fleet)

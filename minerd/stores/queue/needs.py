@@ -4,7 +4,8 @@ from enum import StrEnum
 
 from minerd.host.clock import timestamp
 from minerd.sqlite.connection import Tx
-from minerd.stores import leases, outbox
+from minerd.stores import outbox
+from minerd.stores.names import same_key
 from minerd.stores.records import Record
 
 Subject = tuple[str, str, str]
@@ -31,7 +32,7 @@ OF_ISSUES = (
     Kind.PR_CLOSED,
     Kind.ISSUE_CHANGED,
 )
-"""What tracking says of a followed issue."""
+"""The kinds that tracking raises for a followed issue."""
 
 
 class Need(Record):
@@ -52,16 +53,16 @@ TABLES = (
     f"""CREATE TABLE minerd_told ({_KEY}, head TEXT NOT NULL,
         PRIMARY KEY (repo_full_name, identifier, api_base_url, kind, head)) WITHOUT ROWID""",
 )
-_OF_OLD = leases.of_row("OLD", "identifier")
+_OF_OLD = same_key("OLD")
 _OF_PARKED = "kind IN ('parked', 'follow_up_failed')"
 _UNPARK = f"DELETE FROM minerd_needs WHERE {_OF_OLD} AND {_OF_PARKED};"
 _ORDER = "kind = 'parked', since"
-"""Parked items can be many, and must not crowd out the rest."""
+"""Parked items come last, since there can be enough of them to crowd out the rest."""
 ATTACHMENTS = (
     f"CREATE INDEX minerd_needs_in_order ON minerd_needs ({_ORDER})",
-    f"""CREATE TRIGGER minerd_unparked AFTER UPDATE OF parked ON minerd_line
+    f"""CREATE TRIGGER minerd_unparked AFTER UPDATE OF parked ON minerd_pending
         WHEN OLD.parked AND NOT NEW.parked BEGIN {_UNPARK} END""",
-    f"""CREATE TRIGGER minerd_parked_left AFTER DELETE ON minerd_line
+    f"""CREATE TRIGGER minerd_parked_left AFTER DELETE ON minerd_pending
         WHEN OLD.parked BEGIN {_UNPARK} END""",
     f"""CREATE TRIGGER minerd_needs_requeued AFTER UPDATE OF status ON miner_portfolio_queue
         WHEN OLD.status = 'done' AND NEW.status <> 'done'
@@ -75,39 +76,40 @@ _NOW = "CAST(strftime('%s', 'now') AS INTEGER) * 1000"
 _LIST_PARKED = f"""INSERT OR IGNORE INTO minerd_needs
     SELECT repo_full_name, api_base_url, identifier, 'parked', NULL,
         coalesce(note, 'it failed too often'), {_NOW}
-    FROM minerd_line WHERE parked"""
+    FROM minerd_pending WHERE parked"""
 REBUILD = (
-    f"""DELETE FROM minerd_needs WHERE {_OF_PARKED} AND NOT EXISTS (SELECT 1 FROM minerd_line
-        WHERE {leases.of_row("minerd_needs", "identifier")} AND parked)""",
+    f"""DELETE FROM minerd_needs WHERE {_OF_PARKED} AND NOT EXISTS (SELECT 1 FROM minerd_pending
+        WHERE {same_key("minerd_needs")} AND parked)""",
     _LIST_PARKED,
 )
 _THIS = "repo_full_name = ?1 AND api_base_url = ?2 AND identifier = ?3"
 _DETAIL_CHARACTERS = 2000
 
 
-def standing(tx: Tx, subject: Subject) -> Kind | None:
+def current_kind(tx: Tx, subject: Subject) -> Kind | None:
     kind = tx.value(f"SELECT kind FROM minerd_needs WHERE {_THIS}", *subject)
     return None if kind is None else Kind(kind)
 
 
 def put(tx: Tx, subject: Subject, kind: Kind, detail: str, head: str | None = None) -> None:
-    """Stand in place of the subject's entry. With a `head`, the event is written once for good."""
-    row = (*subject, kind, head, detail[:_DETAIL_CHARACTERS])
+    """Replace the subject's entry. With a `head`, its event is written only once, ever."""
+    need, detail = (*subject, kind, head), detail[:_DETAIL_CHARACTERS]
     same = f"{_THIS} AND kind = ?4 AND head IS ?5"
-    if (shown := tx.value(f"SELECT detail FROM minerd_needs WHERE {same}", *row[:5])) is not None:
-        if shown != row[5]:
-            tx.execute(f"UPDATE minerd_needs SET detail = ?6 WHERE {_THIS}", row)
+    if (shown := tx.value(f"SELECT detail FROM minerd_needs WHERE {same}", *need)) is not None:
+        if shown != detail:
+            tx.execute(f"UPDATE minerd_needs SET detail = ?4 WHERE {_THIS}", (*subject, detail))
         return
-    tx.execute("INSERT OR REPLACE INTO minerd_needs VALUES (?, ?, ?, ?, ?, ?, ?)", (*row, tx.now))
-    told = "INSERT OR IGNORE INTO minerd_told VALUES (?, ?, ?, ?, ?)"
-    if head is None or tx.execute(told, row[:5]).rowcount:
+    row = (*need, detail, tx.now)
+    tx.execute("INSERT OR REPLACE INTO minerd_needs VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+    remember_event = "INSERT OR IGNORE INTO minerd_told VALUES (?, ?, ?, ?, ?)"
+    if head is None or tx.execute(remember_event, need).rowcount:
         repo, url, identifier = (part or None for part in subject)
-        outbox.note(tx, "needs_you", (repo, url, identifier), kind=kind, detail=row[5], head=head)
+        outbox.insert(tx, "needs_you", repo, url, identifier, kind=kind, detail=detail, head=head)
 
 
 def drop(tx: Tx, subject: Subject, *kinds: Kind) -> None:
     """End the subject's entry if it is of one of these kinds. A parked item shows as such again."""
-    if standing(tx, subject) in kinds:
+    if current_kind(tx, subject) in kinds:
         tx.execute(f"DELETE FROM minerd_needs WHERE {_THIS}", subject)
         tx.execute(f"{_LIST_PARKED} AND {_THIS}", subject)
 
@@ -120,7 +122,7 @@ def drop_all_of(tx: Tx, repo: str, *kinds: Kind) -> None:
 
 
 def listed(tx: Tx, repo: str | None, limit: int) -> tuple[list[Need], int]:
-    """The first entries, and how many there are. Those of no repository concern every one."""
+    """The first entries, and how many there are. An entry with no repository is always listed."""
     where, values = ("WHERE repo_full_name IN ('', ?)", (repo,)) if repo else ("", ())
     rows = tx.execute(
         f"""SELECT kind, CAST(repo_full_name AS TEXT), CAST(identifier AS TEXT), detail, since

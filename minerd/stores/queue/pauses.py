@@ -1,4 +1,4 @@
-"""Pauses of the whole queue, or of one repository. Triggers close and open the lanes."""
+"""Pauses of the whole queue, or of one repository."""
 
 from minerd.host.clock import optional_timestamp, timestamp
 from minerd.sqlite.connection import Tx
@@ -6,6 +6,14 @@ from minerd.stores import outbox
 from minerd.stores.records import Record
 
 _SHOWN = 1000
+
+# The key cannot be null, so a pause of the whole queue has '' as its repository.
+TABLE = """CREATE TABLE minerd_pauses (
+        repo_full_name TEXT PRIMARY KEY COLLATE NOCASE,
+        since INTEGER NOT NULL,
+        until INTEGER,
+        note TEXT
+    ) WITHOUT ROWID"""
 
 
 class Pause(Record):
@@ -24,12 +32,12 @@ def _select(tx: Tx, condition: str, *values: object) -> list[Pause]:
 
 
 def listed(tx: Tx, repo: str | None = None) -> list[Pause]:
-    """All of them, or those that hold up this repository."""
+    """Every pause, or those that apply to this repository."""
     return _select(tx, "repo_full_name IN ('', ?)", repo) if repo else _select(tx, "1")
 
 
-def holds_up(tx: Tx, repo: str | None) -> bool:
-    """Whether all is paused, or this repository is."""
+def is_paused(tx: Tx, repo: str | None) -> bool:
+    """Whether the whole queue is paused, or this repository is."""
     return bool(listed(tx, repo) if repo else _select(tx, "repo_full_name = ''"))
 
 
@@ -43,7 +51,7 @@ def begin(tx: Tx, repo: str | None, length: int | None, note: str | None) -> Pau
     )
     (pause,) = _select(tx, "repo_full_name = ?", repo or "")
     if [pause] != before:
-        outbox.note(tx, "queue_paused", (repo, None, None), until=pause.until, note=pause.note)
+        outbox.insert(tx, "queue_paused", repo, until=pause.until, note=pause.note)
     return pause
 
 
@@ -51,7 +59,7 @@ def _end(tx: Tx, ending: list[Pause]) -> list[Pause]:
     for pause in ending:
         repo = pause.repo_full_name
         tx.execute("DELETE FROM minerd_pauses WHERE repo_full_name = ?", (repo or "",))
-        outbox.note(tx, "queue_resumed", (repo, None, None))
+        outbox.insert(tx, "queue_resumed", repo)
     return ending
 
 

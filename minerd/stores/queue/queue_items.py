@@ -1,7 +1,8 @@
 """Reading the portfolio queue: one item, a page, or the totals."""
 
-import math
 from collections.abc import Iterator
+from itertools import chain
+from operator import attrgetter
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, field
@@ -13,16 +14,23 @@ from minerd.stores import leases, names
 from minerd.stores.claims.claims import Issue
 from minerd.stores.leases import Lease
 from minerd.stores.paging import MOST_REPOSITORIES, take_page
-from minerd.stores.queue.lanes_schema import IS_PR
+from minerd.stores.queue.pending_schema import IS_PR
 from minerd.stores.queue.queue_schema import IS_RUNNING
 from minerd.stores.records import Record
 
 Status = Literal["queued", "in_progress", "done", "parked", "delayed", "held"]
-"""The last three are queued too."""
+"""What a listing can filter by. Parked, delayed and held items are stored as queued."""
 HeldBecause = Literal["unlabelled", "assigned", "blocked", "has_pr"]
 STATUSES = ("queued", "in_progress", "done")
-Position = tuple[float, str, Annotated[int, Meta(ge=0, le=2**63 - 1)]]
-"""An item's priority, enqueued_at and rowid."""
+
+
+class Cursor(NamedTuple):
+    """The place of a page's last item in the order of the queue."""
+
+    priority: float | None
+    """It is None for a follow-up, which goes ahead of every priority."""
+    enqueued_at: str
+    rowid: Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class Key(NamedTuple):
@@ -55,13 +63,14 @@ class Entry(Record):
 
 
 def plain_number(value: Any) -> Any:
-    """3 rather than 3.0, as loopover-miner prints a priority."""
+    """Give 3 rather than 3.0, which is how loopover-miner prints a priority."""
     return (
         int(value) if isinstance(value, float) and value.is_integer() and value < 2**53 else value
     )
 
 
 def issue_of(repo: object, url: object, identifier: object) -> Issue | None:
+    """The issue that a stored key names, if any. Another program may have stored any type."""
     if not (isinstance(repo, str) and isinstance(url, str) and isinstance(identifier, str)):
         return None
     number = refs.number_in(identifier, "issue:")
@@ -73,7 +82,8 @@ def key_of(issue: Issue) -> Key:
 
 
 class Item(NamedTuple):
-    """A row, with its place in the line (unless it is done, or a `pr:N` row) and its lease."""
+    """A stored item, with its lease. The fields from `pending_id` to `rank` come from
+    `minerd_pending`, and are None for a done item and for a `pr:N` row."""
 
     rowid: int
     url: str
@@ -84,15 +94,17 @@ class Item(NamedTuple):
     enqueued_at: str
     attempts: int
     failures: int
-    line_id: int | None = None
+    pending_id: int | None = None
     not_before: int | None = None
     parked: int | None = None
     note: str | None = None
     stops: int | None = None
+    claimed: int | None = None
     claimant: str | None = None
+    ahead: int | None = None
+    rank: float | None = None
     title: str | None = None
     held_because: HeldBecause | None = None
-    ahead: int | None = None
     lease: Lease | None = None
 
     @property
@@ -107,7 +119,7 @@ class Item(NamedTuple):
             plain_number(self.priority),
             self.status,
             self.enqueued_at,
-            *leases.shown(self.lease),
+            *leases.holder(self.lease),
             self.attempts,
             optional_timestamp(self.not_before),
             bool(self.parked),
@@ -118,65 +130,66 @@ class Item(NamedTuple):
         )
 
     @property
-    def rank(self) -> tuple[float, str, int]:
-        priority = self.priority if isinstance(self.priority, int | float) else 0
-        return -math.inf if self.ahead else -priority, str(self.enqueued_at), self.rowid
+    def order(self) -> tuple[float, str, int]:
+        """The key by which pending items are served, lowest first."""
+        return self.rank or 0, str(self.enqueued_at), self.rowid
 
     @property
     def issue(self) -> Issue | None:
         return issue_of(self.repo, self.url, self.identifier)
 
 
-ORDER = "ORDER BY priority DESC, enqueued_at, q.rowid"
 KEY = "(repo_full_name, identifier, api_base_url)"
 _COLUMNS = f"""q.rowid, api_base_url, repo_full_name, identifier, priority, status, enqueued_at,
-    CAST(attempts_count AS INTEGER), CAST(consecutive_failures AS INTEGER), line_id, not_before,
-    parked, note, stops, claimant, title, held_because, ahead, {leases.COLUMNS}"""
-_SIDES = f"LEFT JOIN minerd_issue_states USING {KEY} LEFT JOIN minerd_leases USING {KEY}"
+    CAST(attempts_count AS INTEGER), CAST(consecutive_failures AS INTEGER), pending_id, not_before,
+    parked, note, stops, claimed, claimant, ahead, rank, title, held_because, {leases.COLUMNS}"""
+_OWN_COLUMNS = len(Item._fields) - 1
+_SIDE_TABLES = f"LEFT JOIN minerd_issue_states USING {KEY} LEFT JOIN minerd_leases USING {KEY}"
 
 
-def _rows(tx: Tx, condition: str, values: tuple[object, ...], index: str = "") -> Iterator[Any]:
-    # The index is named because SQLite, without statistics, would often pick another.
-    sql = f"""SELECT {_COLUMNS}
-        FROM miner_portfolio_queue q {f"INDEXED BY minerd_queue_{index}" if index else ""}
-        LEFT JOIN minerd_line USING {KEY} {_SIDES} WHERE {condition}"""
-    return tx.execute(sql, values)
+def _select_sql(index: str | None) -> str:
+    # The index is named because SQLite, which has no statistics here, would often pick another.
+    indexed_by = f"INDEXED BY minerd_queue_{index}" if index else ""
+    return f"""SELECT {_COLUMNS} FROM miner_portfolio_queue q {indexed_by}
+        LEFT JOIN minerd_pending USING {KEY} {_SIDE_TABLES} WHERE"""
 
 
-def _item(row: tuple[Any, ...]) -> Item:
-    return Item._make((*row[:18], leases.from_columns(row[18:])))
+def _item(columns: tuple[Any, ...]) -> Item:
+    return Item._make((*columns[:_OWN_COLUMNS], leases.from_columns(columns[_OWN_COLUMNS:])))
 
 
-def select(tx: Tx, condition: str, *values: object, index: str = "") -> Iterator[Item]:
-    return map(_item, _rows(tx, condition, values, index))
+def select(tx: Tx, condition: str, *values: object, index: str | None = None) -> Iterator[Item]:
+    return map(_item, tx.execute(f"{_select_sql(index)} {condition}", values))
 
 
-def in_line(tx: Tx, condition: str, *values: object) -> Iterator[Item]:
-    """Unfinished items, found through the line, which is `l`."""
-    sql = f"""SELECT {_COLUMNS} FROM minerd_line l
-        CROSS JOIN miner_portfolio_queue q USING {KEY} {_SIDES} WHERE {condition}"""
-    return map(_item, tx.execute(sql, values))
+def select_pending(tx: Tx, condition: str, *values: object) -> list[Item]:
+    """Like `select`, but SQLite starts from `minerd_pending` and its indexes."""
+    sql = f"""SELECT {_COLUMNS} FROM minerd_pending
+        CROSS JOIN miner_portfolio_queue q USING {KEY} {_SIDE_TABLES} WHERE {condition}"""
+    return list(map(_item, tx.execute(sql, values)))
 
 
-def in_either_spelling(query: str) -> str:
-    """For a query that ends in WHERE. It is quicker than an IN, which needs a temporary table."""
-    same = f"{query} repo_full_name COLLATE NOCASE = {{}} AND {names.SAME_URL} AND identifier = ?3"
-    return f"""{same.format("?1")} UNION ALL {same.format("?1 || '.git'")}"""
+def _for_key(query: str) -> str:
+    """Complete a query that ends in WHERE or AND, so that it finds a `Key` in any spelling.
+
+    The union is quicker than an IN, for which SQLite would make a temporary table.
+    """
+    return " UNION ALL ".join(
+        f"{query} repo_full_name COLLATE NOCASE = {repo} AND {names.SAME_URL} AND identifier = ?3"
+        for repo in ("?1", "?1 || '.git'")
+    )
 
 
-BY_ITEM = "miner_portfolio_queue q INDEXED BY minerd_queue_by_item"
-_FIND = in_either_spelling(
-    f"SELECT {_COLUMNS} FROM {BY_ITEM} LEFT JOIN minerd_line USING {KEY} {_SIDES} WHERE"
-)
+_FIND = _for_key(_select_sql("by_item"))
+_STATUS_ORDER = {"in_progress": 0, "queued": 1}
 
 
 def find(tx: Tx, key: Key) -> Item | None:
-    """Of twin spellings, the one that is most alive."""
-    found = [_item(row) for row in tx.execute(_FIND, key)]
-    if len(found) > 1:
-        order = {"in_progress": 0, "queued": 1}
-        found.sort(key=lambda item: (order.get(item.status, 2), item.rowid))
-    return found[0] if found else None
+    """If the item has twins, one in progress comes first, and then one that is queued."""
+    found = map(_item, tx.execute(_FIND, key))
+    return min(
+        found, key=lambda item: (_STATUS_ORDER.get(item.status, 2), item.rowid), default=None
+    )
 
 
 def by_token(tx: Tx, token: int) -> Item | None:
@@ -184,22 +197,23 @@ def by_token(tx: Tx, token: int) -> Item | None:
     return next(select(tx, f"{KEY} = ({row}) AND status = 'in_progress'", token), None)
 
 
-_OWNED = in_either_spelling(
-    f"SELECT 1 FROM {BY_ITEM} CROSS JOIN minerd_leases USING {KEY} WHERE owner IS NOT NULL AND"
+_OWNED_TWIN = _for_key(
+    f"""SELECT 1 FROM miner_portfolio_queue INDEXED BY minerd_queue_by_item
+    CROSS JOIN minerd_leases USING {KEY} WHERE owner IS NOT NULL AND"""
 )
-_LOST = in_either_spelling("SELECT 1 FROM minerd_ended WHERE NOT given_up AND")
-_ENDED = in_either_spelling("SELECT 1 FROM minerd_ended WHERE")
-WORKED_ON = f"SELECT EXISTS ({_LOST}) OR ?3 GLOB 'issue:*' AND EXISTS ({_OWNED})"
+_BLOCKING_COMMAND = _for_key("SELECT 1 FROM minerd_ended WHERE blocks_item AND")
+_ANY_COMMAND = _for_key("SELECT 1 FROM minerd_ended WHERE")
+_WORKED_ON = f"SELECT EXISTS ({_BLOCKING_COMMAND}) OR ?3 GLOB 'issue:*' AND EXISTS ({_OWNED_TWIN})"
 
 
 def is_worked_on(tx: Tx, key: Key) -> bool:
-    """Whether an owner holds a twin of it, or a command that lost it has not yet gone."""
-    return bool(tx.value(WORKED_ON, names.folded(key.repo), key.url.rstrip("/"), key.identifier))
+    """Whether an owner holds a twin of this queued item, or a command that lost it still runs."""
+    return bool(tx.value(_WORKED_ON, names.folded(key.repo), key.url.rstrip("/"), key.identifier))
 
 
 def has_command(tx: Tx, key: Key) -> bool:
     """Whether a supervised command whose lease has ended, in any way, may still be running."""
-    return tx.value(_ENDED, *key) is not None
+    return tx.value(_ANY_COMMAND, *key) is not None
 
 
 def running(tx: Tx, where: names.Filter | None = None) -> Iterator[Item]:
@@ -207,30 +221,42 @@ def running(tx: Tx, where: names.Filter | None = None) -> Iterator[Item]:
     return select(tx, f"{IS_RUNNING} AND {where.sql}", *where.values, index="running")
 
 
-def page(
-    tx: Tx, where: names.Filter, status: Status | None, after: Position | None, limit: int
-) -> tuple[list[Entry], Position | None]:
-    """Entries in queue order, and where to go on if there are more."""
-    where.add("status = ?" if status in STATUSES else "lane = ?", status)
-    # The order runs two ways, so "after" takes three ranges of the index, not one.
+def _follow_ups(tx: Tx, where: names.Filter, after: Cursor | None, limit: int) -> list[Item]:
+    if after is not None and after.priority is not None:
+        return []
+    start = (after.enqueued_at, after.rowid) if after else ("", -1)
+    condition = f"""ahead AND (queued_at, position) > (?, ?) AND {where.sql}
+        ORDER BY queued_at, position LIMIT ?"""
+    return select_pending(tx, condition, *start, *where.values, limit)
+
+
+def _by_priority(tx: Tx, where: names.Filter, after: Cursor | None) -> Iterator[Item]:
+    # Priority falls while time rises, so "after the cursor" is three ranges of the index.
     ranges: list[tuple[str, tuple[object, ...]]] = [("1", ())]
-    if after is not None:
+    if after is not None and after.priority is not None:
         ranges = [
             ("priority = ? AND enqueued_at = ? AND q.rowid > ?", after),
-            ("priority = ? AND enqueued_at > ?", after[:2]),
-            ("priority < ?", after[:1]),
+            ("priority = ? AND enqueued_at > ?", (after.priority, after.enqueued_at)),
+            ("priority < ?", (after.priority,)),
         ]
-    found = (
-        row
-        for within, bounds in ranges
-        for row in _rows(
-            tx, f"{within} AND {where.sql} {ORDER}", (*bounds, *where.values), "in_order"
-        )
-    )
-    rows, more = take_page(found, limit, 3, 12, 15)
-    items = [_item(row) for row in rows]
-    last = items[-1] if more else None
-    return [item.record() for item in items], last and (last.priority, last.enqueued_at, last.rowid)
+    for within, bounds in ranges:
+        condition = f"""{within} AND {where.sql} AND ahead IS NOT 1
+            ORDER BY priority DESC, enqueued_at, q.rowid"""
+        yield from select(tx, condition, *bounds, *where.values, index="in_order")
+
+
+def page(
+    tx: Tx, where: names.Filter, status: Status | None, after: Cursor | None, limit: int
+) -> tuple[list[Entry], Cursor | None]:
+    """Entries in the order in which they are served, and a cursor if there are more."""
+    where.add("status = ?" if status in STATUSES else "state = ?", status)
+    found = chain(_follow_ups(tx, where, after, limit + 1), _by_priority(tx, where, after))
+    items, more = take_page(found, limit, attrgetter("identifier", "note", "title"))
+    entries = [item.record() for item in items]
+    if not more:
+        return entries, None
+    last = items[-1]
+    return entries, Cursor(None if last.ahead else last.priority, last.enqueued_at, last.rowid)
 
 
 def oldest_lease_start(tx: Tx) -> int | None:
@@ -249,7 +275,7 @@ class _Totals(Record, kw_only=True):
     delayed: int = 0
     held: int = 0
     pr_rows: int = 0
-    """These four are among the queued."""
+    """The parked, delayed, held and `pr:N` rows are also counted as queued."""
 
 
 class RepoTotals(_Totals, kw_only=True):
@@ -267,8 +293,8 @@ class Dashboard(_Totals, kw_only=True):
 def dashboard(tx: Tx, now: int) -> Dashboard:
     counts = ", ".join(f"sum(status = '{status}')" for status in STATUSES)
     oldest = milliseconds_sql("min(enqueued_at) FILTER (WHERE status = 'queued')")
-    place = f"{names.folded_repo_sql('repo_full_name')}, lower(rtrim(api_base_url, '/'))"
-    sql = f"""SELECT {place}, CAST(api_base_url AS TEXT), CAST(repo_full_name AS TEXT), {oldest},
+    sql = f"""SELECT {names.folded_repo_sql("repo_full_name")}, lower(rtrim(api_base_url, '/')),
+            CAST(api_base_url AS TEXT), CAST(repo_full_name AS TEXT), {oldest},
             sum(status = 'queued' AND {IS_PR}), {counts}
         FROM miner_portfolio_queue GROUP BY api_base_url, repo_full_name"""
     repos: dict[tuple[str, str], RepoTotals] = {}
@@ -286,9 +312,10 @@ def dashboard(tx: Tx, now: int) -> Dashboard:
                 totals.by_status[status] += amount
         if since is not None:
             result.oldest_queued_age_ms = max(result.oldest_queued_age_ms or 0, now - since)
-    sql = "SELECT repo, host, lane, size FROM minerd_lanes WHERE tier < 0"
-    for folded, host, lane, size in tx.execute(sql):
+    sql = """SELECT repo, host, state, size FROM minerd_counts
+        WHERE state IN ('parked', 'delayed', 'held')"""
+    for folded, host, state, size in tx.execute(sql):
         for totals in (repos.get((folded, host), _Totals()), result):
-            setattr(totals, lane, getattr(totals, lane) + size)
+            setattr(totals, state, getattr(totals, state) + size)
     result.repos = [repos[key] for key in sorted(repos)]
     return result

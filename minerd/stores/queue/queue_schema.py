@@ -1,16 +1,16 @@
 """The portfolio queue's tables, indexes and triggers."""
 
+from minerd.sqlite.connection import Tx
 from minerd.sqlite.schema import Schema, add_api_url_to_key, add_columns
-from minerd.stores import changes, leases, outbox
-from minerd.stores.queue import fleets, lanes_schema, needs, tracking_schema
-from minerd.stores.queue.lanes_schema import IS_PR
+from minerd.stores import change_log, leases, outbox
+from minerd.stores.names import same_key
+from minerd.stores.queue import fleets, needs, pauses, pending_schema, tracking_schema
+from minerd.stores.queue.pending_schema import IS_PR
 
 # A query must repeat this word for word to use the partial index below.
 IS_RUNNING = f"status = 'in_progress' AND NOT {IS_PR}"
-MIRRORED_COLUMNS = (
-    "api_base_url, repo_full_name, identifier, "
-    "token, owner, since, expires_at, ttl, pid, processes, supervised"
-)
+_LEASE_COLUMNS = "identifier, token, owner, since, expires_at, ttl, pid, processes, supervised"
+MIRRORED_COLUMNS = f"api_base_url, repo_full_name, {_LEASE_COLUMNS}"
 
 _COLUMNS = """repo_full_name TEXT NOT NULL,
     identifier TEXT NOT NULL,
@@ -19,42 +19,57 @@ _COLUMNS = """repo_full_name TEXT NOT NULL,
     enqueued_at TEXT NOT NULL"""
 _COUNTERS = ("attempts_count", "consecutive_failures", "reenqueue_count")
 
-_HOLDS = """CREATE TABLE minerd_holds (
-    api_base_url TEXT NOT NULL,
-    repo_full_name TEXT NOT NULL,
-    identifier TEXT NOT NULL,
-    not_before INTEGER,
-    parked INTEGER NOT NULL,
-    PRIMARY KEY (repo_full_name, identifier, api_base_url)
-) WITHOUT ROWID"""
+_FORMAT_1 = (
+    outbox.TABLE,
+    *leases.format_1("identifier", "TEXT", first_token=2),
+    "CREATE TABLE minerd_holds (api_base_url, repo_full_name, identifier, not_before, parked)",
+)
 _FORMAT_2 = (
     outbox.FORMAT_2,
     *leases.format_2("identifier", "TEXT"),
-    *changes.table(MIRRORED_COLUMNS.split(", ", 2)[2] + ", ending"),
-    *lanes_schema.TABLES,
+    *change_log.table(f"{_LEASE_COLUMNS}, ending"),
+    """CREATE TABLE minerd_issue_states (
+        api_base_url TEXT NOT NULL,
+        repo_full_name TEXT NOT NULL,
+        identifier TEXT NOT NULL,
+        title TEXT,
+        held_because TEXT,
+        PRIMARY KEY (repo_full_name, identifier, api_base_url)
+    ) WITHOUT ROWID""",
+    pauses.TABLE,
     *needs.TABLES,
     fleets.TABLE,
     *tracking_schema.TABLES,
-    """INSERT INTO minerd_line (api_base_url, repo_full_name, identifier, not_before, parked)
-        SELECT * FROM minerd_holds""",
+    # Of format 2's index, only the columns that format 3 reads are made.
+    "CREATE TABLE minerd_line AS SELECT *, NULL AS note, 0 AS stops, 0 AS ahead FROM minerd_holds",
     "DROP TABLE minerd_holds",
     "DROP INDEX IF EXISTS minerd_queue_ready",
     "DROP INDEX IF EXISTS minerd_queue_ready_by_repo",
 )
+_KEPT = "api_base_url, repo_full_name, identifier, not_before, parked, note, stops, ahead"
+_FORMAT_3 = (
+    *leases.FORMAT_3,
+    *pending_schema.TABLES,
+    f"INSERT INTO minerd_pending ({_KEPT}) SELECT {_KEPT} FROM minerd_line",
+    "DROP TABLE minerd_line",
+    "DROP TABLE IF EXISTS minerd_lanes",
+    "DROP TABLE IF EXISTS minerd_running",
+)
 
 
-def _of(table: str, row: str) -> str:
-    return f"{table} WHERE {leases.of_row(row, 'identifier')}"
+def _lease_of(row: str) -> str:
+    return f"minerd_leases WHERE {same_key(row)}"
 
 
-def _note(event_type: str, row: str, detail: str = "NULL") -> str:
-    owner = f"(SELECT owner FROM {_of('minerd_leases', row)})"
-    return outbox.note_sql(event_type, row, f"{row}.identifier", owner, detail)
+def _event(event_type: str, row: str, detail: str = "NULL") -> str:
+    owner = f"(SELECT owner FROM {_lease_of(row)})"
+    return outbox.insert_sql(event_type, row, f"{row}.identifier", owner, detail)
 
 
-def _to_mirror(name: str, event: str, row: str, ending: str = "NULL") -> str:
+def _log_lease(name: str, operation: str, row: str, ending: str = "NULL") -> str:
+    """A trigger that writes an owned issue's lease to the change log, for its mirror."""
     values = ", ".join(f"{row}.{column}" for column in MIRRORED_COLUMNS.split(", "))
-    return f"""CREATE TRIGGER minerd_lease_{name} AFTER {event} ON minerd_leases
+    return f"""CREATE TRIGGER minerd_lease_{name} AFTER {operation} ON minerd_leases
         WHEN {row}.owner IS NOT NULL AND {row}.identifier GLOB 'issue:*' BEGIN
             INSERT INTO minerd_changes ({MIRRORED_COLUMNS}, ending) VALUES ({values}, {ending});
         END"""
@@ -65,22 +80,22 @@ def _index(name: str, columns: str, condition: str = "") -> str:
     return f"CREATE INDEX minerd_queue_{name} ON miner_portfolio_queue ({columns}){where}"
 
 
-_CHANGE = f"""CASE
+_EVENT_TYPE = f"""CASE
     WHEN NEW.status = OLD.status THEN 'queue_added'
     WHEN NEW.status = 'in_progress' THEN 'queue_taken'
     WHEN NEW.status = 'done' THEN 'queue_done'
     WHEN OLD.status = 'done' THEN 'queue_added'
-    WHEN (SELECT overdue FROM {_of("minerd_leases", "NEW")}) THEN 'queue_expired'
+    WHEN (SELECT overdue FROM {_lease_of("NEW")}) THEN 'queue_expired'
     ELSE 'queue_released' END"""
-_ATTEMPT = f"""CASE
+_EVENT_DETAIL = f"""CASE
     WHEN NEW.status = OLD.status THEN NULL
     WHEN NEW.status = 'in_progress'
         THEN '{{"attempt":' || CAST(NEW.attempts_count AS INTEGER) || '}}'
     WHEN OLD.status <> 'in_progress' THEN NULL
     WHEN NEW.status = 'done' THEN '{{"result":"done"}}'
-    WHEN (SELECT overdue FROM {_of("minerd_leases", "NEW")}) THEN '{{"result":"expired"}}'
+    WHEN (SELECT overdue FROM {_lease_of("NEW")}) THEN '{{"result":"expired"}}'
     ELSE '{{"result":"failed"}}' END"""
-_REMOVAL = """CASE OLD.status WHEN 'in_progress' THEN '{"result":"stopped"}' END"""
+_REMOVAL_DETAIL = """CASE OLD.status WHEN 'in_progress' THEN '{"result":"stopped"}' END"""
 _REPO = "repo_full_name COLLATE NOCASE"
 _ORDER = "priority DESC, enqueued_at"
 
@@ -101,41 +116,48 @@ SCHEMA = Schema(
         *("api_base_url", "repo_full_name", "identifier", "priority", "status"),
         *("enqueued_at", "leased_at", *_COUNTERS),
     ),
-    side_tables=((outbox.TABLE, *leases.format_1("identifier", "TEXT", 2), _HOLDS), _FORMAT_2),
+    side_tables=(_FORMAT_1, _FORMAT_2, _FORMAT_3),
     attachments=(
         *leases.attachments("identifier"),
-        *lanes_schema.ATTACHMENTS,
+        *pending_schema.ATTACHMENTS,
         *needs.ATTACHMENTS,
         *tracking_schema.ATTACHMENTS,
         _index("by_item", f"{_REPO}, identifier"),
         _index("in_order", _ORDER),
         _index("running", "leased_at", IS_RUNNING),
         _index("prs", _REPO, IS_PR),
-        _to_mirror("granted", "INSERT", "NEW"),
-        _to_mirror("renewed", "UPDATE OF expires_at", "NEW"),
-        _to_mirror(
+        _log_lease("granted", "INSERT", "NEW"),
+        _log_lease("renewed", "UPDATE OF expires_at", "NEW"),
+        _log_lease(
             "ended", "DELETE", "OLD", "CASE WHEN OLD.overdue THEN 'expired' ELSE 'released' END"
         ),
         f"""CREATE TRIGGER minerd_item_added AFTER INSERT ON miner_portfolio_queue BEGIN
-                DELETE FROM {_of("minerd_leases", "NEW")};
-                {_note("'queue_added'", "NEW")}
+                DELETE FROM {_lease_of("NEW")};
+                {_event("'queue_added'", "NEW")}
             END""",
         f"""CREATE TRIGGER minerd_item_changed AFTER UPDATE OF status, priority
             ON miner_portfolio_queue
             WHEN NEW.status IS NOT OLD.status OR NEW.priority IS NOT OLD.priority BEGIN
-                {_note(_CHANGE, "NEW", _ATTEMPT)}
-                DELETE FROM {_of("minerd_leases", "NEW")} AND NEW.status <> 'in_progress';
+                {_event(_EVENT_TYPE, "NEW", _EVENT_DETAIL)}
+                DELETE FROM {_lease_of("NEW")} AND NEW.status <> 'in_progress';
             END""",
         f"""CREATE TRIGGER minerd_item_deleted AFTER DELETE ON miner_portfolio_queue BEGIN
-                {_note("'queue_removed'", "OLD", _REMOVAL)}
-                DELETE FROM {_of("minerd_leases", "OLD")};
+                {_event("'queue_removed'", "OLD", _REMOVAL_DETAIL)}
+                DELETE FROM {_lease_of("OLD")};
             END""",
     ),
     after_reattaching=(
         f"""DELETE FROM minerd_leases WHERE NOT EXISTS (SELECT 1 FROM
-            {_of("miner_portfolio_queue", "minerd_leases")} AND status = 'in_progress')""",
-        *lanes_schema.REBUILD,
+            miner_portfolio_queue WHERE {same_key("minerd_leases")} AND status = 'in_progress')""",
+        *pending_schema.REBUILD,
         *needs.REBUILD,
-        changes.LEAVE_A_GAP,
+        change_log.LEAVE_A_GAP,
     ),
 )
+
+
+def rebuild_index(tx: Tx) -> None:
+    """Derive the pending items again, if they differ from the queue."""
+    if not pending_schema.matches_queue(tx):
+        for statement in (*pending_schema.REBUILD, *needs.REBUILD):
+            tx.execute(statement)

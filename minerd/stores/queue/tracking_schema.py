@@ -76,8 +76,8 @@ ATTACHMENTS = (
     ),
     _trigger(
         "parked",
-        "UPDATE OF parked ON minerd_line",
-        note_move_sql("NEW", "iif(NEW.parked OR NEW.taken, 'other', 'requeued')"),
+        "UPDATE OF parked ON minerd_pending",
+        note_move_sql("NEW", "iif(NEW.parked OR NEW.running, 'other', 'requeued')"),
         "NEW.parked <> OLD.parked",
     ),
     _trigger("command_gone", "DELETE ON minerd_ended", note_move_sql("OLD", "'other'")),

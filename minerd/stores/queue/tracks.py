@@ -26,7 +26,7 @@ class Track(NamedTuple):
         return bool(self.labels or self.assignee)
 
 
-class Changed(NamedTuple):
+class TracksChanged(NamedTuple):
     """The commit event for adding or replacing a track."""
 
 
@@ -60,9 +60,9 @@ def put(tx: Tx, track: Track) -> Track:
             (SELECT updating FROM minerd_tracks WHERE repo_full_name = ?1))""",
         tuple((track._asdict() | {"labels": names.as_json(track.labels)}).values()),
     )
-    unfinished = note_move_sql("l", "'other'", source="minerd_line l CROSS JOIN")
+    unfinished = note_move_sql("l", "'other'", source="minerd_pending l CROSS JOIN")
     tx.execute(f"{unfinished} AND l.repo = ?", (names.folded(track.repo),))
-    tx.publish(Changed())
+    tx.publish(TracksChanged())
     return track
 
 
@@ -72,10 +72,11 @@ def remove(tx: Tx, track: Track) -> None:
     for table in ("minerd_tracks", "minerd_followed", "minerd_moves"):
         tx.execute(f"DELETE FROM {table} WHERE repo_full_name = ?", (track.repo,))
     tx.execute(
-        f"UPDATE minerd_issue_states SET held_because = NULL WHERE {names.SAME_PLACE}", place
+        f"UPDATE minerd_issue_states SET held_because = NULL WHERE {names.SAME_REPO_AND_URL}", place
     )
     tx.execute(
-        f"UPDATE minerd_line SET held = NULL WHERE held NOTNULL AND {names.SAME_PLACE}", place
+        f"UPDATE minerd_pending SET held = NULL WHERE held NOTNULL AND {names.SAME_REPO_AND_URL}",
+        place,
     )
     needs.drop_all_of(tx, track.repo, *needs.OF_ISSUES, needs.Kind.GITHUB)
 

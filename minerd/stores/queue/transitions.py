@@ -6,18 +6,18 @@ from minerctl import MinerdError
 from minerd.host.clock import timestamp
 from minerd.sqlite.connection import Tx
 from minerd.stores import leases, names, outbox
-from minerd.stores.leases import Credentials, Lease, LeaseRequest
+from minerd.stores.leases import Credentials, EndedBy, LeaseRequest
 from minerd.stores.queue import needs
-from minerd.stores.queue.lanes_schema import AHEAD
-from minerd.stores.queue.queue_items import HeldBecause, Item, Key, find, in_line
+from minerd.stores.queue.queue_items import HeldBecause, Item, Key, find, select_pending
+from minerd.tasks.backoff import backoff
 
 DEFAULT_TTL = 30 * 60_000
 FIRST_BACKOFF = 30_000
 LONGEST_BACKOFF = 3_600_000
 NOTE_SHOWN = 1000
-"""Characters of a parked item's note that each Entry repeats. Its event has them all."""
+"""How many characters of a parked item's note its entry shows. Its event has them all."""
 FREE_STOPS = 2
-"""An item that is stopped more often than this in a row may be what brings its worker down."""
+"""More stops than this in a row count as failures, since the item may be what causes them."""
 
 Result = Literal["done", "failed", "timed_out", "later", "stopped", "parked", "expired"]
 
@@ -29,8 +29,11 @@ class Ending(NamedTuple):
     note: str | None = None
     exit_code: int | None = None
     fault: bool = True
-    delay: int | None = 0
-    """Milliseconds. None grows with each failure in a row."""
+    """Whether the attempt counts as a failure."""
+    delay: int = 0
+    """How long the item waits before it is served again, in milliseconds."""
+    back_off: bool = False
+    """Whether to use, instead of `delay`, one that doubles with each failure in a row."""
 
 
 def _update(tx: Tx, item: Item, assignments: str, *values: object) -> None:
@@ -38,11 +41,13 @@ def _update(tx: Tx, item: Item, assignments: str, *values: object) -> None:
     tx.execute(sql, (*values, item.rowid))
 
 
-def _update_line(tx: Tx, item: Item, assignments: str, *values: object) -> None:
-    tx.execute(f"UPDATE minerd_line SET {assignments} WHERE line_id = ?", (*values, item.line_id))
+def _update_pending(tx: Tx, item: Item, assignments: str, *values: object) -> None:
+    tx.execute(
+        f"UPDATE minerd_pending SET {assignments} WHERE pending_id = ?", (*values, item.pending_id)
+    )
 
 
-def _explain(tx: Tx, ending: Ending, was_running: bool) -> None:
+def _add_ending_to_event(tx: Tx, ending: Ending, was_running: bool) -> None:
     result = ending.result if was_running else None
     outbox.amend(tx, result=result, note=ending.note, exitCode=ending.exit_code)
 
@@ -72,19 +77,19 @@ def add(tx: Tx, key: Key, priority: float, if_new: bool = False) -> tuple[Item, 
 
 
 def make_queued(tx: Tx, item: Item, priority: float, end_delay: bool = True) -> Item:
-    """Queue an item that is not in progress. Gives the same object if that changes nothing."""
+    """Queue an item that is not in progress. Return the same object if that changes nothing."""
     changes_row = (item.status, item.priority) != ("queued", priority)
-    frees = item.parked or (end_delay and item.not_before is not None)
+    becomes_ready = item.parked or (end_delay and item.not_before is not None)
     if changes_row:
         _update(tx, item, "status = 'queued', priority = ?", priority)
         item = item._replace(status="queued", priority=priority)
     if item.parked:
         _update(tx, item, "consecutive_failures = 0")
-    if frees:
-        _update_line(tx, item, "parked = 0, not_before = NULL, note = NULL, stops = 0")
+    if becomes_ready:
+        _update_pending(tx, item, "parked = 0, not_before = NULL, note = NULL, stops = 0")
         item = item._replace(parked=None, not_before=None)
         if not changes_row:
-            outbox.note(tx, "queue_added", item.key)
+            outbox.insert(tx, "queue_added", *item.key)
     return item
 
 
@@ -103,26 +108,28 @@ def requeue_item(tx: Tx, item: Item) -> Item:
 
 
 def put_ahead(tx: Tx, key: Key) -> None:
-    """Serve it before all new work, whatever the priorities, until it is done."""
+    """Serve the item before all new work, whatever the priorities, until it is done."""
     tx.execute(
-        f"UPDATE minerd_line SET ahead = 1, rank = {AHEAD} "
+        "UPDATE minerd_pending SET ahead = 1 "
         "WHERE (repo_full_name, api_base_url, identifier) = (?, ?, ?)",
         key,
     )
 
 
 def parked(tx: Tx, where: names.Filter, after: int, limit: int) -> list[Item]:
-    condition = f"parked AND {where.sql} AND line_id > ? ORDER BY line_id LIMIT ?"
-    return list(in_line(tx, condition, *where.values, after, limit))
+    condition = f"parked AND {where.sql} AND pending_id > ? ORDER BY pending_id LIMIT ?"
+    return select_pending(tx, condition, *where.values, after, limit)
 
 
-def describe(tx: Tx, item: Item, title: str | None, held_because: HeldBecause | None) -> None:
-    """Note what GitHub says of an item's issue. A held item is not served."""
+def set_issue_state(
+    tx: Tx, item: Item, title: str | None, held_because: HeldBecause | None
+) -> None:
+    """Store what GitHub says of an item's issue. A held item is not served."""
     if (title, held_because) != (item.title, item.held_because):
         row = (item.url, item.repo, item.identifier, title, held_because)
         tx.execute("INSERT OR REPLACE INTO minerd_issue_states VALUES (?, ?, ?, ?, ?)", row)
         tx.execute(
-            "UPDATE minerd_line SET held = ?5 "
+            "UPDATE minerd_pending SET held = ?5 "
             "WHERE (api_base_url, repo_full_name, identifier) = (?1, ?2, ?3)",
             row,
         )
@@ -150,40 +157,30 @@ def remove(tx: Tx, key: Key) -> Item:
     return item
 
 
-TAKE = "status = 'in_progress', leased_at = ?, attempts_count = attempts_count + 1"
-FINISH = "status = 'done', leased_at = NULL, consecutive_failures = 0"
-
-
-def as_taken(item: Item, lease: Lease) -> Item:
+def take(tx: Tx, item: Item, request: LeaseRequest) -> Item:
+    offered = leases.offer(tx.now, request, DEFAULT_TTL)
+    lease = leases.grant(tx, item.url, item.repo, item.identifier, offered)
+    assignments = "status = 'in_progress', leased_at = ?, attempts_count = attempts_count + 1"
+    _update(tx, item, assignments, timestamp(tx.now))
     return item._replace(status="in_progress", attempts=item.attempts + 1, lease=lease)
 
 
-def as_done(item: Item) -> Item:
-    return item._replace(status="done", not_before=None, parked=None, lease=None)
+def _check_holder(tx: Tx, key: Key, item: Item | None, credentials: Credentials) -> None:
+    if credentials.force:
+        return
+    lease = item.lease if item else None
+    if not leases.is_holder(lease, credentials):
+        raise leases.lost(tx, credentials, str(key), _state(item))
+    # The issue can be claimed from the moment that its process dies, which is before it expires.
+    if lease is not None and lease.has_ended(tx.now):
+        raise leases.lost(tx, credentials, str(key), f"free, since process {lease.pid} has ended")
 
 
-def take(tx: Tx, item: Item, terms: LeaseRequest) -> Item:
-    offered = leases.offer(tx.now, terms, DEFAULT_TTL)
-    lease = leases.grant(tx, item.url, item.repo, item.identifier, offered)
-    _update(tx, item, TAKE, timestamp(tx.now))
-    return as_taken(item, lease)
-
-
-def note_log(tx: Tx, name: str) -> None:
-    """Name the log of the attempt that `take` has just begun."""
-    outbox.amend(tx, log=name)
-
-
-def _check_holder(tx: Tx, key: Key, item: Item | None, proof: Credentials) -> None:
-    if not proof.force and not leases.is_holder(item.lease if item else None, proof):
-        raise leases.lost(tx, proof, str(key), _state(item))
-
-
-def renew(tx: Tx, key: Key, proof: Credentials, ttl: int | None) -> Item:
+def renew(tx: Tx, key: Key, credentials: Credentials, ttl: int | None) -> Item:
     item = find(tx, key)
     if item is None or item.status != "in_progress":
-        raise leases.lost(tx, proof, str(key), _state(item))
-    _check_holder(tx, key, item, proof)
+        raise leases.lost(tx, credentials, str(key), _state(item))
+    _check_holder(tx, key, item, credentials)
     return extend(tx, item, ttl)
 
 
@@ -198,45 +195,44 @@ def extend(tx: Tx, item: Item, ttl: int | None) -> Item:
     return item._replace(lease=lease)
 
 
-def _let_go(tx: Tx, item: Item, taken_away: bool) -> None:
-    if not taken_away:
-        leases.note_ended(tx, item.url, item.repo, item.identifier, item.lease, given_up=True)
+def _record_end(tx: Tx, item: Item, by: EndedBy) -> None:
+    leases.record_end(tx, item.url, item.repo, item.identifier, item.lease, by)
 
 
 DONE = Ending("done")
 
 
 def finish(
-    tx: Tx, key: Key, proof: Credentials, ending: Ending = DONE, stop_command: bool = True
+    tx: Tx, key: Key, credentials: Credentials, ending: Ending = DONE, by: EndedBy | None = None
 ) -> Item:
     item = find(tx, key)
     if item is None or item.status == "done":
         raise _not_found(key, item)
-    # Nobody's lease can have run out on an item that was never taken.
-    if item.attempts or item.lease is not None or proof.token is not None:
-        _check_holder(tx, key, item, proof)
-    _let_go(tx, item, proof.force and stop_command)
-    _update(tx, item, FINISH)
+    # Anybody may finish an item that was never taken, since nobody can have lost a lease on it.
+    if item.attempts or item.lease is not None or credentials.token is not None:
+        _check_holder(tx, key, item, credentials)
+    _record_end(tx, item, by or EndedBy.caller(credentials))
+    _update(tx, item, "status = 'done', leased_at = NULL, consecutive_failures = 0")
     if ending != DONE:
-        _explain(tx, ending, item.status == "in_progress")
-    return as_done(item)
+        _add_ending_to_event(tx, ending, was_running=item.status == "in_progress")
+    return item._replace(status="done", not_before=None, parked=None, lease=None)
 
 
-def release(tx: Tx, key: Key, proof: Credentials, ending: Ending, max_failures: int) -> Item:
+def release(tx: Tx, key: Key, credentials: Credentials, ending: Ending, max_failures: int) -> Item:
     item = find(tx, key)
     in_progress = item is not None and item.status == "in_progress"
-    if in_progress or proof.token is not None:
-        _check_holder(tx, key, item, proof)
+    if in_progress or credentials.token is not None:
+        _check_holder(tx, key, item, credentials)
     if item is None or not in_progress:
         raise MinerdError(
             "queue_entry_not_in_progress",
             f"{key} is {_state(item)}; only an item in progress can be released",
         )
-    _let_go(tx, item, proof.force)
+    _record_end(tx, item, EndedBy.caller(credentials))
     if ending.result == "stopped" and not ending.fault:
-        # Only a stop that the holder reports counts: one by force says nothing of the item.
-        stops = (item.stops or 0) + (not proof.force)
-        ending = ending._replace(fault=stops > FREE_STOPS and not proof.force)
+        # A stop by force says nothing about the item, so only the holder's own reports count.
+        stops = (item.stops or 0) + (not credentials.force)
+        ending = ending._replace(fault=stops > FREE_STOPS and not credentials.force)
         return give_back(tx, item, ending, max_failures, stops)
     return give_back(tx, item, ending, max_failures)
 
@@ -247,17 +243,17 @@ GIVE_BACK = """status = 'queued', leased_at = NULL, reenqueue_count = reenqueue_
 
 def give_back(tx: Tx, item: Item, ending: Ending, max_failures: int, stops: int = 0) -> Item:
     _update(tx, item, GIVE_BACK, ending.fault)
-    _explain(tx, ending, was_running=True)
+    _add_ending_to_event(tx, ending, was_running=True)
     failures = item.failures + ending.fault
     queued = item._replace(status="queued", failures=failures, lease=None)
     if ending.fault and failures >= max_failures:
         return park_failed(tx, queued, item.lease.owner if item.lease else None, ending)
     delay = ending.delay
-    if delay is None:
-        delay = min(FIRST_BACKOFF * 2 ** min(max(item.failures, 0), 20), LONGEST_BACKOFF)
+    if ending.back_off:
+        delay = int(backoff(item.failures + 1, first=FIRST_BACKOFF, longest=LONGEST_BACKOFF))
     not_before = tx.now + delay if delay else None
     if not_before is not None or stops != item.stops:
-        _update_line(tx, item, "not_before = ?, stops = ?", not_before, stops)
+        _update_pending(tx, item, "not_before = ?, stops = ?", not_before, stops)
     return queued._replace(not_before=not_before)
 
 
@@ -266,10 +262,10 @@ def park_failed(tx: Tx, item: Item, owner: str | None, last: Ending) -> Item:
     code = f"exit code {last.exit_code}" if last.exit_code is not None else None
     times = "once" if item.failures == 1 else f"{item.failures} times in a row"
     cause = last.note or how.get(last.result) or code
-    return set_aside(tx, item, f"failed {times}" + (f"; last: {cause}" if cause else ""), owner)
+    return park_queued(tx, item, f"failed {times}" + (f"; last: {cause}" if cause else ""), owner)
 
 
-def set_aside(
+def park_queued(
     tx: Tx,
     item: Item,
     note: str | None,
@@ -277,35 +273,36 @@ def set_aside(
     kind: needs.Kind = needs.Kind.PARKED,
     head: str | None = None,
 ) -> Item:
-    """Park a queued item, and ask for a person."""
-    whole = note or (item.note if item.parked else None)
-    note = whole and whole[:NOTE_SHOWN]
-    _update_line(tx, item, "parked = 1, not_before = NULL, note = ?", note)
-    if not item.parked:
-        outbox.note(tx, "queue_parked", item.key, owner, note=whole)
-    if not item.parked or note != item.note or kind != needs.Kind.PARKED:
-        needs.put(tx, item.key, kind, note or "set aside, with no note", head)
-    return item._replace(parked=True, not_before=None, note=note)
+    """Park a queued item and ask for a person. A new note replaces that of a parked item."""
+    shown = note[:NOTE_SHOWN] if note else item.note if item.parked else None
+    _update_pending(tx, item, "parked = 1, not_before = NULL, note = ?", shown)
+    has_new_note = bool(note) and note != item.note
+    if not item.parked or (has_new_note and kind is needs.Kind.PARKED):
+        outbox.insert(tx, "queue_parked", *item.key, owner, note=note or None)
+    if not item.parked or has_new_note or kind is not needs.Kind.PARKED:
+        needs.put(tx, item.key, kind, shown or "set aside, with no note", head)
+    return item._replace(parked=True, not_before=None, note=shown)
 
 
-def park(tx: Tx, key: Key, proof: Credentials, note: str | None) -> Item:
+def park(tx: Tx, key: Key, credentials: Credentials, note: str | None) -> Item:
     item = find(tx, key)
     if item is None or item.status == "done":
         raise _not_found(key, item)
-    if item.line_id is None:
+    if item.pending_id is None:
         raise MinerdError(
             "invalid_params", f"identifier: {key} is never served; park its issue instead"
         )
     owner = item.lease.owner if item.lease else None
-    if item.status == "in_progress" or proof.token is not None:
-        _check_holder(tx, key, item, proof)
+    if item.status == "in_progress" or credentials.token is not None:
+        _check_holder(tx, key, item, credentials)
     if item.status == "in_progress":
-        _let_go(tx, item, proof.force)
-        item = give_back(tx, item, Ending("parked", note, fault=False), 0)
-    return set_aside(tx, item, note, owner)
+        _record_end(tx, item, EndedBy.caller(credentials))
+        item = give_back(tx, item, Ending("parked", note, fault=False), max_failures=0)
+    return park_queued(tx, item, note, owner)
 
 
 def ensure_pr_row(tx: Tx, key: Key, finished: bool, reopened: bool) -> None:
+    """Keep the `pr:N` row that loopover-miner expects for each polled pull request."""
     item = find(tx, key) or _insert(tx, key, 0)
     if finished and item.status != "done":
         finish(tx, key, Credentials(force=True))

@@ -14,7 +14,7 @@ State = Literal["idle", "discovering", "planning", "preparing"]
 
 _STATE = """state TEXT NOT NULL CHECK (state IN ('idle', 'discovering', 'planning', 'preparing')),
     updated_at TEXT NOT NULL"""
-_NOTE_CHANGE = outbox.note_sql("'run_state_changed'", "NEW", "NEW.state")
+_EVENT = outbox.insert_sql("'run_state_changed'", "NEW", "NEW.state")
 
 SCHEMA = Schema(
     name="run-state",
@@ -28,14 +28,14 @@ SCHEMA = Schema(
         3: add_columns("tenant_id TEXT"),
     },
     columns=("api_base_url", "repo_full_name", "state", "updated_at"),
-    side_tables=((outbox.TABLE,), (outbox.FORMAT_2,)),
+    side_tables=((outbox.TABLE,), (outbox.FORMAT_2,), ()),
     attachments=(
         "CREATE INDEX minerd_runs_by_repo ON miner_run_state (repo_full_name COLLATE NOCASE)",
-        f"CREATE TRIGGER minerd_run_added AFTER INSERT ON miner_run_state BEGIN {_NOTE_CHANGE} END",
+        f"CREATE TRIGGER minerd_run_added AFTER INSERT ON miner_run_state BEGIN {_EVENT} END",
         f"""CREATE TRIGGER minerd_run_changed AFTER UPDATE OF state ON miner_run_state
-            WHEN NEW.state IS NOT OLD.state BEGIN {_NOTE_CHANGE} END""",
+            WHEN NEW.state IS NOT OLD.state BEGIN {_EVENT} END""",
         f"""CREATE TRIGGER minerd_run_deleted AFTER DELETE ON miner_run_state
-            BEGIN {outbox.note_sql("'run_state_changed'", "OLD", "NULL")} END""",
+            BEGIN {outbox.insert_sql("'run_state_changed'", "OLD", "NULL")} END""",
     ),
 )
 
@@ -51,7 +51,7 @@ _SELECT = "SELECT api_base_url, repo_full_name, state, updated_at FROM miner_run
 
 
 def get(tx: Tx, repo: str, url: str) -> RunState:
-    sql = f"{_SELECT} WHERE {names.SAME_PLACE} ORDER BY updated_at DESC"
+    sql = f"{_SELECT} WHERE {names.SAME_REPO_AND_URL} ORDER BY updated_at DESC"
     row = tx.execute(sql, (repo, url)).fetchone()
     return RunState(*row) if row else RunState(url, repo, None, None)
 
@@ -71,7 +71,7 @@ def put(tx: Tx, repo: str, url: str, state: State) -> RunState:
 
 
 def listed(tx: Tx, where: names.Filter) -> list[RunState]:
-    """The newest, oldest first, so that the newest of a repository's spellings is met last."""
+    """The most recent states, oldest first, so that the newest of two twins overrides the other."""
     sql = f"{_SELECT} WHERE {where.sql} ORDER BY updated_at DESC LIMIT {MOST_REPOSITORIES}"
     return [RunState(*row) for row in tx.execute(sql, where.values)][::-1]
 

@@ -138,10 +138,10 @@ def test_an_odd_value_is_found_in_each_column_and_a_plain_row_is_not(unstarted, 
     legacy.create(unstarted, schema.name)
     with closing(connect_directly(unstarted.path(schema.name))) as tx:
         assert store_odd_rows(unstarted, schema.name, ["'Acme/Widgets.git'"], "repo_full_name")
-        assert invalid_rows.odd_rows(tx, schema, 99) == {}
+        assert invalid_rows.find(tx, schema, 99) == {}
         unstarted.sql(schema.name, f"DELETE FROM {schema.table}")
         stored = store_odd_rows(unstarted, schema.name, NEVER_VALID[:1])
-        found = invalid_rows.odd_rows(tx, schema, 99)
+        found = invalid_rows.find(tx, schema, 99)
     assert all(columns == [stored[rowid]] for rowid, columns in found.items())
     assert {columns[0] for columns in found.values()} == set(schema.columns) - {"id"}
 

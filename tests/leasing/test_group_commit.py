@@ -1,4 +1,4 @@
-"""Calls that share a commit, and are written in bulk, end as they would have one by one."""
+"""Calls that share a commit end as they would have one by one."""
 
 import asyncio
 import json

@@ -6,6 +6,8 @@ from contextlib import closing
 
 import pytest
 
+from minerd.stores.queue import pending_schema, transitions
+from minerd.stores.queue.queue_items import Key
 from tests.support.daemon import QUEUE, REPO
 from tests.support.daemon import request as daemon_request
 from tests.support.embedded import URL, embedded
@@ -85,8 +87,30 @@ async def test_the_index_follows_any_mix_of_writers(root, recursive_triggers, re
                     except sqlite3.IntegrityError as error:
                         assert TABLE in str(error), "one of our tables refused their write"
                         db.execute("ROLLBACK")
-                    await daemon.app.stores.queue.touch()
+                    await daemon.app.stores.queue.catch_up()
                 else:
                     write = method, params = our_call(chance)
                     check_reply(await daemon.answer(daemon_request(method, **params)))
                 check_index(db, (step, write))
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("limit", [1, 2, 1000])
+async def test_follow_ups_are_listed_as_they_are_served_and_pass_the_doctors_check(root, limit):
+    def put_ahead(tx):
+        for number in (7, 2, 5):
+            transitions.put_ahead(tx, Key(REPO, URL, f"issue:{number}"))
+
+    async with embedded(root) as daemon:
+        for number in range(1, 9):
+            item = {"repoFullName": REPO, "identifier": f"issue:{number}"}
+            await daemon.call("queue.add", **item, priority=number % 3)
+        await daemon.app.stores.queue.write(put_ahead)
+        listed, page = [], {"cursor": None, "more": True}
+        while page["more"]:
+            page = await daemon.call("queue.list", limit=limit, after=page["cursor"])
+            listed += [entry["identifier"] for entry in page["entries"]]
+        assert listed == [f"issue:{number}" for number in (2, 5, 7, 8, 1, 4, 3, 6)]
+        for identifier in listed:
+            assert await daemon.app.stores.queue.read(pending_schema.matches_queue)
+            assert (await daemon.call("queue.next"))["entry"]["identifier"] == identifier
