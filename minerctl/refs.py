@@ -167,3 +167,11 @@ def parse_api_url(text: str) -> str:
             "not an API URL; use a form like https://api.github.com, with no user name or query"
         )
     return f"{scheme}://{host}{slash}{path}".rstrip("/")
+
+
+def web_url(api_url: str) -> str:
+    """The address of the web site that belongs to a GitHub API."""
+    api_url = api_url.rstrip("/")
+    if api_url.endswith("/api/v3"):
+        return api_url.removesuffix("/api/v3")
+    return api_url.replace("://api.", "://", 1)

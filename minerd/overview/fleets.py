@@ -23,7 +23,7 @@ def _has_rested_long(fleet: FleetRow, now: int) -> bool:
 
 
 def _subject(fleet: FleetRow) -> needs.Subject:
-    return "", "", fleet.name
+    return needs.Subject.fleet(fleet.name)
 
 
 def _review(tx: Tx) -> None:

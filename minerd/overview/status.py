@@ -3,6 +3,7 @@
 from itertools import islice
 
 from minerd.overview.fleets import Fleets
+from minerd.overview.needs import Need, described
 from minerd.pulls import portfolio
 from minerd.pulls.portfolio import Row
 from minerd.pulls.service import Pulls
@@ -14,7 +15,6 @@ from minerd.stores.names import Filter
 from minerd.stores.opening import Stores
 from minerd.stores.queue import needs, pauses, pending, queue_items
 from minerd.stores.queue.fleets import Fleet
-from minerd.stores.queue.needs import Need
 from minerd.stores.queue.pauses import Pause
 from minerd.stores.queue.pending import State
 from minerd.stores.queue.queue_items import Entry
@@ -104,6 +104,7 @@ class Overview:
         self._stores = stores
         self._pulls = pulls
         self._fleets = fleets
+        self._api_url = settings.github_api_url
         self._caps = Caps(settings.global_wip, settings.per_repo_wip, settings.max_claims_per_repo)
 
     async def status(
@@ -114,10 +115,12 @@ class Overview:
             return first, claims.count_active(tx, where)
 
         def of_queue(tx: Tx) -> tuple[QueueView, list[Pause], list[Need], int, list[Fleet]]:
+            first_needs, need_count = needs.listed(tx, where.repo, _SHOWN)
             return (
                 _queue_view(tx, where),
                 pauses.listed(tx, where.repo),
-                *needs.listed(tx, where.repo, _SHOWN),
+                [described(tx, need, self._api_url) for need in first_needs],
+                need_count,
                 self._fleets.alive(tx, where.repo),
             )
 

@@ -135,8 +135,9 @@ def at_time_of_writing(release, github):
 def assert_whole(daemon, contents):
     today = contents_of(daemon, with_tracking="tracks" in contents)
     del today["events"][len(contents["events"]) :]
-    for side in contents, today:  # Releases listed a follow-up out of its serving order.
-        side["entries"].sort(key=itemgetter("repoFullName", "identifier"))
+    for side in contents, today:  # Releases listed follow-ups and needs in another order.
+        for name in side.keys() & {"entries", "needsYou"}:
+            side[name].sort(key=itemgetter("repoFullName", "identifier"))
     lost = list(differences(contents, today))
     assert not lost, lost
 

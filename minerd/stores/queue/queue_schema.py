@@ -4,7 +4,7 @@ from minerd.sqlite.connection import Tx
 from minerd.sqlite.schema import Schema, add_api_url_to_key, add_columns
 from minerd.stores import change_log, leases, outbox
 from minerd.stores.names import same_key
-from minerd.stores.queue import fleets, needs, pauses, pending_schema, tracking_schema
+from minerd.stores.queue import fleets, needs_schema, pauses, pending_schema, tracking_schema
 from minerd.stores.queue.pending_schema import IS_PR
 
 # A query must repeat this word for word to use the partial index below.
@@ -37,7 +37,7 @@ _FORMAT_2 = (
         PRIMARY KEY (repo_full_name, identifier, api_base_url)
     ) WITHOUT ROWID""",
     pauses.TABLE,
-    *needs.TABLES,
+    *needs_schema.FORMAT_2,
     fleets.TABLE,
     *tracking_schema.TABLES,
     # Of format 2's index, only the columns that format 3 reads are made.
@@ -54,6 +54,7 @@ _FORMAT_3 = (
     "DROP TABLE minerd_line",
     "DROP TABLE IF EXISTS minerd_lanes",
     "DROP TABLE IF EXISTS minerd_running",
+    *needs_schema.FORMAT_3,
 )
 
 
@@ -120,7 +121,7 @@ SCHEMA = Schema(
     attachments=(
         *leases.attachments("identifier"),
         *pending_schema.ATTACHMENTS,
-        *needs.ATTACHMENTS,
+        *needs_schema.ATTACHMENTS,
         *tracking_schema.ATTACHMENTS,
         _index("by_item", f"{_REPO}, identifier"),
         _index("in_order", _ORDER),
@@ -150,7 +151,7 @@ SCHEMA = Schema(
         f"""DELETE FROM minerd_leases WHERE NOT EXISTS (SELECT 1 FROM
             miner_portfolio_queue WHERE {same_key("minerd_leases")} AND status = 'in_progress')""",
         *pending_schema.REBUILD,
-        *needs.REBUILD,
+        *needs_schema.REBUILD,
         change_log.LEAVE_A_GAP,
     ),
 )
@@ -159,5 +160,5 @@ SCHEMA = Schema(
 def rebuild_index(tx: Tx) -> None:
     """Derive the pending items again, if they differ from the queue."""
     if not pending_schema.matches_queue(tx):
-        for statement in (*pending_schema.REBUILD, *needs.REBUILD):
+        for statement in (*pending_schema.REBUILD, *needs_schema.REBUILD):
             tx.execute(statement)

@@ -78,7 +78,7 @@ def remove(tx: Tx, track: Track) -> None:
         f"UPDATE minerd_pending SET held = NULL WHERE held NOTNULL AND {names.SAME_REPO_AND_URL}",
         place,
     )
-    needs.drop_all_of(tx, track.repo, *needs.OF_ISSUES, needs.Kind.GITHUB)
+    needs.drop_all_of(tx, track.repo, *needs.OF_ISSUES, needs.Kind.GITHUB, needs.Kind.CI_BROKEN)
 
 
 def updating(tx: Tx, repo: str) -> int | None:
