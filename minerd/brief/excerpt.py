@@ -27,6 +27,8 @@ _SUCCESS_PENALTY = 25
 """This is added to the cost of a line that reports a success, or lies beyond one."""
 
 _STAMP = re.compile(r"\ufeff?(?:\d{4}-\d\d-\d\dT[\d:.]+Z ?)?")
+_STAMPED_LINE = re.compile(rb"^(?:\xef\xbb\xbf)?\d{4}-\d\d-\d\dT[\d:.]+Z", re.MULTILINE)
+_ACTION = re.compile(r"\S+@\S+|docker://\S+")
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\([A-Z])")
 _MARKER = re.compile(rb"(?:\xef\xbb\xbf)?(?:\S+Z )?(##\[group\]Run |##\[error\]|Post job cleanup)")
 _HINTS = (
@@ -109,7 +111,7 @@ class _Position(NamedTuple):
 class _Step:
     first: _Position
     last: _Position
-    """The step's last error, or its last line if it has no error."""
+    """The end of the step's last error, or its last line if it has no error."""
     has_error: bool = False
     exited: bool = False
     is_cleanup: bool = False
@@ -136,8 +138,10 @@ def _sign(text: str) -> _Sign | None:
 def _begins_step(line: bytes, following: bytes) -> bool:
     """Tell a real step from output that opens a "Run" group, which echoes no script."""
     _, is_group, command = _text(line).partition("##[group]Run ")
-    openings = (command, "with:", "env:", "shell: ", "##[endgroup]")
-    return not is_group or _text(following).lstrip().startswith(openings)
+    openings = [command, "with:", "env:", "shell: "]
+    if _ACTION.fullmatch(command):  # Only an action with no inputs has nothing to echo.
+        openings.append("##[endgroup]")
+    return not is_group or _text(following).lstrip().startswith(tuple(openings))
 
 
 def _hinted(log: bytes) -> Iterator[_Position]:
@@ -165,6 +169,15 @@ def _start_of_line_before(log: bytes, offset: int) -> int:
     return log.rfind(b"\n", 0, max(offset - 1, 0)) + 1
 
 
+def _end_of_message(log: bytes, first: _Position) -> _Position:
+    """Return a message's last line. The runner puts a timestamp only on its first."""
+    if not _STAMPED_LINE.match(log, first.offset):
+        return first
+    following = _STAMPED_LINE.search(log, first.offset + 1)
+    last = _start_of_line_before(log, following.start() if following else len(log))
+    return _Position(first.number + log.count(b"\n", first.offset, last), last)
+
+
 def _steps(log: bytes, line_count: int) -> list[_Step]:
     step = _Step(_Position(1, 0), _Position(1, 0))
     steps, repeats, in_script = [step], Counter[int](), False
@@ -178,7 +191,7 @@ def _steps(log: bytes, line_count: int) -> list[_Step]:
         marker = _MARKER.match(raw)
         is_error = marker is not None and marker[1] == b"##[error]"
         if is_error:
-            step.last, step.has_error, in_script = place, True, False
+            step.last, step.has_error, in_script = _end_of_message(log, place), True, False
         if (
             marker
             and not is_error

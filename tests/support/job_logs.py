@@ -29,6 +29,7 @@ def job(*steps):
         "fatal: tidying found no such key",
         "Cleaning up orphan processes",
     ]
+    # An entry may hold several lines, of which only the first gets a timestamp.
     stamped = (f"2025-03-04T10:11:12.{n % 10**7:07}Z {line}\n" for n, line in enumerate(lines))
     return ("\ufeff" + "".join(stamped)).encode()
 
@@ -168,6 +169,18 @@ CASES = {
             )
         ],
         ["Run ./ci", "FAILED test_total"],
+    ),
+    "an error of several lines": (
+        [step("acme/lint@v2", *chatter(300), "##[error]Lint found:\n\n  a.js\n    x is unused")],
+        ["Lint found:", "a.js", "x is unused"],
+    ),
+    "an empty group before the error": (
+        [step("./ci", *chatter(300), "+x = 1", "##[group]Run report", "##[endgroup]", EXIT)],
+        ["Run ./ci", "+x = 1"],
+    ),
+    "an action with no inputs": (
+        [["##[group]Run acme/deploy@v1", "##[endgroup]", "##[error]No region is set"]],
+        ["Run acme/deploy@v1", "No region is set"],
     ),
     "a time-out": (
         [step("./serve", *chatter(700), "waiting for db", "##[error]The operation was canceled.")],
