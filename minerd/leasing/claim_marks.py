@@ -10,6 +10,7 @@ from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
 from minerd.stores.claims import claims
 from minerd.stores.claims.claims import Claimant, Issue
+from minerd.stores.names import Filter
 from minerd.stores.queue import pending
 from minerd.stores.queue.queue_items import Item
 
@@ -34,7 +35,7 @@ def refresh_issues(tx: Tx, claim_ledger: Database, issues: list[Issue]) -> None:
         refresh(tx, claim_ledger, pending.queued_for(tx, issues))
 
 
-def catch_up(tx: Tx, claim_ledger: Database, cursor: int | None) -> int:
+def clear_ended(tx: Tx, claim_ledger: Database, cursor: int | None) -> int:
     """Clear the marks of the claims that have ended since this cursor, and return the new one."""
     ended = claim_ledger.peek(partial(claims.ended_since, cursor=cursor))
     if ended.complete:
@@ -45,3 +46,19 @@ def catch_up(tx: Tx, claim_ledger: Database, cursor: int | None) -> int:
             refresh(tx, claim_ledger, items)
             after = items[-1].pending_id or 0
     return ended.end
+
+
+def mark_new(tx: Tx, claim_ledger: Database, after: int) -> int:
+    """Mark the items of the claims whose id is above `after`, once there is a batch of them.
+
+    A take would find them too, but its savepoint would keep every changed page in memory.
+    Return the id to go on from.
+    """
+    last = claim_ledger.peek(claims.last_id)
+    if last - after < BATCH:
+        return min(after, last)
+    if pending.sizes(tx, Filter())[pending.State.READY_ISSUE]:
+        while new := claim_ledger.peek(partial(claims.plain_after, after=after, limit=BATCH)):
+            refresh_issues(tx, claim_ledger, list(new.values()))
+            after = max(new)
+    return last

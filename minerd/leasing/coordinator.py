@@ -41,7 +41,7 @@ class _File:
     catch_up_due: Debouncer = field(default_factory=lambda: Debouncer(_CATCH_UP_SECONDS))
 
     def is_behind(self, other: "_File") -> bool:
-        return self.cursor is None or self.cursor < other.log_end
+        return self.cursor != other.log_end
 
 
 class Coordinator:
@@ -49,6 +49,7 @@ class Coordinator:
 
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self._max_failures = settings.max_failures
+        self._last_claim_id = 0
         self.lock = asyncio.Lock()
         """Neither file commits while somebody else holds this lock."""
         self.claims = Database(
@@ -106,17 +107,19 @@ class Coordinator:
     def _begin_claims(self, tx: Tx, cursor: int | None) -> int | None:
         if tx.clock_jump:
             leases.follow_clock_jump(tx)
-        with suppress(StoreError):  # A failing queue stops no claim.
-            changes = self.queue.peek(partial(mirrors.read_changes, cursor=cursor))
-            mirrors.catch_up(tx, changes)
-            cursor = changes.cursor
+        if self._claims.is_behind(self._queue):
+            with suppress(StoreError):  # A failing queue stops no claim.
+                changes = self.queue.peek(partial(mirrors.read_changes, cursor=cursor))
+                mirrors.catch_up(tx, changes)
+                cursor = changes.cursor
         claims.expire(tx, leases.overdue(tx))
         return cursor
 
     def _begin_queue(self, tx: Tx, cursor: int | None) -> int | None:
         timers.run_due(tx, self._max_failures)
         with suppress(StoreError):  # A failing claim ledger stops only the taking of issues.
-            cursor = claim_marks.catch_up(tx, self.claims, cursor)
+            cursor = claim_marks.clear_ended(tx, self.claims, cursor)
+            self._last_claim_id = claim_marks.mark_new(tx, self.claims, self._last_claim_id)
         return cursor
 
     async def flush_mirrors(self) -> None:

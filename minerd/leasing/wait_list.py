@@ -139,14 +139,19 @@ def claim_candidates(
 def item_candidates(
     repo_cap: int | None, tx: Tx, waiters: list[Waiter[TakeFilter]]
 ) -> Iterator[tuple[Waiter[TakeFilter], Hashable]]:
-    """The waiters for whose repository an item is ready, and those who have claimed one."""
+    """The waiters with a free slot, for whom an item is ready or who have claimed one."""
     groups = pending.open_groups(tx, None, None, repo_cap)
     ready_repos = {group.repo for group in groups if group.state is not State.CLAIMED}
     claimants: set[str | None] = set()
     if claimed := [group for group in groups if group.state is State.CLAIMED]:
         claimants = pending.claimants_among(tx, {w.request.owner for w in waiters}, claimed)
-    for waiter in waiters if ready_repos or claimants else ():
+    if not ready_repos and not claimants:
+        return
+    running = pending.running_total(tx)
+    for waiter in waiters:
         wanted, request = waiter.wanted, waiter.request
+        if wanted.global_cap is not None and running >= wanted.global_cap:
+            continue
         if request.owner in claimants:
             yield waiter, waiter
         elif wanted.repo in ready_repos or (wanted.repo is None and ready_repos):

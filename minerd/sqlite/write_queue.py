@@ -16,7 +16,7 @@ from minerd.sqlite.writer import FileLocked, run_in_savepoint
 _LOCK_RETRY_SECONDS = 0.01
 _OPTIONAL_WRITE_SECONDS = 0.2
 _FULL_BATCH = 64
-_LOOP_ITERATIONS_PER_CALL = 8
+_LOOP_ITERATIONS_PER_CALL = 16
 """How long the event loop takes to send a reply and to queue that client's next write."""
 
 

@@ -30,6 +30,17 @@ SAME_URL = "rtrim(api_base_url, '/') = ?2 COLLATE NOCASE"
 SAME_REPO_AND_URL = same_repo_and_url("?1", "?2")
 
 
+def in_any_spelling(query: str, item_column: str = "identifier") -> str:
+    """Complete a query that ends in WHERE or AND, to find the repository, URL and item in ?1 to ?3.
+
+    The union is quicker than `SAME_REPO`, for which SQLite makes a temporary table.
+    """
+    return " UNION ALL ".join(
+        f"{query} repo_full_name COLLATE NOCASE = {repo} AND {SAME_URL} AND {item_column} = ?3"
+        for repo in ("?1", "?1 || '.git'")
+    )
+
+
 def same_key(row: str, item_column: str = "identifier") -> str:
     """SQL that matches a side table's key exactly with that of `row`, such as a trigger's NEW."""
     return " AND ".join(

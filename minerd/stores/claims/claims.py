@@ -105,11 +105,15 @@ def _claim_row(columns: tuple[Any, ...]) -> ClaimRow:
 
 
 _SELECT = _select_from("miner_claims")
-_FIND = f"{_SELECT} WHERE {names.SAME_REPO_AND_URL} AND issue_number = ?3"
+_FIND = names.in_any_spelling(f"{_SELECT} WHERE", "issue_number")
+_EXISTS = names.in_any_spelling("SELECT 1 FROM miner_claims WHERE", "issue_number")
 
 
 def _rows_of(tx: Tx, issue: Issue) -> list[ClaimRow]:
     """An issue has one row at most, unless loopover-miner stored twins. The holder comes first."""
+    # Most claims are of new issues, and asking whether there is a row costs a third as much.
+    if not tx.value(_EXISTS, *issue):
+        return []
     rows = map(_claim_row, tx.execute(_FIND, issue))
     return sorted(rows, key=lambda row: (row.status != "active", row.lease is None, row.id))
 
@@ -148,12 +152,26 @@ def owners(tx: Tx, issues: list[Issue]) -> dict[Issue, str | None]:
     return {issues[index]: owner for index, owner in found}
 
 
+# Another program may have stored a value of any type, and these all read as an `Issue`.
+_ISSUE_COLUMNS = f"""{names.folded_repo_sql("repo_full_name")}, rtrim(api_base_url, '/'),
+    CAST(issue_number AS INTEGER)"""
+
+
 def ended_since(tx: Tx, cursor: int | None) -> change_log.Changes:
     """The issues whose claims have ended since this cursor in the change log."""
-    columns = f"""{names.folded_repo_sql("repo_full_name")}, rtrim(api_base_url, '/'),
-        CAST(issue_number AS INTEGER)"""
-    changes = change_log.after(tx, cursor, columns)
+    changes = change_log.after(tx, cursor, _ISSUE_COLUMNS)
     return changes._replace(rows=list(map(Issue._make, changes.rows)))
+
+
+def last_id(tx: Tx) -> int:
+    return int(tx.value("SELECT max(id) FROM miner_claims") or 0)
+
+
+def plain_after(tx: Tx, after: int, limit: int) -> dict[int, Issue]:
+    """The issues of the next active claims that are not mirrors, by the claim's id."""
+    sql = f"""SELECT id, {_ISSUE_COLUMNS} FROM {_ACTIVE} {_WITH_LEASES}
+        WHERE status = 'active' AND follows IS NULL AND id > ? ORDER BY id LIMIT ?"""
+    return {claim_id: Issue(*issue) for claim_id, *issue in tx.execute(sql, (after, limit))}
 
 
 def active_in(tx: Tx, repo: str, url: str) -> dict[int, int | None]:

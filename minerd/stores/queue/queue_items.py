@@ -169,18 +169,7 @@ def select_pending(tx: Tx, condition: str, *values: object) -> list[Item]:
     return list(map(_item, tx.execute(sql, values)))
 
 
-def _for_key(query: str) -> str:
-    """Complete a query that ends in WHERE or AND, so that it finds a `Key` in any spelling.
-
-    The union is quicker than an IN, for which SQLite would make a temporary table.
-    """
-    return " UNION ALL ".join(
-        f"{query} repo_full_name COLLATE NOCASE = {repo} AND {names.SAME_URL} AND identifier = ?3"
-        for repo in ("?1", "?1 || '.git'")
-    )
-
-
-_FIND = _for_key(_select_sql("by_item"))
+_FIND = names.in_any_spelling(_select_sql("by_item"))
 _STATUS_ORDER = {"in_progress": 0, "queued": 1}
 
 
@@ -197,12 +186,12 @@ def by_token(tx: Tx, token: int) -> Item | None:
     return next(select(tx, f"{KEY} = ({row}) AND status = 'in_progress'", token), None)
 
 
-_OWNED_TWIN = _for_key(
+_OWNED_TWIN = names.in_any_spelling(
     f"""SELECT 1 FROM miner_portfolio_queue INDEXED BY minerd_queue_by_item
     CROSS JOIN minerd_leases USING {KEY} WHERE owner IS NOT NULL AND"""
 )
-_BLOCKING_COMMAND = _for_key("SELECT 1 FROM minerd_ended WHERE blocks_item AND")
-_ANY_COMMAND = _for_key("SELECT 1 FROM minerd_ended WHERE")
+_BLOCKING_COMMAND = names.in_any_spelling("SELECT 1 FROM minerd_ended WHERE blocks_item AND")
+_ANY_COMMAND = names.in_any_spelling("SELECT 1 FROM minerd_ended WHERE")
 _WORKED_ON = f"SELECT EXISTS ({_BLOCKING_COMMAND}) OR ?3 GLOB 'issue:*' AND EXISTS ({_OWNED_TWIN})"
 
 
