@@ -2,11 +2,14 @@ import os
 import shutil
 import tempfile
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from minerd.admin.inspection import inspect_store
+from minerd.stores.opening import SCHEMAS
 from tests.support.daemon import SOURCE, Daemon, isolated_environment
 from tests.support.fork_server import ForkServer
 from tests.support.forked import ForkedDaemon
@@ -63,11 +66,20 @@ def fork_server():
         yield server
 
 
+def _end(daemon, request):
+    """Every test ends with the doctor's checks of the stores, unless it damages them on purpose."""
+    daemon.clean_up()
+    if not request.node.get_closest_marker("damages_stores"):
+        present = [schema for schema in SCHEMAS if daemon.path(schema.name).exists()]
+        findings = (inspect_store(daemon.path(s.name), s, live=False) for s in present)
+        assert [finding for finding in chain(*findings) if not finding.ok] == []
+
+
 @pytest.fixture
-def unstarted(root, github, fork_server):
+def unstarted(root, github, fork_server, request):
     daemon = Daemon(root, github.url, fork_server)
     yield daemon
-    daemon.clean_up()
+    _end(daemon, request)
 
 
 @pytest.fixture
@@ -87,9 +99,9 @@ def test_data():
 
 
 @pytest.fixture
-def forked(root, github):
+def forked(root, github, request):
     """Not started. It restarts cheaply, its clock stands still, and it soon gives up on a lock."""
     daemon = ForkedDaemon(root, github.url, "stepped_clock", "short_busy_timeout")
     yield daemon
-    daemon.clean_up()
+    _end(daemon, request)
     assert "Traceback" not in daemon.log

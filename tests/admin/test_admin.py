@@ -41,6 +41,7 @@ def fill(daemon, github, repo):
     daemon.on("watch.add", 7, repo)
 
 
+@pytest.mark.damages_stores
 def test_the_doctor_passes_a_healthy_daemon_and_warns_of_what_is_only_odd(daemon):
     legacy.insert(
         daemon, CLAIMS, [{"issue_number": 1}, {"issue_number": 1, "repo_full_name": REPO.upper()}]
@@ -72,6 +73,7 @@ def test_the_doctor_names_the_tokens_source_and_quota(unstarted):
     assert "test-token" not in text
 
 
+@pytest.mark.damages_stores
 def test_check_changes_nothing_and_finds_damage(unstarted):
     daemon = unstarted
     daemon.ok("check", program="minerd")
@@ -175,6 +177,7 @@ def test_a_restore_names_running_agents_and_their_items_wait_for_them(daemon, co
         assert taken["identifier"] == f"issue:{number}"
 
 
+@pytest.mark.damages_stores
 def test_the_doctor_checks_our_own_tables_and_rebuild_mends_the_derived_ones(daemon):
     daemon.on("queue.add", 1)
     for harm in ("DELETE FROM minerd_pending", "UPDATE minerd_counts SET size = 9"):

@@ -228,6 +228,7 @@ def test_a_twin_spelling_waits_for_its_sibling_and_no_longer(forked, github):
     assert daemon.take(owner="b") == "issue:1"
 
 
+@pytest.mark.damages_stores
 def test_a_slot_comes_back_when_another_program_has_displaced_the_item_in_it(forked, github):
     daemon = forked.start(MINERD_GLOBAL_WIP=1)
     add(daemon, 1)

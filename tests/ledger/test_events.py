@@ -118,6 +118,7 @@ def test_following_goes_on_across_a_restart_and_a_purge(daemon):
     assert next_event() == (4, 1, 4)
 
 
+@pytest.mark.damages_stores
 def test_a_payload_that_is_not_json_spoils_nothing_and_the_doctor_names_it(daemon):
     broken = legacy.pr_update(2) | {"payload_json": "{oops"}
     pretty = legacy.event() | {"payload_json": '{\n "a": 1\n}'}

@@ -82,6 +82,7 @@ def test_a_store_locked_by_another_process(daemon):
     check_recovered(daemon, [1])
 
 
+@pytest.mark.damages_stores
 def test_writing_beside_another_writer_gives_no_lock_error(daemon):
     writer = f"""if True:
         import sqlite3
@@ -139,6 +140,7 @@ def test_a_file_deleted_or_replaced_under_the_daemon(daemon, harm):
 
 
 @pytest.mark.parametrize("harm", ["truncate", "copy over"])
+@pytest.mark.damages_stores
 def test_a_file_written_over_in_place_takes_no_more_writes(daemon, harm):
     path = daemon.path(CLAIMS)
     daemon.ok("backup", "before")
