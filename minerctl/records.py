@@ -116,6 +116,8 @@ class Track(TypedDict):
     assignee: str | None
     priority: float
     followUps: int
+    trust: list[str]
+    comments: bool
     followedCount: int
     lastLookedAt: str | None
     lastError: str | None

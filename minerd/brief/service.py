@@ -5,13 +5,14 @@ from functools import partial
 import anyio
 from anyio import to_thread
 
-from minerctl import refs
+from minerctl import MinerdError, refs
 from minerd.brief.excerpt import digest
 from minerd.brief.material import DETAILED_CHECKS, FailedCheck, FollowUp, Material, PullRequest
 from minerd.brief.render import render
 from minerd.github import failures
 from minerd.github.best_effort import BestEffortFetch, Gap
 from minerd.github.client import GitHub
+from minerd.github.comments import THE_ISSUE
 from minerd.overview.story import Stories
 from minerd.pulls import portfolio
 from minerd.pulls.poller import Poller
@@ -26,6 +27,7 @@ from minerd.stores.queue.queue_items import Key
 
 GITHUB_SECONDS = 15.0
 """The deadline for all of a brief's requests. A client gives up on the call after 30 seconds."""
+_EVERYTHING = "anything from GitHub"
 _LOGS_AT_ONCE = 4
 """The limit is for the whole daemon, since each log is held in memory."""
 
@@ -48,9 +50,12 @@ class Briefs:
         self._logs = anyio.Semaphore(_LOGS_AT_ONCE)
         self._searching = anyio.CapacityLimiter(1)  # More threads would only slow other calls.
 
-    async def write(self, key: Key, max_bytes: int) -> str:
+    async def write(self, key: Key, max_bytes: int, strict: bool = False) -> str:
         material = await self._read_stores(key)
         await self._fetch(material)
+        if strict and queue_items.issue_of(*key) and material.comments.issue is None:
+            why = next(gap.why for gap in material.gaps if gap.what in (THE_ISSUE, _EVERYTHING))
+            raise MinerdError("issue_unavailable", f"the text of {key} could not be fetched: {why}")
         return await to_thread.run_sync(render, material, max_bytes, abandon_on_cancel=True)
 
     async def _read_stores(self, key: Key) -> Material:
@@ -89,7 +94,7 @@ class Briefs:
             return
         if key.url.rstrip("/").lower() != self._github.api_url.lower():
             why = "the item belongs to another host than the daemon's MINERD_GITHUB_API_URL"
-            material.gaps.append(Gap("anything from GitHub", why))
+            material.gaps.append(Gap(_EVERYTHING, why))
             return
         fetch = BestEffortFetch(self._github, issue.repo if issue else key.repo, GITHUB_SECONDS)
         unmerged = pull if pull and pull.state != Outcome.MERGED else None

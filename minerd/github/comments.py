@@ -13,6 +13,8 @@ from minerd.github.models import INSIDERS, STRANGERS, User
 from minerd.github.slots import Priority
 from minerd.github.threads import ThreadNode, push_access, read_unresolved
 
+THE_ISSUE = "the issue"
+"""What a gap is called when the issue's own text is missing."""
 _MAX_LOOKUPS = 20
 
 
@@ -136,7 +138,7 @@ class Comments:
         await self.push_access.look_up(fetch, filter(None, [self.issue, *reversed(written)]))
 
     async def _read_issue(self, fetch: BestEffortFetch, number: int) -> None:
-        with fetch.optional("the issue"):
+        with fetch.optional(THE_ISSUE):
             self.issue = await fetch.get(f"issues/{number}", Issue)
         if self.issue is not None and self.issue.comments != 0:
             with fetch.optional("the issue's comments"):

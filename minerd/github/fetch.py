@@ -21,7 +21,7 @@ from minerd.github.slots import Priority
 _MAX_HEADS = 4
 _SKIM_FOR_MS = 19 * 60_000
 _REFUSED_FOR_MS = 15 * 60_000
-_PAGES_VERSION = 2
+_PAGES_VERSION = 3
 """Cached pages hold only the fields in `models`, so raise this when you add a field there."""
 
 

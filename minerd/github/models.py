@@ -31,6 +31,7 @@ class User(Struct):
 class Head(Struct):
     sha: str
     ref: str | None = None
+    repo: Repository | None = None
 
 
 class Base(Struct):

@@ -22,5 +22,5 @@ async def for_command(events: Database, issue: Issue | None, request: LeaseReque
             if link := await events.read(
                 lambda tx: watches.open_link(tx, issue.repo, issue.number)
             ):
-                return Link(*link)
+                return Link(link.pr_number, link.branch)
     return Link()

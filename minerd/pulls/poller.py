@@ -113,6 +113,7 @@ class PollReport(NamedTuple):
             threads=discussion.threads,
             can_merge=same.can_merge if same and judged.can_merge is None else judged.can_merge,
             pending_since=((same and same.pending_since) or self.at) if pending else None,
+            head_repo=self.pull.head.repo.full_name if self.pull.head.repo else None,
         )
         facts.steady = before is not None and not verdict_changed and facts.same_findings(before)
         facts.changed_at = before.changed_at if before and facts.steady else self.at

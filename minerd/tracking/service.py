@@ -1,6 +1,7 @@
 """The track methods, each track's health, and the background tasks of tracking."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 import anyio
 from anyio.abc import TaskGroup
@@ -15,7 +16,8 @@ from minerd.sqlite.connection import Tx
 from minerd.stores import names
 from minerd.stores.opening import Stores
 from minerd.stores.queue import followed, needs, tracks
-from minerd.stores.queue.queue_items import Key, plain_number
+from minerd.stores.queue.followed import NextMove
+from minerd.stores.queue.queue_items import Key, find, issue_of, plain_number
 from minerd.stores.queue.tracks import Track
 from minerd.stores.records import Record
 from minerd.tasks.background import repeat
@@ -40,10 +42,20 @@ class TrackView(Record):
     assignee: str | None
     priority: float
     follow_ups: int
+    trust: list[str]
+    comments: bool
     followed_count: int
     last_looked_at: str | None
     last_error: str | None
     unknown: list[str]
+
+
+class Standing(NamedTuple):
+    """Where a followed issue stands, for `show` and `report`."""
+
+    next_move: NextMove | None = None
+    held_by: tuple[str, ...] = ()
+    """The blocking issues or other people's pull requests behind a hold, as `owner/name#N`."""
 
 
 class Tracking:
@@ -91,6 +103,19 @@ class Tracking:
             await self._find_token()
         return [self._view(track, count) for track, count in found]
 
+    async def standing(self, key: Key) -> Standing:
+        """Return who moves next on an item's issue. Every field is None if it is not followed."""
+
+        def read(tx: Tx) -> Standing:
+            issue, item = issue_of(*key), find(tx, key)
+            if issue is None or followed.get(tx, issue.repo, issue.number) is None:
+                return Standing()
+            if item is None or item.status == "done" or item.parked:
+                return Standing(NextMove.YOU)
+            return Standing(NextMove.HOLD if item.held_because else NextMove.AGENT)
+
+        return await self._queue.read(read)
+
     async def _find_token(self) -> None:
         with suppress(MinerdError):  # The issue poller will hit the same error, and report it.
             await self._github.token()
@@ -104,6 +129,8 @@ class Tracking:
             track.assignee,
             plain_number(track.priority),
             track.follow_ups,
+            list(track.trust),
+            track.comments,
             count,
             optional_timestamp(poll_state.polled_at if poll_state else None),
             self._error(track, poll_state),

@@ -241,6 +241,18 @@ def test_when_github_is_away_what_is_known_is_given(daemon, github):
         assert what in missing.split(", ")
 
 
+def test_a_strict_brief_fails_only_without_the_text_of_the_issue(daemon, github):
+    link(daemon, github)
+    github.rules["/reviews"] = AWAY
+    assert "off by one" in brief(daemon, strict=True)
+    assert "not in the queue" in brief(daemon, "chore", strict=True)
+    github.rules["/issues/1$"] = AWAY
+    with refused("issue_unavailable", "acme/widgets issue:1 could not be fetched: .*503"):
+        brief(daemon, strict=True)
+    with refused("issue_unavailable", "another host"):
+        brief(daemon, strict=True, apiBaseUrl="https://ghe.example/api/v3")
+
+
 def test_a_slow_github_holds_up_no_other_call(daemon, github):
     github.part(Issues).add(1, body="At last.")
     answer = threading.Event()

@@ -145,7 +145,7 @@ async def test_a_link_is_announced_confirmed_and_left_as_a_person_set_it(sim):
         await asyncio.sleep(2)
         assert news[2].facts.began_at > news[1].facts.began_at > news[2].facts.changed_at
         link = await app.stores.events.read(lambda tx: watches.open_link(tx, REPO.upper(), 5))
-        assert link == (1, "fix/1")
+        assert link == (1, "fix/1", REPO)
         assert not await watch_list.link(Pr(REPO, 1), 6)
         await watch_list.remove([Pr(REPO, 1)], mine=False, everything=False, dry_run=False)
         assert not await watch_list.link(Pr(REPO, 1), 5)

@@ -23,7 +23,16 @@ SHAPES = {
 }
 
 
+def without_additions(encoded, stored):
+    """Drop the fields that have been added since that release."""
+    if isinstance(stored, dict):
+        return {key: without_additions(encoded[key], stored[key]) for key in stored}
+    if isinstance(stored, list):
+        return [without_additions(*pair) for pair in zip(encoded, stored, strict=True)]
+    return encoded
+
+
 @pytest.mark.parametrize("name", SHAPES)
 def test_no_stored_field_is_lost(name):
     decoded = msgspec.json.decode(json.dumps(STORED[name]), type=SHAPES[name])
-    assert json.loads(msgspec.json.encode(decoded)) == STORED[name]
+    assert without_additions(json.loads(msgspec.json.encode(decoded)), STORED[name]) == STORED[name]

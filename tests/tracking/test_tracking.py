@@ -456,6 +456,7 @@ async def test_issue_polls_at_a_very_short_interval_leave_room_for_pr_polls(worl
         ({"labels": [" "]}, "labels: .* blank"),
         ({"assignee": "@me"}, "assignee: give one GitHub login"),
         ({"assignee": "a&state=all"}, "assignee: give one GitHub login"),
+        ({"trust": ["a[bot],b[bot]"]}, "trust: give a bot's login"),
         ({"followUps": -1}, "followUps"),
     ],
 )

@@ -17,6 +17,7 @@ _MOST_BYTES = 1024 * 1024
 
 class BriefParams(OnItem, kw_only=True):
     max_bytes: Annotated[int, Meta(ge=MIN_BYTES)] = 16 * 1024
+    strict: bool = False
 
 
 class Brief(Record):
@@ -27,4 +28,4 @@ class Brief(Record):
 async def brief(briefs: Briefs, settings: Settings, caller: Caller, params: BriefParams) -> Brief:
     """What an agent needs to know of an item, as Markdown."""
     key, max_bytes = params.key(settings), min(params.max_bytes, _MOST_BYTES)
-    return Brief(await run_slow(caller, lambda: briefs.write(key, max_bytes)))
+    return Brief(await run_slow(caller, lambda: briefs.write(key, max_bytes, params.strict)))

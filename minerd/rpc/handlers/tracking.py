@@ -30,6 +30,8 @@ class TrackParams(UntrackParams, kw_only=True):
     assignee: Name | None = None
     priority: Priority = 0
     follow_ups: Annotated[int, Meta(ge=0, le=1000)] = 3
+    trust: Annotated[list[Name], Meta(max_length=50)] = []  # noqa: RUF012
+    comments: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,6 +47,13 @@ class TrackParams(UntrackParams, kw_only=True):
             # GitHub's list takes `none` for no assignee, and `gh` takes `@me` for the user.
             if not _LOGIN.fullmatch(self.assignee) or given.strip().lower() in ("none", "@me"):
                 raise ValueError("assignee: give one GitHub login, such as octocat")
+        bots = [login.strip().removeprefix("@") for login in self.trust]
+        if not all(map(_LOGIN.fullmatch, bots)):
+            raise ValueError(
+                "trust: give a bot's login, such as coderabbitai[bot]; "
+                "for several bots, give --trust once for each"
+            )
+        self.trust = list({login.lower(): login for login in bots}.values())
 
 
 class Tracked(Record):
@@ -65,6 +74,8 @@ async def add(tracking: Tracking, settings: Settings, params: TrackParams) -> Tr
         assignee=params.assignee,
         priority=params.priority,
         follow_ups=params.follow_ups,
+        trust=tuple(params.trust),
+        comments=params.comments,
     )
     return Tracked(await tracking.add(track, params.dry_run))
 

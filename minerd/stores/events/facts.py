@@ -55,6 +55,8 @@ class Facts(Struct, kw_only=True):
     can_merge: bool | None
     """The last answer that GitHub gave for this head."""
     pending_since: int | None
+    head_repo: str | None = None
+    """The repository that holds the branch. It is None if that was a fork that has been deleted."""
     changed_at: int = 0
     """When a poll last found a change in the findings or the verdict."""
     began_at: int = 0

@@ -168,11 +168,20 @@ def with_links(tx: Tx) -> list[Watch]:
     return _select(tx, "issue_number IS NOT NULL")
 
 
-def open_link(tx: Tx, repo: str, issue_number: int) -> tuple[int, str | None] | None:
-    """Return the number and branch of the issue's latest unfinished pull request."""
-    links = linked_to(tx, repo, issue_number)
-    unfinished = [(link.number, link.branch) for link in links if link.state not in prs.FINISHED]
-    return unfinished[-1] if unfinished else None
+class OpenLink(NamedTuple):
+    pr_number: int
+    branch: str | None
+    head_repo: str | None
+    """The repository that holds the branch, if a poll has shown it."""
+
+
+def open_link(tx: Tx, repo: str, issue_number: int) -> OpenLink | None:
+    """Return the issue's latest unfinished pull request."""
+    for link in reversed(linked_to(tx, repo, issue_number)):
+        if link.state not in prs.FINISHED:
+            polled = facts(tx, link.pr)
+            return OpenLink(link.number, link.branch, polled.head_repo if polled else None)
+    return None
 
 
 def as_stored(tx: Tx, named: list[Pr]) -> list[Pr]:

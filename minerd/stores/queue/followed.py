@@ -23,6 +23,19 @@ class State(StrEnum):
     TRANSFERRED = "transferred"
 
 
+class NextMove(StrEnum):
+    """Who or what a followed issue waits for."""
+
+    NONE = "none"
+    AGENT = "agent"
+    CLAIMANT = "claimant"
+    HOLD = "hold"
+    CI = "ci"
+    MERGE_QUEUE = "merge_queue"
+    REVIEWER = "reviewer"
+    YOU = "you"
+
+
 class ClosingPull(Struct, omit_defaults=True):
     """A pull request that would close the issue, or has closed it."""
 

@@ -55,6 +55,7 @@ _FORMAT_3 = (
     "DROP TABLE IF EXISTS minerd_lanes",
     "DROP TABLE IF EXISTS minerd_running",
     *needs_schema.FORMAT_3,
+    *tracking_schema.FORMAT_3,
 )
 
 

@@ -35,6 +35,10 @@ TABLES = (
         leased_at TEXT
     )""",
 )
+FORMAT_3 = (
+    "ALTER TABLE minerd_tracks ADD COLUMN trust TEXT NOT NULL DEFAULT '[]'",
+    "ALTER TABLE minerd_tracks ADD COLUMN comments INTEGER NOT NULL DEFAULT 0",
+)
 
 
 def note_move_sql(row: str, kind: str, leased_at: str = "NULL", source: str = "") -> str:

@@ -6,6 +6,7 @@ import msgspec
 
 from minerd.sqlite.connection import Tx
 from minerd.stores import names
+from minerd.stores.names import as_json
 from minerd.stores.queue import needs
 from minerd.stores.queue.tracking_schema import note_move_sql
 
@@ -17,6 +18,10 @@ class Track(NamedTuple):
     assignee: str | None
     priority: float
     follow_ups: int
+    trust: tuple[str, ...] = ()
+    """The bots whose words count, and whose pull requests are ours."""
+    comments: bool = False
+    """Whether a plain comment starts a round."""
     edition: int = 0
     """It changes whenever the track is replaced, so that a poll begun earlier is discarded."""
 
@@ -30,13 +35,17 @@ class TracksChanged(NamedTuple):
     """The commit event for adding or replacing a track."""
 
 
-_SELECT = """SELECT repo_full_name, api_base_url, labels, assignee, priority, follow_ups, edition
-    FROM minerd_tracks"""
+_COLUMNS = """repo_full_name, api_base_url, labels, assignee, priority, follow_ups, trust, comments,
+    edition"""
+_SELECT = f"SELECT {_COLUMNS} FROM minerd_tracks"
 
 
 def _track(row: tuple[Any, ...]) -> Track:
-    repo, url, labels, assignee, priority, follow_ups, edition = row
-    return Track(repo, url, msgspec.json.decode(labels), assignee, priority, follow_ups, edition)
+    stored = dict(zip(Track._fields, row, strict=True))
+    stored["labels"] = msgspec.json.decode(stored["labels"])
+    stored["trust"] = tuple(msgspec.json.decode(stored["trust"]))
+    stored["comments"] = bool(stored["comments"])
+    return Track(**stored)
 
 
 def get(tx: Tx, repo: str) -> Track | None:
@@ -56,9 +65,10 @@ def put(tx: Tx, track: Track) -> Track:
     spelling = old.repo if old else names.stored_spelling(tx, "miner_portfolio_queue", track.repo)
     track = track._replace(repo=spelling, edition=max(tx.now, old.edition + 1 if old else 0))
     tx.execute(
-        """INSERT OR REPLACE INTO minerd_tracks VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7,
-            (SELECT updating FROM minerd_tracks WHERE repo_full_name = ?1))""",
-        tuple((track._asdict() | {"labels": names.as_json(track.labels)}).values()),
+        f"""INSERT OR REPLACE INTO minerd_tracks ({_COLUMNS}, updating)
+        VALUES (:repo, :url, :labels, :assignee, :priority, :follow_ups, :trust, :comments,
+            :edition, (SELECT updating FROM minerd_tracks WHERE repo_full_name = :repo))""",
+        track._asdict() | {"labels": as_json(track.labels), "trust": as_json(track.trust)},
     )
     unfinished = note_move_sql("l", "'other'", source="minerd_pending l CROSS JOIN")
     tx.execute(f"{unfinished} AND l.repo = ?", (names.folded(track.repo),))

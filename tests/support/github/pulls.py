@@ -85,6 +85,7 @@ class Pull:
     """Values that override those in the REST body."""
     mine: bool = False
     author: str = "user-1"
+    fork: str | None = None
     in_queue: bool = False
     computing: bool = False
     """Set by a push to the base. The next question about mergeability gets "unknown"."""
@@ -148,6 +149,7 @@ class Pull:
         return {"mergeable": mergeable, "mergeable_state": self.merge_state()}
 
     def own_fields(self):
+        head_repo = {"full_name": self.fork or self.repo}
         return {
             "number": self.number,
             "node_id": self.node_id,
@@ -159,7 +161,7 @@ class Pull:
             "updated_at": self.updated_at(),
             "review_comments": sum(len(thread["comments"]) for thread in self.threads),
             "html_url": f"https://github.example/{self.repo}/pull/{self.number}",
-            "head": {"sha": self.sha, "ref": f"fix/{self.number}", "repo": None},
+            "head": {"sha": self.sha, "ref": f"fix/{self.number}", "repo": head_repo},
             "base": {"ref": "main", "repo": {"full_name": self.repo}},
             **self.fields,
         }
