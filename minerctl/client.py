@@ -65,9 +65,11 @@ class Client:
         item = {"repoFullName": repo, "identifier": identifier}
         return AttemptLog(self._daemon, item, attempt).pieces(follow)
 
-    def brief(self, repo: str, identifier: str, *, max_bytes: int | None = None) -> str:
+    def brief(
+        self, repo: str, identifier: str, *, max_bytes: int | None = None, strict: bool = False
+    ) -> str:
         item = {"repoFullName": repo, "identifier": identifier}
-        return str(self.call("brief", item, maxBytes=max_bytes)["text"])
+        return str(self.call("brief", item, maxBytes=max_bytes, strict=strict or None)["text"])
 
     def claim(
         self,
@@ -131,13 +133,26 @@ class Client:
     def park(self, entry: Entry, *, note: str | None = None, force: bool = False) -> Entry:
         return cast(Entry, self._as_holder("queue.park", entry, note=note, force=force)["entry"])
 
-    def requeue(self, repo: str, identifier: str) -> Entry:
-        requeued = self.call("queue.requeue", repoFullName=repo, identifier=identifier)
+    def requeue(self, repo: str, identifier: str, *, note: str | None = None) -> Entry:
+        """Queue an item again. The note leads its briefs until an attempt ends `done`."""
+        requeued = self.call("queue.requeue", repoFullName=repo, identifier=identifier, note=note)
         return cast(Entry, requeued["entry"])
 
-    def requeue_parked(self, repo: str | None = None) -> int:
+    def requeue_many(
+        self, items: Sequence[tuple[str, str]], *, note: str | None = None
+    ) -> list[Entry]:
+        """Queue all of these pairs of a repository and an identifier again, or none."""
+        named = [{"repoFullName": repo, "identifier": identifier} for repo, identifier in items]
+        return list(self.call("queue.requeue", items=named, note=note)["entries"])
+
+    def requeue_parked(self, repo: str | None = None, *, note: str | None = None) -> int:
         """Queue every parked item again, and return how many there were."""
-        return int(self.call("queue.requeue", repoFullName=repo, parked=True)["requeued"])
+        requeued = self.call("queue.requeue", repoFullName=repo, parked=True, note=note)
+        return int(requeued["requeued"])
+
+    def requeue_needs(self, kind: str, repo: str | None = None, *, note: str | None = None) -> int:
+        """Queue every item with this kind of need again, and return how many there were."""
+        return int(self.call("queue.requeue", repoFullName=repo, needs=kind, note=note)["requeued"])
 
     def pause(
         self,
@@ -177,10 +192,13 @@ class Client:
         assignee: str | None = None,
         priority: float | None = None,
         follow_ups: int | None = None,
+        trust: Sequence[str] = (),
+        comments: bool = False,
     ) -> Track:
-        wanted = {"labels": [labels] if isinstance(labels, str) else labels, "assignee": assignee}
+        wanted = {"labels": _as_list(labels), "assignee": assignee}
         params = {"repoFullName": repo, "priority": priority, "followUps": follow_ups}
-        return cast(Track, self.call("track.add", {**wanted, **params})["track"])
+        heard = {"trust": _as_list(trust) or None, "comments": comments or None}
+        return cast(Track, self.call("track.add", {**wanted, **params, **heard})["track"])
 
     def untrack(self, repo: str) -> Track | None:
         return cast(Track | None, self.call("track.remove", repoFullName=repo)["track"])
@@ -202,6 +220,10 @@ class Client:
     ) -> Iterator[Event]:
         filters = {"repoFullName": repo, "type": type, "agoSeconds": ago}
         return self._records("events.read", "events", after=after, **filters)
+
+
+def _as_list(words: Sequence[str]) -> list[str]:
+    return [words] if isinstance(words, str) else list(words)
 
 
 def _without_none(params: Mapping[str, object]) -> dict[str, object]:

@@ -94,9 +94,25 @@ class Attempt(TypedDict):
     result: str | None
 
 
+class Need(TypedDict):
+    kind: str
+    repoFullName: str | None
+    identifier: str | None
+    detail: str
+    since: str
+    title: str | None
+    url: str | None
+    prNumber: int | None
+    action: str
+
+
 class Story(TypedDict):
+    identifier: str
     entry: Entry | None
     claim: Claim | None
+    nextMove: str | None
+    heldBy: list[str]
+    need: Need | None
     prs: list[Row]
     attempts: list[Attempt]
     events: list[Event]

@@ -50,8 +50,8 @@ class App:
         self.pulls = Pulls(stores, github, settings, clock, self.leasing.finish_merged)
         self.tracking = Tracking(stores, github, settings, clock, self.pulls)
         self.fleets = Fleets(stores.queue, clock)
-        self.overview = Overview(stores, settings, self.pulls, self.fleets)
-        self.stories = Stories(stores, settings, self.relay)
+        self.overview = Overview(stores, settings, self.pulls, self.tracking, self.fleets)
+        self.stories = Stories(stores, settings, self.relay, self.tracking)
         self.briefs = Briefs(stores, github, self.pulls.poller, self.stories)
         self.admin = Admin(
             settings,

@@ -64,9 +64,15 @@ def _pauses(call: Call) -> list[Json]:
 def track(call: Call) -> None:
     if "repoFullName" not in call.params:
         return call.print(call.daemon.call("track.list", call.params))
-    if isinstance(label := call.params.get("labels"), str):
-        call.params["labels"] = [label]
-    once(call)
+    for name in ("labels", "trust"):
+        if isinstance(value := call.params.get(name), str):
+            call.params[name] = [value]
+    result = call.send()
+    if sys.stdout.isatty() and not call.as_json and "dryRun" not in call.params:
+        from minerctl.cli.live import after_first_look
+
+        result["track"] = after_first_look(call.daemon, result["track"])
+    call.print(result)
 
 
 def logs(call: Call) -> None:

@@ -5,6 +5,12 @@ from collections.abc import Callable
 
 from minerctl import refs
 
+ITEM_NEEDS = (
+    *("parked", "no_pr", "follow_up_failed", "stalled"),
+    *("pr_stuck", "pr_closed", "pr_can_merge", "issue_changed"),
+)
+"""The kinds of need that an item can have."""
+
 
 class Flag:
     def __init__(
@@ -25,6 +31,12 @@ def parse_object(text: str) -> dict[str, object]:
     if not isinstance(value, dict):
         raise ValueError(f"{refs.quoted(text)} is not a JSON object, such as '{{\"key\": 1}}'")
     return value
+
+
+def _parse_need(text: str) -> str:
+    if (kind := text.lower().replace("-", "_")) not in ITEM_NEEDS:
+        raise ValueError(f"{refs.quoted(text)} is not one of {', '.join(ITEM_NEEDS)}")
+    return kind
 
 
 def _duration(param: str, help: str) -> Flag:
@@ -52,6 +64,7 @@ FLAGS = {
     "assignee": Flag("assignee", "queue the open issues assigned to this login", "LOGIN"),
     "attempt": Flag("attempt", "this attempt instead of the latest", "N", refs.parse_number),
     "branch": Flag("branch", "record this branch instead of GitHub's", "NAME"),
+    "comments": Flag("comments", "send the agent back for any comment, not only for /agent"),
     "delay": _duration("delaySeconds", "do not serve it again before this has passed"),
     "dry-run": Flag("dryRun", "say what would happen, and change nothing"),
     "follow": Flag("follow", "keep printing as more comes"),
@@ -70,6 +83,7 @@ FLAGS = {
     "max-bytes": _count("maxBytes", "cut it to this size (16384)"),
     "max-time": _duration("maxTimeSeconds", "stop the command after this long, as a failure"),
     "mine": Flag("mine", "the token's own open pull requests"),
+    "needs": Flag("needs", "every item with this kind of need", "KIND", _parse_need),
     "next": Flag("next", "take the next item of the queue"),
     "no-fault": Flag("noFault", "do not count it as a failure"),
     "note": Flag("note", "a note to keep with it", "TEXT"),
@@ -82,7 +96,9 @@ FLAGS = {
     "repo": Flag("repoFullName", "this repository", "REPO", refs.parse_repo),
     "since": _count("since", "only events with a higher seq", "SEQ"),
     "status": Flag("status", "only those with this status", "STATUS", str.lower),
+    "strict": Flag("strict", "fail if the issue's own text cannot be fetched"),
     "token": _count("token", "the lease's token, which proves who holds it"),
+    "trust": Flag("trust", "a bot whose reviews send the agent back", "LOGIN"),
     "ttl": _duration("ttlSeconds", "how long the lease lasts unless it is renewed"),
     "type": Flag("type", "only events of this type", "TYPE"),
     "wait": _duration("waitSeconds", "wait up to this long"),

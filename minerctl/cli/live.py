@@ -1,4 +1,4 @@
-"""The commands that keep going: `ledger list --follow`, `logs` and `poll --wait`."""
+"""The commands that keep going: `ledger list --follow`, `logs`, `poll --wait` and `track`."""
 
 import codecs
 import json
@@ -21,6 +21,7 @@ from minerctl.wire import Connection, Json
 RETRY_SECONDS = 0.2
 _LONG_POLL_SECONDS = 60
 _REDRAW_SECONDS = 1
+_FIRST_LOOK_SECONDS = 3
 T = TypeVar("T")
 _STYLE = re.compile(r"\x1b\[[0-9;:?]{0,40}[mKGhl]")
 """Colours and progress-bar codes carry no information, so they are dropped, not escaped."""
@@ -81,6 +82,17 @@ def print_log(call: Call) -> None:
         for piece in pieces:
             sys.stdout.buffer.write(piece)
             sys.stdout.flush()
+
+
+def after_first_look(daemon: Connection, track: Json) -> Json:
+    """Wait briefly for GitHub's answer about a new track, so that a mistyped name shows at once."""
+    name, deadline = track["repoFullName"], time.monotonic() + _FIRST_LOOK_SECONDS
+    with suppress(MinerdError):  # The track has been added, whatever happens here.
+        while not (track["lastLookedAt"] or track["lastError"]) and time.monotonic() < deadline:
+            time.sleep(RETRY_SECONDS)
+            tracks = daemon.call("track.list", {})["tracks"]
+            track = next((listed for listed in tracks if listed["repoFullName"] == name), track)
+    return track
 
 
 def poll_with_progress(daemon: Connection, params: Json) -> Json:

@@ -91,12 +91,15 @@ def item_or_own(words: list[str], from_flags: Json) -> Json:
     return {"repoFullName": refs.parse_repo(own_repo), "identifier": identifier}
 
 
-def item_or_parked(words: list[str], from_flags: Json) -> Json:
-    if "parked" in from_flags:
+def items_to_requeue(words: list[str], from_flags: Json) -> Json:
+    if "parked" in from_flags or "needs" in from_flags:
         return {}
     if "repoFullName" in from_flags:
-        raise ValueError("--repo goes with --parked")
-    return item(words, from_flags)
+        raise ValueError("--repo goes with --parked or --needs")
+    items = [item(words, from_flags)]
+    while words:
+        items.append(item(words, from_flags))
+    return items[0] if len(items) == 1 else {"items": items}
 
 
 def repo_or_nothing(words: list[str], from_flags: Json) -> Json:

@@ -51,6 +51,7 @@ class Briefs:
         self._searching = anyio.CapacityLimiter(1)  # More threads would only slow other calls.
 
     async def write(self, key: Key, max_bytes: int, strict: bool = False) -> str:
+        key = await self._stories.resolve(key)
         material = await self._read_stores(key)
         await self._fetch(material)
         if strict and queue_items.issue_of(*key) and material.comments.issue is None:

@@ -17,7 +17,7 @@ from minerd.sqlite.database import Changed, Database
 from minerd.stores import names, outbox
 from minerd.stores.leases import Credentials, LeaseRequest
 from minerd.stores.names import Filter
-from minerd.stores.queue import bulk_add, pauses, pending, queue_items, timers, transitions
+from minerd.stores.queue import bulk_add, needs, pauses, pending, queue_items, timers, transitions
 from minerd.stores.queue.pauses import Pause
 from minerd.stores.queue.queue_items import Cursor, Dashboard, Entry, Item, Key, Status
 from minerd.stores.queue.transitions import Effect, Ending
@@ -132,20 +132,32 @@ class Queue:
     async def remove(self, key: Key, dry_run: bool) -> Item:
         return await self._store.write(lambda tx: transitions.remove(tx, key), dry_run)
 
-    async def requeue(self, key: Key, dry_run: bool) -> Item:
-        return await self._store.write(lambda tx: transitions.requeue(tx, key), dry_run)
+    async def requeue(self, keys: list[Key], note: str | None, dry_run: bool) -> list[Item]:
+        """Requeue all of the items, or none. One that is named twice counts once."""
 
-    async def requeue_parked(self, where: Filter, dry_run: bool) -> tuple[list[Item], int]:
-        """The first of the items, and how many there were. Other calls go on between batches."""
+        def requeue_each(tx: Tx) -> list[Item]:
+            stored = (item.key if (item := queue_items.find(tx, key)) else key for key in keys)
+            return [transitions.requeue(tx, key, note) for key in dict.fromkeys(stored)]
+
+        return await self._store.write(requeue_each, dry_run)
+
+    async def requeue_all(
+        self, where: Filter, need: needs.Kind | None, note: str | None, dry_run: bool
+    ) -> tuple[list[Item], int]:
+        """Requeue the items that have this need, or else the parked ones, a batch at a time.
+
+        Return the first of them, and how many there were.
+        """
         first: list[Item] = []
         total = after = 0
+        where = where.add(needs.HAS_KIND, need) if need else where.add("parked = ?", True)
 
         def batch(tx: Tx) -> list[Item]:
-            parked = transitions.parked(tx, where, after, _REQUEUED_AT_ONCE)
-            return [transitions.requeue_item(tx, item) for item in parked]
+            items = queue_items.idle(tx, where, after, _REQUEUED_AT_ONCE)
+            return [transitions.requeue_item(tx, item, note) for item in items]
 
         while items := await self._store.write(batch, dry_run):
-            first, total, after = first or items, total + len(items), items[-1].pending_id or 0
+            first, total, after = first or items, total + len(items), items[-1].rowid
         return first, total
 
     async def page(

@@ -21,6 +21,7 @@ from minerd.stores.queue.queue_items import Entry
 from minerd.stores.records import Record
 from minerd.stores.runs import runs
 from minerd.stores.runs.runs import RunState
+from minerd.tracking.service import Tracking
 
 _SHOWN = 50
 _NEXT_SHOWN = 5
@@ -100,9 +101,12 @@ def _by_repository(states: list[RunState], rows: list[Row]) -> list[RepoRun]:
 
 
 class Overview:
-    def __init__(self, stores: Stores, settings: Settings, pulls: Pulls, fleets: Fleets) -> None:
+    def __init__(
+        self, stores: Stores, settings: Settings, pulls: Pulls, tracking: Tracking, fleets: Fleets
+    ) -> None:
         self._stores = stores
         self._pulls = pulls
+        self._tracking = tracking
         self._fleets = fleets
         self._api_url = settings.github_api_url
         self._caps = Caps(settings.global_wip, settings.per_repo_wip, settings.max_claims_per_repo)
@@ -144,7 +148,7 @@ class Overview:
             claim_count,
             *await self._stores.queue.read(of_queue),
             self._caps,
-            self._pulls.notices(),
+            self._pulls.notices() + self._tracking.notices(),
             cursor,
             more,
         )

@@ -8,18 +8,22 @@ import msgspec
 from minerctl import refs
 from minerd.leasing import attempt_logs
 from minerd.ledger.relay import Relay
+from minerd.overview.needs import Need, described
 from minerd.pulls import portfolio
 from minerd.pulls.portfolio import Row
 from minerd.settings import Settings
+from minerd.sqlite.connection import Tx
 from minerd.stores.claims import claims
 from minerd.stores.claims.claims import Claim
-from minerd.stores.events import events
+from minerd.stores.events import events, watches
 from minerd.stores.events.events import Event
 from minerd.stores.events.watches import Pr
 from minerd.stores.opening import Stores
-from minerd.stores.queue import queue_items
+from minerd.stores.queue import needs, queue_items
+from minerd.stores.queue.followed import NextMove
 from minerd.stores.queue.queue_items import Entry, Key
 from minerd.stores.records import Record
+from minerd.tracking.service import Tracking
 
 _EVENTS = 200
 _ATTEMPT_EVENTS = 2000
@@ -44,8 +48,13 @@ class Attempt(Record):
 
 
 class Story(Record):
+    identifier: str
+    """The issue's, if a linked pull request's number was asked for."""
     entry: Entry | None
     claim: Claim | None
+    next_move: NextMove | None
+    held_by: tuple[str, ...]
+    need: Need | None
     prs: list[Row]
     attempts: list[Attempt]
     events: list[Event]
@@ -78,10 +87,27 @@ def attempts_in(history: list[Event], state_dir: Path) -> list[Attempt]:
 
 
 class Stories:
-    def __init__(self, stores: Stores, settings: Settings, relay: Relay) -> None:
+    def __init__(
+        self, stores: Stores, settings: Settings, relay: Relay, tracking: Tracking
+    ) -> None:
         self._stores = stores
         self._state_dir = settings.state_dir
+        self._api_url = settings.github_api_url
         self._relay = relay
+        self._tracking = tracking
+
+    async def resolve(self, key: Key) -> Key:
+        """Take a linked pull request's number for its issue, unless an item has that number."""
+        named = queue_items.issue_of(*key)
+        item = await self._stores.queue.read(lambda tx: queue_items.find(tx, key))
+        if named is None or item is not None:
+            return key
+        watch = await self._stores.events.read(
+            lambda tx: watches.get(tx, *watches.as_stored(tx, [Pr(named.repo, named.number)]))
+        )
+        if watch and watch.issue_number and watch.url.rstrip("/").lower() == named.url.lower():
+            return key._replace(identifier=f"issue:{watch.issue_number}")
+        return key
 
     async def attempts(self, key: Key) -> list[Attempt]:
         await self._relay.try_drain()
@@ -92,7 +118,13 @@ class Stories:
         return attempts_in(history, self._state_dir)
 
     async def story(self, key: Key) -> Story:
-        item = await self._stores.queue.read(lambda tx: queue_items.find(tx, key))
+        def of_queue(tx: Tx) -> tuple[Entry | None, Need | None]:
+            item = queue_items.find(tx, key)
+            need = needs.get(tx, item.key if item else key)
+            return item and item.record(), need and described(tx, need, self._api_url)
+
+        key = await self.resolve(key)
+        entry, need = await self._stores.queue.read(of_queue)
         claim, prs = None, []
         if issue := queue_items.issue_of(*key):
             claim = await self._stores.claims.read(lambda tx: claims.find(tx, issue))
@@ -106,5 +138,16 @@ class Stories:
         latest, more = await self._stores.events.read(
             lambda tx: events.about(tx, key, subjects, None, _EVENTS)
         )
-        entry = item.record() if item else None
-        return Story(entry, claim.record() if claim else None, prs, attempts, latest, more)
+        standing = await self._tracking.standing(key)
+        return Story(
+            identifier=key.identifier,
+            entry=entry,
+            claim=claim.record() if claim else None,
+            next_move=standing.next_move,
+            held_by=standing.held_by,
+            need=need,
+            prs=prs,
+            attempts=attempts,
+            events=latest,
+            more=more,
+        )

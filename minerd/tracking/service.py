@@ -8,6 +8,7 @@ from anyio.abc import TaskGroup
 
 from minerctl import MinerdError
 from minerd.github.client import GitHub
+from minerd.github.errors import Refused
 from minerd.github.quota import Resource
 from minerd.host.clock import Clock, optional_timestamp
 from minerd.pulls.service import Pulls
@@ -115,6 +116,15 @@ class Tracking:
             return Standing(NextMove.HOLD if item.held_because else NextMove.AGENT)
 
         return await self._queue.read(read)
+
+    def notices(self) -> list[str]:
+        """Name the tracked repositories that GitHub refuses, while it serves others."""
+        states = () if self._github.outage else self._poller.poll_states.values()
+        return [
+            f"the issues of {state.track.repo} cannot be read: {state.error.detail}"
+            for state in states
+            if isinstance(state.error, Refused)
+        ]
 
     async def _find_token(self) -> None:
         with suppress(MinerdError):  # The issue poller will hit the same error, and report it.

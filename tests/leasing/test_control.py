@@ -58,6 +58,7 @@ def test_show_tells_how_each_attempt_ended(forked):
         attempt[2:] for attempt in expected
     ]
     nothing = {"entry": None, "claim": None, "prs": [], "attempts": [], "events": [], "more": False}
+    nothing |= {"identifier": "issue:2", "need": None, "nextMove": None, "heldBy": []}
     assert show(daemon, "issue:2") == nothing
 
 

@@ -181,3 +181,22 @@ def test_a_command_is_briefed_on_its_own_item(daemon, github):
     assert len(daemon.ok("brief", REF, "--max-bytes=2000")["text"].encode()) <= 2000
     own = daemon.ctl("run", "--next", "--", "minerctl", "brief").stdout
     assert ("Crash on save" in own, "caf\u00e9" in own) == (True, True)
+
+
+def test_the_flags_for_feedback_reach_the_daemon_and_show_names_the_next_move(unstarted, github):
+    daemon = unstarted.start(GH_TOKEN="test-token")
+    github.part(Issues).add(1, labels=["agent"])
+    tracked = in_process("track", REPO, "--label", "agent", "--trust", "lint[bot]", "--comments")
+    assert "sent back for reviews by lint[bot], and for plain comments" in tracked.stdout
+    until(daemon.entries)
+    assert "\nnext move: agent\n" in in_process("show", f"{REPO}#1").stdout
+    codes = [in_process("brief", f"{REPO}#{n}", "--strict").returncode for n in (1, 2)]
+    assert codes == [0, 2]
+
+    client = daemon.client()
+    track = client.track(REPO, trust=["a[bot]", "b[bot]"], comments=True)
+    assert (track["trust"], track["comments"]) == (["a[bot]", "b[bot]"], True)
+    with refused("issue_unavailable"):
+        client.brief(REPO, "issue:2", strict=True)
+    (entry,) = client.requeue_many([(REPO, "issue:1")], note="use SQLite")
+    assert entry["status"] == "queued"

@@ -60,6 +60,7 @@ def test_the_screen_fits_and_puts_needs_and_agents_before_pull_requests(unstarte
 
     piped = daemon.ctl("status").stdout
     assert re.findall(r"(?m)^[A-Z]+", piped) == ["NEEDS", "PULL", "CLAIM", "QUEUE"]
+    assert f"requeue {REPO}#110 --note" in on_terminal(daemon, "show", f"{REPO}#110")
 
     watching = Terminal(daemon, "status", "--watch", lines=24)
     until(lambda: "\x1b[J" in watching.text())
@@ -90,6 +91,7 @@ def crowd(size):
     entry |= {"attempts": 1, "priority": 0, "enqueuedAt": None}
     items = [entry | {"identifier": f"issue:{n + 1}"} for n in range(50)]
     need = {"kind": "parked", "repoFullName": REPO, "detail": "why\nnot", "since": None}
+    need["title"] = "a title"
     row = dict.fromkeys(("lastError", "reason", "ciState", "lastPolledAt", "watched", "partial"))
     row |= {"repoFullName": REPO, "outcome": "open", "failedChecks": [], "title": "t"}
     return {
@@ -113,6 +115,49 @@ def test_every_row_is_shown_or_counted_however_small_the_screen(room):
     for noun, row in ("needing you", " parked "), ("at work", " worker"), ("PRs", "  open  "):
         assert text.count(row) + int(re.search(rf"(\d+) {noun}", lines[-1])[1]) == 500
         assert text.count(row) or room < 12
+
+
+def mixed_needs():
+    """Twelve needs that stop an issue, and then twelve pull requests that can be merged."""
+    kinds = ["parked"] * 3 + ["follow_up_failed"] * 4 + ["stalled"] * 5 + ["pr_can_merge"] * 12
+    needs = [
+        {"kind": kind, "repoFullName": REPO, "identifier": f"issue:{n}", "since": None}
+        | {"title": f"Title {n}.", "detail": "which database?\x1b[2J", "prNumber": 100 + n}
+        | {"url": f"https://github.com/{REPO}/pull/{100 + n}", "action": f"answer {n}."}
+        for n, kind in enumerate(kinds, 1)
+    ]
+    status = crowd(4) | {"notices": [], "pauses": [], "needsYou": needs, "needsYouCount": 24}
+    del status["queue"]["inProgress"][4:]
+    return status
+
+
+@pytest.mark.parametrize(("columns", "room", "titles"), [(80, 22, 7), (100, 28, 10)])
+def test_questions_and_failures_keep_their_titles_while_mergeable_ones_are_folded(
+    columns, room, titles
+):
+    lines = draw(mixed_needs(), [], False, columns, room)
+    text = "\n".join(lines)
+    assert (len(lines), "\x1b" in text, text.count(" worker")) == (room, False, 4)
+    assert all(f"Title {n}." in text for n in range(1, titles + 1))
+    assert all(words in text for words in ("/pull/101", "answer 1."))
+    assert f"12 ready to merge: {REPO}#113 #114 #115" in text
+
+
+def test_with_room_every_need_has_its_title_link_and_action():
+    text = "\n".join(draw(mixed_needs(), [], True, 80, None))
+    for n in range(1, 25):
+        assert all(words in text for words in (f"Title {n}.", f"/pull/{100 + n}", f"answer {n}."))
+
+
+def test_a_mistyped_track_warns_on_a_terminal_and_is_a_notice(unstarted, github):
+    daemon = unstarted.start(GH_TOKEN="test-token")
+    github.part(Issues).add(1)
+    assert "404" not in on_terminal(daemon, "track", REPO)
+    assert "check the name" in on_terminal(daemon, "track", "acme/widgts", columns=200)
+    (notice,) = daemon.call("status")["notices"]
+    assert "acme/widgts" in notice
+    daemon.ok("untrack", "acme/widgts")
+    until(lambda: not daemon.call("status")["notices"])
 
 
 def test_pages_are_joined_into_what_one_reply_would_be(daemon, monkeypatch, capsys):

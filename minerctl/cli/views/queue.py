@@ -15,6 +15,7 @@ _HOLD_REASONS = {
     "unlabelled": "its label is missing",
     "assigned": "it is assigned to somebody else",
     "blocked": "an open issue blocks it",
+    "edited": "its text, which an outsider has changed, is not approved",
     "has_pr": "somebody else has a pull request open for it",
 }
 
@@ -51,10 +52,13 @@ def changed(result: Json, params: Json) -> Iterator[str]:
         yield Hint(f"`minerctl queue requeue {item_name(entry)}` queues it again")
 
 
-def requeued(result: Json, params: Json) -> Iterable[str]:
-    if "parked" not in params:
-        return changed(result, params)
-    return [f"queued {counted(result['requeued'], 'parked item')} again"]
+def requeued(result: Json, params: Json) -> Iterator[str]:
+    if "parked" in params or "needs" in params:
+        noun = "parked item" if "parked" in params else "item"
+        yield f"queued {counted(result['requeued'], noun)} again"
+        return
+    for entry in result.get("entries") or [result["entry"]]:
+        yield from changed({"entry": entry}, params)
 
 
 def renewed(result: Json, params: Json) -> Iterator[str]:

@@ -24,6 +24,7 @@ class Section:
         guaranteed: int = 0,
         total: int = 0,
         summary: Sequence[str] = (),
+        is_greedy: bool = False,
     ) -> None:
         self.rows = rows
         self.headings = headings
@@ -33,6 +34,8 @@ class Section:
         self.total = max(total, len(rows))
         """The daemon sends only the first rows of a long list, and this count of them all."""
         self.summary = summary
+        self.is_greedy = is_greedy
+        """Whether more of its rows matter more than the blank lines between sections."""
         self.shown = 0
 
     def whole(self) -> list[str]:
@@ -48,17 +51,22 @@ class Section:
         self.shown = max(self.shown, min(to, len(self.rows), self.shown + room - heading))
         return room - (self.height() - before)
 
-    def lines(self, columns: int) -> list[str]:
-        rows = self.rows[: self.shown]
-        plain = [] if self.headings else [str(text) for (text,) in rows]
+    def table(self, rows: Sequence[Sequence[object]]) -> list[str]:
+        """Draw these rows, leaving out any column that is empty in all of them."""
         used = [
             index
             for index, _ in enumerate(self.headings)
             if any(row[index] not in ("", None) for row in rows)
         ]
         table = Table(*(self.headings[index] for index in used))
-        drawn = table.lines([row[index] for index in used] for row in rows) if used else []
-        return drawn + [clip(printable(line), columns) for line in (*plain, *self.summary)]
+        return table.lines([row[index] for index in used] for row in rows) if used else []
+
+    def lines(self, columns: int) -> list[str]:
+        rows = self.rows[: self.shown]
+        plain = [] if self.headings else [str(text) for (text,) in rows]
+        return self.table(rows) + [
+            clip(printable(line), columns) for line in (*plain, *self.summary)
+        ]
 
 
 def _fit(sections: list[Section], room: int) -> bool:
@@ -68,6 +76,8 @@ def _fit(sections: list[Section], room: int) -> bool:
         room = section.grow(min(1, section.guaranteed), room)
     for section in sections:
         room = section.grow(section.guaranteed, room)
+    for section in sections:
+        room = section.grow(_UNLIMITED, room) if section.is_greedy else room
     spaced = room >= len(sections) - 1
     room -= (len(sections) - 1) * spaced
     for section in sections:

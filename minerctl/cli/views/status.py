@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from minerctl import refs
-from minerctl.cli.views import control, pulls, screen
+from minerctl.cli.views import control, needs, pulls, screen
 from minerctl.cli.views.screen import Section
 from minerctl.cli.views.table import Minor, escaped, print_lines, terminal_size, wrapped
 from minerctl.cli.views.words import (
@@ -17,15 +17,12 @@ from minerctl.cli.views.words import (
     issue_name,
     item_name,
     lease_end,
-    need,
     pull_name,
     relative,
-    subject_name,
 )
 from minerctl.wire import Json
 
 _NOTHING = "no pull requests, claims or queued work"
-_NEED_HEADINGS = ("NEEDS YOU", "WHY", "FOR", "DETAIL")
 _PULL_HEADINGS = (
     "PULL REQUEST",
     "OUTCOME",
@@ -52,7 +49,7 @@ class Overview:
 
     def __init__(self, status: Json, shows_all: bool) -> None:
         self.status = status
-        self.needs = [_need_row(record) for record in status.get("needsYou", [])]
+        self.needs: list[Json] = status.get("needsYou", [])
         self.need_count: int = status.get("needsYouCount", 0)
         self.holdups = control.holdups(status)
         rows = status["rows"]
@@ -75,12 +72,6 @@ class Overview:
         )
 
 
-def _need_row(record: Json) -> tuple[object, ...]:
-    name = subject_name(record["repoFullName"], record["identifier"])
-    detail = " ".join((record["detail"] or "").split())
-    return name, need(record["kind"]), age(record["since"]), detail
-
-
 def _pull_row(row: Json, polled: str | None, detail: str) -> tuple[object, ...]:
     watched = "yes" if row["watched"] else "no"
     return pull_name(row), row["outcome"], row["ciState"], polled, watched, detail
@@ -95,7 +86,7 @@ def piped(status: Json, params: Json) -> list[str]:
     more_needs = _counted_line(overview.need_count - len(overview.needs), "more")
     blocks = (
         status["notices"],
-        Section(overview.needs, _NEED_HEADINGS, summary=more_needs).whole(),
+        needs.piped(overview.needs) + more_needs,
         overview.holdups,
         _piped_pulls(overview).whole(),
         _piped_claims(status).whole(),
@@ -166,10 +157,9 @@ def draw(
     overview = Overview(status, shows_all)
     notices = [(line,) for notice in status["notices"] for line in wrapped(notice, "  ")]
     holdups = [(line,) for line in overview.holdups + control.capacity(status)]
-    needs, need_count = overview.needs, overview.need_count
     sections = [
         Section(notices, noun="line{s} of notices", guaranteed=3),
-        Section(needs, _NEED_HEADINGS, noun="needing you", guaranteed=4, total=need_count),
+        needs.NeedsSection(overview.needs, overview.need_count, columns),
         _working(status),
         Section(holdups, noun="line{s} on pauses and fleets", guaranteed=2),
         _terminal_queue(overview, done),
@@ -239,4 +229,6 @@ def _terminal_pulls(overview: Overview) -> Section:
     totals = ", ".join(f"{outcomes[name]} {words.get(name, name)}" for name in names)
     summary = [f"{counted(outcomes.total(), 'pull request')}: {totals}"] if totals else []
     rows = [_pull_row(row, age(row["lastPolledAt"]), detail(row)) for row in overview.pulls]
-    return Section(rows, _PULL_HEADINGS, noun="PR{s}", guaranteed=3, summary=summary)
+    # A pull request that needs a person is among the needs, so these rows give way to them.
+    guaranteed = 1 if overview.needs else 3
+    return Section(rows, _PULL_HEADINGS, noun="PR{s}", guaranteed=guaranteed, summary=summary)

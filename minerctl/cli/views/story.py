@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 
-from minerctl.cli.views import pulls, queue
+from minerctl.cli.views import needs, pulls, queue
 from minerctl.cli.views.events import phrase
 from minerctl.cli.views.table import Minor, Table, wrapped
 from minerctl.cli.views.words import age, item_name, lease, pull_name, relative, seconds_since, span
@@ -38,6 +38,11 @@ def _summary(story: Json, params: Json) -> Iterator[str]:
     if claim and claim["status"] == "active" and not claim.get("itemToken"):
         yield f"claimed {relative(claim['claimedAt'])}{lease(claim)}"
         yield from _note_lines(claim["note"])
+    if move := story.get("nextMove"):
+        held_by = ", ".join(story["heldBy"])
+        yield from wrapped(f"next move: {move}" + (f", for {held_by}" if held_by else ""), "  ")
+    if story.get("need") and sys.stdout.isatty():
+        yield from needs.told(story["need"])
 
 
 def _attempt_row(attempt: Json) -> tuple[object, ...]:
@@ -83,6 +88,7 @@ def _events(story: Json, params: Json) -> list[str]:
 
 
 def told(story: Json, params: Json) -> Iterator[str]:
+    params = {**params, "identifier": story.get("identifier", params["identifier"])}
     yield from _summary(story, params)
     for section in (_pulls(story["prs"]), _attempts(story, params), _events(story, params)):
         yield from ["", *section] if section else []

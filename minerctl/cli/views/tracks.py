@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 
-from minerctl.cli.views.table import Escaped, Minor, Table
+from minerctl.cli.views.table import Escaped, Minor, Table, wrapped
 from minerctl.cli.views.words import counted, relative
 from minerctl.wire import Json
 
@@ -14,9 +14,15 @@ def _criteria(track: Json) -> str | None:
     return ", ".join(filter(None, (labels, assignee))) or None
 
 
-def _caveats(track: Json) -> list[str]:
-    sentences = filter(None, (track["lastError"], *track["unknown"]))
-    return [f"{track['repoFullName']}: {sentence}" for sentence in sentences]
+def _also_heard(track: Json) -> str | None:
+    bots = track.get("trust") and f"reviews by {', '.join(track['trust'])}"
+    heard = ", and for ".join(filter(None, (bots, track.get("comments") and "plain comments")))
+    return f"an agent is also sent back for {heard}" if heard else None
+
+
+def _footnotes(track: Json) -> Iterator[str]:
+    for sentence in filter(None, (_also_heard(track), track["lastError"], *track["unknown"])):
+        yield from wrapped(f"{track['repoFullName']}: {sentence}", "  ")
 
 
 def _row(track: Json) -> tuple[object, ...]:
@@ -30,7 +36,8 @@ def tracked(result: Json, params: Json) -> Iterator[str]:
             "REPOSITORY", "ISSUES", Minor("PRIORITY"), Minor("FOLLOW-UPS"), "LOOKED", "QUEUES"
         )
         yield from table.lines(map(_row, result["tracks"])) or ["no tracked repositories"]
-        yield from (line for track in result["tracks"] for line in _caveats(track))
+        for track in result["tracks"]:
+            yield from _footnotes(track)
         return
     track, criteria = result["track"], _criteria(result["track"])
     what = (
@@ -39,7 +46,7 @@ def tracked(result: Json, params: Json) -> Iterator[str]:
         else "follows the issues that you queue or claim"
     )
     yield f"tracking {track['repoFullName']}: {what}; {counted(track['followUps'], 'follow-up')}"
-    yield from _caveats(track)
+    yield from _footnotes(track)
 
 
 def untracked(result: Json, params: Json) -> Iterator[str]:

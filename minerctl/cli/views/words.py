@@ -12,6 +12,7 @@ _NEEDS = {
     "pr_stuck": "PR stuck",
     "pr_can_merge": "ready to merge",
     "pr_closed": "PR closed",
+    "ci_broken": "CI broken",
     "github": "GitHub",
 }
 

@@ -7,6 +7,7 @@ import msgspec
 
 from minerctl import refs
 from minerd.leasing.queue import Queue
+from minerd.overview.story import Stories
 from minerd.rpc.params import (
     DEFAULT_LIMIT,
     AnyRepo,
@@ -15,10 +16,12 @@ from minerd.rpc.params import (
     Name,
     OnItem,
     Params,
+    check_note,
     plain_name,
 )
 from minerd.rpc.registry import method
 from minerd.settings import Settings
+from minerd.stores.queue.needs import Kind
 from minerd.stores.queue.queue_items import Cursor, Dashboard, Entry, Key, Status
 from minerd.stores.records import Record
 
@@ -81,15 +84,30 @@ class AddParams(AnyRepo, kw_only=True):
 
 class RequeueParams(AnyRepo, kw_only=True):
     identifier: Name | None = None
+    items: Annotated[list[OnItem], msgspec.Meta(min_length=1, max_length=1000)] | None = None
     parked: bool = False
+    needs: Kind | None = None
+    note: str | None = None
     dry_run: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.parked and self.identifier is not None:
-            raise ValueError("identifier: name one item, or give parked, but not both")
-        if not self.parked and None in (self.repo_full_name, self.identifier):
-            raise ValueError("repoFullName, identifier: give both, or else parked")
+        check_note(self.note)
+        self.note = (self.note or "").strip() or None
+        has_identifier = self.identifier is not None
+        if sum(map(bool, (has_identifier, self.items, self.parked, self.needs))) != 1:
+            raise ValueError("identifier: give exactly one of identifier, items, parked and needs")
+        if has_identifier and self.repo_full_name is None:
+            raise ValueError("repoFullName: give it with identifier")
+
+    def keys(self, settings: Settings) -> list[Key]:
+        url = self.url(settings)
+        if self.repo_full_name is not None and self.identifier is not None:
+            return [Key(self.repo_full_name, url, self.identifier.strip())]
+        return [
+            Key(item.repo_full_name, item.api_base_url or url, item.identifier.strip())
+            for item in self.items or []
+        ]
 
 
 class RemoveParams(OnItem, kw_only=True):
@@ -151,13 +169,17 @@ async def add(queue: Queue, settings: Settings, params: AddParams) -> Added:
 
 
 @method("queue.requeue")
-async def requeue(queue: Queue, settings: Settings, params: RequeueParams) -> Requeued:
-    """Queue a done, parked or delayed item again, or all that are parked."""
-    if params.repo_full_name is None or params.identifier is None:
-        first, total = await queue.requeue_parked(params.filter(), params.dry_run)
+async def requeue(
+    queue: Queue, stories: Stories, settings: Settings, params: RequeueParams
+) -> Requeued:
+    """Queue items again: those named, those that are parked, or those with one kind of need."""
+    note, dry_run = params.note, params.dry_run
+    if params.parked or params.needs:
+        first, total = await queue.requeue_all(params.filter(), params.needs, note, dry_run)
         return Requeued(total, entries=[item.record() for item in first])
-    key = Key(params.repo_full_name, params.url(settings), params.identifier.strip())
-    return Requeued(1, (await queue.requeue(key, params.dry_run)).record())
+    keys = [await stories.resolve(key) for key in params.keys(settings)]
+    entries = [item.record() for item in await queue.requeue(keys, note, dry_run)]
+    return Requeued(len(entries), entries=entries) if params.items else Requeued(1, entries[0])
 
 
 @method("queue.remove")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from minerd.sqlite.connection import Tx
 from minerd.stores import outbox
+from minerd.stores.names import same_key
 from minerd.stores.queue.needs_schema import IS_FAILED_ITEM, LIST_PARKED, ORDER
 from minerd.stores.queue.queue_items import Key
 
@@ -70,6 +71,8 @@ class NeedRow(NamedTuple):
     """Whether the item was parked for its failures, and not with a question."""
 
 
+HAS_KIND = f"EXISTS (SELECT 1 FROM minerd_needs WHERE {same_key('q')} AND kind = ?)"
+"""SQL for `queue_items.select` that finds the items with one kind of need."""
 _THIS = "repo_full_name = ?1 AND api_base_url = ?2 AND identifier = ?3"
 _DETAIL_CHARACTERS = 2000
 
@@ -132,6 +135,10 @@ def _select(tx: Tx, clauses: str, *values: object) -> list[NeedRow]:
         NeedRow(Subject(repo, url, identifier), Kind(kind), *rest)
         for repo, url, identifier, kind, *rest in rows
     ]
+
+
+def get(tx: Tx, subject: Subject | Key) -> NeedRow | None:
+    return next(iter(_select(tx, f"WHERE {_THIS}", *subject)), None)
 
 
 def listed(tx: Tx, repo: str | None, limit: int) -> tuple[list[NeedRow], int]:

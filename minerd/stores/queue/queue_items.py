@@ -210,6 +210,12 @@ def running(tx: Tx, where: names.Filter | None = None) -> Iterator[Item]:
     return select(tx, f"{IS_RUNNING} AND {where.sql}", *where.values, index="running")
 
 
+def idle(tx: Tx, where: names.Filter, after: int, limit: int) -> list[Item]:
+    """A page of the items that are not in progress, in the order of their rowids."""
+    condition = f"status <> 'in_progress' AND {where.sql} AND q.rowid > ? ORDER BY q.rowid LIMIT ?"
+    return list(select(tx, condition, *where.values, after, limit))
+
+
 def _follow_ups(tx: Tx, where: names.Filter, after: Cursor | None, limit: int) -> list[Item]:
     if after is not None and after.priority is not None:
         return []

@@ -7,8 +7,9 @@ from minerd.host.clock import timestamp
 from minerd.sqlite.connection import Tx
 from minerd.stores import leases, names, outbox
 from minerd.stores.leases import Credentials, EndedBy, LeaseRequest
-from minerd.stores.queue import needs
-from minerd.stores.queue.queue_items import HeldBecause, Item, Key, find, select_pending
+from minerd.stores.queue import needs, requeue_notes
+from minerd.stores.queue.queue_items import HeldBecause, Item, Key, find
+from minerd.stores.queue.tracking_schema import note_move_sql
 from minerd.tasks.backoff import backoff
 
 DEFAULT_TTL = 30 * 60_000
@@ -93,18 +94,33 @@ def make_queued(tx: Tx, item: Item, priority: float, end_delay: bool = True) -> 
     return item
 
 
-def requeue(tx: Tx, key: Key) -> Item:
+def requeue(tx: Tx, key: Key, note: str | None) -> Item:
     item = find(tx, key)
-    if item is None or not (item.status == "done" or item.parked or item.not_before):
+    if item is None or not _can_requeue(tx, item, note):
         raise MinerdError(
             "queue_entry_not_requeuable",
             f"{key} is {_state(item)}; only a done, parked or delayed item can be queued again",
         )
-    return requeue_item(tx, item)
+    return requeue_item(tx, item, note)
 
 
-def requeue_item(tx: Tx, item: Item) -> Item:
-    return make_queued(tx, item, item.priority)
+def _can_requeue(tx: Tx, item: Item, note: str | None) -> bool:
+    if item.status == "done" or item.parked or item.not_before:
+        return True
+    # For an item that is queued already, a requeue only leaves a note or answers a need.
+    return item.status == "queued" and bool(note or needs.current_kind(tx, item.key))
+
+
+def requeue_item(tx: Tx, item: Item, note: str | None) -> Item:
+    queued = make_queued(tx, item, item.priority)
+    if queued is item:  # No row has changed, so no trigger has told the event ledger or tracking.
+        outbox.insert(tx, "queue_added", *item.key)
+        move = note_move_sql("item", "'requeued'", source="miner_portfolio_queue item CROSS JOIN")
+        tx.execute(f"{move} AND item.rowid = ?", (item.rowid,))
+    if note:
+        requeue_notes.put(tx, item, note)
+        outbox.amend(tx, note=note)
+    return queued
 
 
 def put_ahead(tx: Tx, key: Key) -> None:
@@ -114,11 +130,6 @@ def put_ahead(tx: Tx, key: Key) -> None:
         "WHERE (repo_full_name, api_base_url, identifier) = (?, ?, ?)",
         key,
     )
-
-
-def parked(tx: Tx, where: names.Filter, after: int, limit: int) -> list[Item]:
-    condition = f"parked AND {where.sql} AND pending_id > ? ORDER BY pending_id LIMIT ?"
-    return select_pending(tx, condition, *where.values, after, limit)
 
 
 def set_issue_state(
