@@ -67,6 +67,7 @@ def test_a_store_that_cannot_open_is_exit_2_with_its_name(unstarted, store):
     assert not unstarted.socket.exists()
 
 
+@pytest.mark.damages_stores
 def test_one_stores_file_is_not_taken_for_anothers(daemon):
     daemon.stop()
     daemon.path(QUEUE).replace(daemon.path(RUNS))

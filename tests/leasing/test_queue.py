@@ -22,6 +22,7 @@ def test_order_is_priority_then_age_and_adding_again_keeps_the_place(daemon):
     assert daemon.on("queue.add", "a", priority=9)["entry"]["status"] == "in_progress"
 
 
+@pytest.mark.damages_stores
 def test_pages_follow_the_queue_order_through_ties(daemon):
     rows = [
         {"identifier": f"i{n}", "priority": n % 3, "enqueued_at": f"t{n % 2}"} for n in range(30)

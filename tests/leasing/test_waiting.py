@@ -67,3 +67,16 @@ def test_waiters_are_told_when_the_daemon_stops(daemon):
     waiter = daemon.start_waiters(QUEUE, "queue.next", "a")["a"]
     assert daemon.stop() == 0
     assert waiter.read()["error"]["data"]["kind"] == "daemon_unreachable"
+
+
+def test_a_waiter_gets_an_item_that_another_program_has_queued_again(daemon):
+    daemon.on("queue.add", 1)
+    daemon.on("queue.done", 1)
+    daemon.events()
+    waiter = daemon.start_waiters(QUEUE, "queue.next", "a")["a"]
+    # With no message left to relay, nothing but the write itself can wake the waiter.
+    daemon.connect(QUEUE).executescript(
+        """BEGIN; UPDATE miner_portfolio_queue SET status = 'queued';
+        DELETE FROM minerd_outbox; COMMIT"""
+    )
+    assert waiter.read()["result"]["entry"]["identifier"] == "issue:1"

@@ -1,4 +1,4 @@
-"""No value that another program can store stops a chore or a listing, or is served for ever."""
+"""No value that another program can store stops a task or a listing, or is served for ever."""
 
 import re
 import sqlite3
@@ -15,7 +15,8 @@ from tests.support.daemon import CLAIMS, EVENTS, QUEUE, REPO, RUNS
 from tests.support.legacy import TABLES, THEN
 from tests.support.waiting import until
 
-# As SQL, since Python could bind few of them.
+pytestmark = pytest.mark.damages_stores
+# These are SQL, since Python could bind few of them.
 NEVER_VALID = ["x'00ff'", "x''"]
 ODD = [
     *NEVER_VALID,

@@ -83,6 +83,7 @@ def test_an_unstamped_queue_keeps_leased_at_and_columns_that_we_do_not_know(unst
     assert kept == [(legacy.THEN, "x")]
 
 
+@pytest.mark.damages_stores
 def test_a_row_that_does_not_fit_fails_its_step_by_name_and_nothing_is_dropped(unstarted):
     legacy.create(
         unstarted, CLAIMS, 1, [{"issue_number": 1}, {"issue_number": 77, "status": "odd"}]
@@ -95,6 +96,7 @@ def test_a_row_that_does_not_fit_fails_its_step_by_name_and_nothing_is_dropped(u
     assert unstarted.sql(CLAIMS, "PRAGMA user_version") == [(1,)]
 
 
+@pytest.mark.damages_stores
 def test_a_later_version_opens_if_it_has_our_columns_and_is_not_stamped_down(unstarted):
     legacy.create(unstarted, CLAIMS, 9)
     daemon = unstarted.start()
@@ -105,6 +107,7 @@ def test_a_later_version_opens_if_it_has_our_columns_and_is_not_stamped_down(uns
     assert "lacks the column note" in daemon.fails(program="minerd")
 
 
+@pytest.mark.damages_stores
 def test_a_later_version_of_our_own_tables_is_refused(daemon):
     daemon.stop()
     daemon.sql(QUEUE, "UPDATE minerd_meta SET value = 99 WHERE key = 'version'")
