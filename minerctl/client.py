@@ -58,6 +58,10 @@ class Client:
     def show(self, repo: str, identifier: str) -> Story:
         return cast(Story, self.call("show", repoFullName=repo, identifier=identifier))
 
+    def report(self, repo: str | None = None, *, ago: float | None = None) -> dict[str, Any]:
+        """Sum up the attempts and pull requests of the last `ago` seconds, or of the last day."""
+        return self.call("report", repoFullName=repo, agoSeconds=ago)
+
     def logs(
         self, repo: str, identifier: str, *, attempt: int | None = None, follow: bool = False
     ) -> Iterator[bytes]:

@@ -23,6 +23,7 @@ class Claimed(TypedDict):
     acquired: bool
     prNumber: int | None
     branch: str | None
+    headRepo: str | None
 
 
 class Entry(TypedDict):
@@ -83,6 +84,13 @@ class Row(Verdict):
     lastErrorAt: str | None
 
 
+class Usage(TypedDict):
+    inputTokens: int | None
+    cachedTokens: int | None
+    outputTokens: int | None
+    costUsd: float | None
+
+
 class Attempt(TypedDict):
     number: int
     owner: str | None
@@ -92,6 +100,10 @@ class Attempt(TypedDict):
     note: str | None
     log: str | None
     result: str | None
+    summary: str | None
+    workspace: str | None
+    sessionId: str | None
+    usage: Usage | None
 
 
 class Need(TypedDict):

@@ -16,6 +16,7 @@ from minerd.ledger.relay import Relay
 from minerd.ledger.retention import Retention
 from minerd.ledger.service import Ledger
 from minerd.overview.fleets import Fleets
+from minerd.overview.report import Reports
 from minerd.overview.status import Overview
 from minerd.overview.story import Stories
 from minerd.pulls.service import Pulls
@@ -49,9 +50,10 @@ class App:
         self.leasing = Leasing(coordinator, stores.events, settings, clock)
         self.pulls = Pulls(stores, github, settings, clock, self.leasing.finish_merged)
         self.tracking = Tracking(stores, github, settings, clock, self.pulls)
-        self.fleets = Fleets(stores.queue, clock)
+        self.fleets = Fleets(stores.queue, clock, settings.state_dir)
         self.overview = Overview(stores, settings, self.pulls, self.tracking, self.fleets)
         self.stories = Stories(stores, settings, self.relay, self.tracking)
+        self.reports = Reports(stores, self.tracking, self.relay, settings, clock)
         self.briefs = Briefs(stores, github, self.pulls.poller, self.stories)
         self.admin = Admin(
             settings,

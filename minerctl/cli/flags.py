@@ -58,7 +58,7 @@ FLAGS = {
     "help": Flag("help", "show this help"),
     "version": Flag("version", "show minerctl's version"),
     "after": _count("after", "only events after this id; 0 is the start", "ID"),
-    "ago": _duration("agoSeconds", "only events newer than this"),
+    "ago": _duration("agoSeconds", "look back only this far"),
     "all": Flag("all", "every pull request"),
     "api-base-url": Flag("apiBaseUrl", "the GitHub host that it is on", "URL", refs.parse_api_url),
     "assignee": Flag("assignee", "queue the open issues assigned to this login", "LOGIN"),

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from minerd.leasing import links
 from minerd.leasing.coordinator import Coordinator
+from minerd.leasing.lease_watch import LeaseWatch
 from minerd.leasing.links import Link
 from minerd.leasing.wait_list import Refused, Waiter
 from minerd.settings import Settings
@@ -25,6 +26,7 @@ class Claims:
         self._queue = coordinator.queue
         self._waiters = coordinator.claim_waiters
         self._events = events
+        self.lease_watch = LeaseWatch(self._store)
         self._cap = settings.max_claims_per_repo
         self._max_failures = settings.max_failures
 

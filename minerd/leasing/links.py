@@ -13,6 +13,7 @@ from minerd.stores.leases import LeaseRequest
 class Link(NamedTuple):
     pr_number: int | None = None
     branch: str | None = None
+    head_repo: str | None = None
 
 
 async def for_command(events: Database, issue: Issue | None, request: LeaseRequest) -> Link:
@@ -22,5 +23,5 @@ async def for_command(events: Database, issue: Issue | None, request: LeaseReque
             if link := await events.read(
                 lambda tx: watches.open_link(tx, issue.repo, issue.number)
             ):
-                return Link(link.pr_number, link.branch)
+                return Link(*link)
     return Link()

@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from minerd.leasing import claim_marks
+from minerd.leasing.bounds import Bounds
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
 from minerd.stores import names
@@ -13,6 +14,7 @@ from minerd.stores.claims import claims, mirrors
 from minerd.stores.claims.claims import Issue
 from minerd.stores.leases import LeaseRequest
 from minerd.stores.queue import pauses, pending, queue_items, transitions
+from minerd.stores.queue.launches import LaunchRequest
 from minerd.stores.queue.pending import Group, State
 from minerd.stores.queue.queue_items import Item, Key
 
@@ -31,6 +33,8 @@ class Reason(StrEnum):
     DELAYED = "delayed"
     HELD = "held"
     PARKED = "parked"
+    BOUND = "bound"
+    """A bound of the caller's fleet is reached. The bound has a detail of its own."""
 
 
 DETAILS = {
@@ -56,6 +60,8 @@ class TakeFilter(NamedTuple):
     fill_slots: bool = False
     """Whether to take an item for every free slot, as `claim-batch` does, and not just one."""
     least_tried: bool = False
+    launch: LaunchRequest | None = None
+    """It is set when a fleet takes the item, to launch a command."""
 
 
 class Picker:
@@ -68,12 +74,14 @@ class Picker:
         claim_cap: int | None,
         wanted: TakeFilter,
         request: LeaseRequest,
+        bounds: Bounds | None = None,
     ) -> None:
         self._tx = tx
         self._claim_ledger = claim_ledger
         self._claim_cap = claim_cap
         self._wanted = wanted
         self._request = request
+        self._bounds = bounds
         self._met_claim_cap = False
 
     def take(self) -> list[Item] | Reason:
@@ -100,7 +108,9 @@ class Picker:
                 # The groups are sorted by their first items, so no later one can beat this.
                 if item.pending_id == group.first_id and not least_tried:
                     break
-        if self._tx.total_changes != changes:  # The search has marked some items as claimed.
+        if (
+            self._tx.total_changes != changes
+        ):  # The search has parked items, or marked them as claimed.
             groups = self._open_groups(repo)
         if own := self._first_own([group for group in groups if group.state is State.CLAIMED]):
             candidates.append(own)
@@ -124,6 +134,10 @@ class Picker:
                 claim_marks.refresh(tx, self._claim_ledger, items)
             elif queue_items.is_worked_on(tx, item.key):
                 skipped += 1
+            elif self._bounds and self._bounds.park_if_exhausted(item):
+                continue
+            elif self._bounds and self._bounds.holds_back(item):
+                return None  # Follow-ups come first, so what lies behind is new work too.
             else:
                 return item
         pending.delete_if_orphaned(tx, group.first_id)

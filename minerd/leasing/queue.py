@@ -6,8 +6,10 @@ from typing import NamedTuple
 from minerctl import MinerdError
 from minerd.host.clock import Clock
 from minerd.leasing import attempt_logs, links
+from minerd.leasing.bounds import Bound, Bounds
 from minerd.leasing.coordinator import Coordinator
 from minerd.leasing.expiry import Expiry
+from minerd.leasing.lease_watch import LeaseWatch
 from minerd.leasing.links import Link
 from minerd.leasing.picking import Picker, Reason, TakeFilter
 from minerd.leasing.wait_list import Refused, Waiter
@@ -17,7 +19,19 @@ from minerd.sqlite.database import Changed, Database
 from minerd.stores import names, outbox
 from minerd.stores.leases import Credentials, LeaseRequest
 from minerd.stores.names import Filter
-from minerd.stores.queue import bulk_add, needs, pauses, pending, queue_items, timers, transitions
+from minerd.stores.queue import (
+    bulk_add,
+    fleets,
+    launches,
+    needs,
+    pauses,
+    pending,
+    queue_items,
+    timers,
+    transitions,
+)
+from minerd.stores.queue.fleets import Fleet
+from minerd.stores.queue.launches import Details, Session
 from minerd.stores.queue.pauses import Pause
 from minerd.stores.queue.queue_items import Cursor, Dashboard, Entry, Item, Key, Status
 from minerd.stores.queue.transitions import Effect, Ending
@@ -33,6 +47,9 @@ class Taken(NamedTuple):
     log: str | None = None
     """Where the attempt's output belongs, if the caller asked."""
     link: Link = Link()
+    session: Session | None = None
+    bound: Bound | None = None
+    """The bound that holds the caller's fleet. If it let nothing through, there are no items."""
 
 
 class Queue:
@@ -50,6 +67,7 @@ class Queue:
         self._claim_expiry = claim_expiry
         self._settings = settings
         self._clock = clock
+        self.lease_watch = LeaseWatch(self._store)
         self._changed = Wakeup()
         self._store.subscribe(Changed, lambda _: self._changed.fire())
 
@@ -73,14 +91,24 @@ class Queue:
         def take_items(tx: Tx) -> Taken | Refused:
             timers.take_back_abandoned(tx, settings.max_failures)
             claim_ledger, claim_cap = self._coordinator.claims, settings.max_claims_per_repo
-            items = Picker(tx, claim_ledger, claim_cap, wanted, request).take()
+            launch = wanted.launch
+            bounds = launch and Bounds(tx, self._events, launch, wanted.repo)
+            if bounds and (budget := bounds.spent_budget()):
+                return Taken([], bound=budget)
+            items = Picker(tx, claim_ledger, claim_cap, wanted, request, bounds).take()
             if isinstance(items, Reason):
-                return Refused(items)
-            if not with_log:
+                # A bound ends a wait, so that the fleet can say what holds it.
+                return Taken([], bound=bounds.met) if bounds and bounds.met else Refused(items)
+            if not (with_log or launch):
                 return Taken(items)
             name = attempt_logs.new_name(items[0])
             outbox.amend(tx, log=name)
-            return Taken(items, os.fspath(attempt_logs.root(settings.state_dir) / name))
+            taken = Taken(items, os.fspath(attempt_logs.root(settings.state_dir) / name))
+            if launch and bounds:
+                bounds.launch(items[0], name)
+                session = launches.last_session(tx, items[0].key, launch.agent)
+                taken = taken._replace(session=session, bound=bounds.met)
+            return taken
 
         outcome: Taken | Refused
         if timeout > 0 and not dry_run:
@@ -93,6 +121,8 @@ class Queue:
                 outcome = await self._store.write(take_items, dry_run)
         if isinstance(outcome, Refused):
             return Reason(outcome.answer)
+        if not outcome.items:
+            return outcome
         if any(item.claimed for item in outcome.items):
             # Until the caller's own claim has become a mirror, it would outlive the item's lease.
             await self._coordinator.flush_mirrors()
@@ -125,6 +155,21 @@ class Queue:
         return await self._store.write(
             lambda tx: transitions.release(tx, key, holder, ending, max_failures), dry_run
         )
+
+    async def report_launch(
+        self, key: Key, token: int, details: Details, fault: bool, dry_run: bool
+    ) -> str | None:
+        """Store a launch's details, and return its result if its lease has ended."""
+
+        def store(tx: Tx) -> str | None:
+            if (launch := launches.get(tx, key, token)) is None:
+                return None
+            launches.add_details(tx, launch, details)
+            if fault:
+                transitions.settle_fault(tx, launch, self._settings.max_failures)
+            return launch.result
+
+        return await self._store.write(store, dry_run)
 
     async def park(self, key: Key, holder: Credentials, note: str | None, dry_run: bool) -> Item:
         return await self._store.write(lambda tx: transitions.park(tx, key, holder, note), dry_run)
@@ -203,8 +248,15 @@ class Queue:
             )
         return pause, 0
 
-    async def resume(self, repo: str | None, dry_run: bool) -> tuple[list[Pause], list[Pause]]:
-        """The pauses that this ended, and those that remain."""
-        return await self._store.write(
-            lambda tx: (pauses.end(tx, repo), pauses.listed(tx, repo)), dry_run
-        )
+    async def resume(
+        self, repo: str | None, dry_run: bool
+    ) -> tuple[list[Pause], list[Pause], list[Fleet]]:
+        """The pauses that this ended, those that remain, and the resting fleets that it woke."""
+
+        def end_waits(tx: Tx) -> tuple[list[Pause], list[Pause], list[Fleet]]:
+            if woken := fleets.resume(tx, repo):
+                launches.resume(tx, repo)
+            ended = pauses.end(tx, repo)
+            return ended, pauses.listed(tx, repo), [fleet.record() for fleet in woken]
+
+        return await self._store.write(end_waits, dry_run)

@@ -53,6 +53,8 @@ class Leasing:
         self.coordinator.start(tasks)
         tasks.start_soon(repeat, "claim expiry", self._claim_expiry.step)
         tasks.start_soon(repeat, "queue expiry", self._item_expiry.step)
+        tasks.start_soon(repeat, "watching claims' leases", self.claims.lease_watch.step)
+        tasks.start_soon(repeat, "watching items' leases", self.queue.lease_watch.step)
         tasks.start_soon(repeat, "lease refresh", self._refresh_leased_at)
         tasks.start_soon(repeat, "taking back abandoned items", self._take_back_abandoned)
 

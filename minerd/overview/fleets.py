@@ -1,17 +1,25 @@
 """The fleets that have made themselves known, for as long as their processes live."""
 
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
 from minerctl import MinerdError
 from minerd.host import processes
-from minerd.host.clock import Clock
+from minerd.host.clock import Clock, timestamp
+from minerd.leasing import attempt_logs
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
-from minerd.stores.queue import fleets, needs
-from minerd.stores.queue.fleets import Fleet, FleetRow
+from minerd.stores.queue import fleets, launches, needs
+from minerd.stores.queue.fleets import Fleet, FleetRow, RunningAgent
+from minerd.tasks.caller import Caller
 from minerd.tasks.wakeup import Wakeup, wait_at_most
 
 LONG_REST_MS = 3_600_000
 _CHECK_SECONDS = 5
 _MOST_FLEETS = 256
+_BUDGET_ACTION = "wait, or start the fleet again with a larger budget"
 
 
 def _is_gone(fleet: FleetRow) -> bool:
@@ -27,21 +35,26 @@ def _subject(fleet: FleetRow) -> needs.Subject:
 
 
 def _review(tx: Tx) -> None:
-    """Forget the fleets that have gone, and raise or clear the need of a long rest."""
+    """Forget the fleets that have gone, and raise or clear the needs of those that rest."""
     for fleet in fleets.listed(tx):
         if gone := _is_gone(fleet):
             fleets.remove(tx, fleet.name)
-        if not gone and _has_rested_long(fleet, tx.now):
-            cause = f": {fleet.detail}" if fleet.detail else ""
+        cause = f": {fleet.detail}" if fleet.detail else ""
+        if not gone and fleet.cause == "login":
+            detail = fleet.detail or "the agent cannot log in"
+            needs.put(tx, _subject(fleet), needs.Kind.AGENT_UNAVAILABLE, detail)
+        elif not gone and _has_rested_long(fleet, tx.now):
             detail = f"the fleet has been resting for over an hour{cause}"
-            needs.put(tx, _subject(fleet), needs.Kind.FLEET_RESTING, detail)
+            action = _BUDGET_ACTION if fleet.cause == "budget" else None
+            needs.put(tx, _subject(fleet), needs.Kind.FLEET_RESTING, detail, action=action)
         else:
-            needs.drop(tx, _subject(fleet), needs.Kind.FLEET_RESTING)
+            needs.drop(tx, _subject(fleet), needs.Kind.FLEET_RESTING, needs.Kind.AGENT_UNAVAILABLE)
 
 
 class Fleets:
-    def __init__(self, queue: Database, clock: Clock) -> None:
+    def __init__(self, queue: Database, clock: Clock, state_dir: Path) -> None:
         self._queue = queue
+        self._logs = attempt_logs.root(state_dir)
         self._clock = clock
         self._reported = Wakeup()
         queue.subscribe(FleetRow, lambda _: self._reported.fire())
@@ -57,13 +70,35 @@ class Fleets:
 
         return await self._queue.write(store, dry_run)
 
+    async def until_resumed(self, name: str, caller: Caller, timeout: float) -> bool:
+        """Whether a person has told this fleet to try at once, or does within the timeout."""
+        with caller.waiting(timeout):
+            while True:
+                reported = self._reported.next()
+                if await self._is_resumed(name):
+                    break
+                await reported.wait()
+        caller.check_present()
+        return await self._is_resumed(name)
+
+    async def _is_resumed(self, name: str) -> bool:
+        known = await self._queue.read(fleets.listed)
+        return any(fleet.name == name and fleet.is_resumed for fleet in known)
+
     def alive(self, tx: Tx, repo: str | None) -> list[Fleet]:
+        agents = list(self._running_agents(tx))
         return [
-            fleet.record()
+            fleet.record(agent for name, agent in agents if name == fleet.name)
             for fleet in fleets.listed(tx)
-            if not (repo and fleet.repo) or fleet.repo.lower() == repo.lower()
-            if not _is_gone(fleet)
+            if fleet.serves(repo) and not _is_gone(fleet)
         ]
+
+    def _running_agents(self, tx: Tx) -> Iterator[tuple[str, RunningAgent]]:
+        """Each running agent, with its fleet's name. Its log's time says when it last printed."""
+        for token, owner, log in launches.running(tx):
+            with suppress(OSError):
+                printed_at = timestamp(os.stat(self._logs / log).st_mtime_ns // 1_000_000)
+                yield owner.rpartition("-")[0], RunningAgent(token, printed_at)
 
     async def step(self) -> None:
         """Notice a fleet that has died, or whose rest has grown long."""

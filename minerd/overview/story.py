@@ -19,8 +19,9 @@ from minerd.stores.events import events, watches
 from minerd.stores.events.events import Event
 from minerd.stores.events.watches import Pr
 from minerd.stores.opening import Stores
-from minerd.stores.queue import needs, queue_items
+from minerd.stores.queue import launches, needs, queue_items
 from minerd.stores.queue.followed import NextMove
+from minerd.stores.queue.launches import Details, Usage
 from minerd.stores.queue.queue_items import Entry, Key
 from minerd.stores.records import Record
 from minerd.tracking.service import Tracking
@@ -34,6 +35,7 @@ _RESULTS = {
     "queue_removed": "stopped",
 }
 """The result of an attempt whose last event names none, as in format 1."""
+ATTEMPT_EVENT_TYPES = ["queue_taken", *_RESULTS]
 
 
 class Attempt(Record):
@@ -45,6 +47,10 @@ class Attempt(Record):
     exit_code: int | None = None
     note: str | None = None
     result: str | None = None
+    summary: str | None = None
+    workspace: str | None = None
+    session_id: str | None = None
+    usage: Usage | None = None
 
 
 class Story(Record):
@@ -67,7 +73,9 @@ def _typed(payload: dict[str, Any], key: str, kind: type) -> Any:
     return payload.get(key) if type(payload.get(key)) is kind else None
 
 
-def attempts_in(history: list[Event], state_dir: Path) -> list[Attempt]:
+def attempts_in(
+    history: list[Event], details: dict[str, Details], state_dir: Path
+) -> list[Attempt]:
     found: list[Attempt] = []
     for event in history:
         payload = msgspec.json.decode(event.payload)
@@ -76,7 +84,9 @@ def attempts_in(history: list[Event], state_dir: Path) -> list[Attempt]:
             least = found[-1].number + 1 if found else 1
             number = max(_typed(payload, "attempt", int) or 0, least)
             log = attempt_logs.path(state_dir, payload.get("log"))
-            found.append(Attempt(number, _typed(payload, "owner", str), event.created_at, log))
+            owner = _typed(payload, "owner", str)
+            reported = details.get(_typed(payload, "log", str), Details())
+            found.append(Attempt(number, owner, event.created_at, log, **reported._asdict()))
         elif found and found[-1].result is None:
             attempt = found[-1]
             attempt.ended_at = event.created_at
@@ -111,11 +121,11 @@ class Stories:
 
     async def attempts(self, key: Key) -> list[Attempt]:
         await self._relay.try_drain()
-        types = ["queue_taken", *_RESULTS]
         history, _ = await self._stores.events.read(
-            lambda tx: events.about(tx, key, [key.identifier], types, _ATTEMPT_EVENTS)
+            lambda tx: events.about(tx, key, [key.identifier], ATTEMPT_EVENT_TYPES, _ATTEMPT_EVENTS)
         )
-        return attempts_in(history, self._state_dir)
+        details = await self._stores.queue.read(lambda tx: launches.details_by_log(tx, key))
+        return attempts_in(history, details, self._state_dir)
 
     async def story(self, key: Key) -> Story:
         def of_queue(tx: Tx) -> tuple[Entry | None, Need | None]:

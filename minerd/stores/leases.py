@@ -269,6 +269,11 @@ def tokens_of(tx: Tx, processes: list[str], limit: int) -> list[int]:
     return [token for (token,) in tx.execute(sql, (as_json(processes), limit)).fetchall()]
 
 
+def live(tx: Tx, tokens: list[int]) -> set[int]:
+    sql = f"SELECT token FROM minerd_leases WHERE token {AMONG}"
+    return {token for (token,) in tx.execute(sql, (as_json(tokens),))}
+
+
 def delete(tx: Tx, tokens: list[int]) -> None:
     tx.execute(f"DELETE FROM minerd_leases WHERE token {AMONG}", (as_json(tokens),))
 

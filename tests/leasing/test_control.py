@@ -174,7 +174,7 @@ def test_pauses_survive_a_kill_and_end_each_by_itself(forked):
     assert daemon.take() == daemon.take(repoFullName="acme/new") == "paused"
     assert daemon.on("claim", 9)["acquired"]
     waiters = daemon.start_waiters(QUEUE, "queue.next", "abc")
-    assert daemon.call("queue.resume") == {"resumed": [everything], "pauses": [timed]}
+    assert daemon.call("queue.resume") == {"resumed": [everything], "pauses": [timed], "fleets": []}
     served = [waiters[owner].read()["result"]["entry"]["identifier"] for owner in "ab"]
     assert served == ["issue:2", "issue:3"]
     daemon.let_pass(599)

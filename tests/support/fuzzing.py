@@ -17,6 +17,8 @@ _PLAUSIBLE |= {"type": "x", "owner": "a", "labels": ["agent"]}
 _SPECIAL = {
     "state.set": {"state": "idle"},
     "fleet.report": {"name": "fleet", "pid": os.getpid(), "state": "resting"},
+    "fleet.wait": {"name": "fleet"},
+    "attempt.report": {"token": 2},
 }
 # Only lanes with work keep a count of what runs, and nobody asks for the first that runs.
 _INDEX = (

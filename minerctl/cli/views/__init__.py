@@ -5,7 +5,18 @@ A view is a function from a result and the call's parameters to the lines to pri
 
 from collections.abc import Callable, Iterable
 
-from minerctl.cli.views import admin, claims, control, events, pulls, queue, status, story, tracks
+from minerctl.cli.views import (
+    admin,
+    claims,
+    control,
+    events,
+    pulls,
+    queue,
+    report,
+    status,
+    story,
+    tracks,
+)
 from minerctl.cli.views.table import print_lines
 from minerctl.wire import Json
 
@@ -41,6 +52,7 @@ VIEWS: dict[str, Callable[[Json, Json], Iterable[str]]] = {
     "queue renew": queue.renewed,
     "queue requeue": queue.requeued,
     "rebuild": admin.rebuilt,
+    "report": report.report,
     "resume": control.resumed,
     "show": story.told,
     "state get": events.run_state,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from minerctl.cli.views.words import age, counted, relative
+from minerctl.cli.views.words import age, counted, item_name, relative, seconds_since, span
 from minerctl.wire import Json
 
 _CAPS = {
@@ -36,6 +36,22 @@ def holdups(status: Json) -> list[str]:
     return [*map(pause_line, status.get("pauses", [])), *map(_fleet_line, idle)]
 
 
+def last_outputs(status: Json) -> dict[int, str]:
+    """When each of the fleets' running agents last printed, by the token of its item."""
+    agents = (agent for fleet in status.get("fleets", []) for agent in fleet.get("agents", []))
+    return {agent["token"]: agent["lastOutputAt"] for agent in agents}
+
+
+def silences(status: Json) -> list[str]:
+    """Return a line for each agent that has printed nothing for a minute."""
+    printed_at = last_outputs(status)
+    return [
+        f"{item_name(entry)} has been silent for {span(seconds)}"
+        for entry in status["queue"]["inProgress"]
+        if (seconds := seconds_since(printed_at.get(entry["token"])) or 0) >= 60
+    ]
+
+
 def capacity(status: Json) -> list[str]:
     """Return at most one line, about the fleets that are working and the daemon's caps."""
     jobs = [fleet["jobs"] for fleet in status.get("fleets", []) if fleet["state"] == "working"]
@@ -55,7 +71,8 @@ def paused(result: Json, params: Json) -> Iterator[str]:
 
 def resumed(result: Json, params: Json) -> Iterator[str]:
     yield from (f"resumed {_where(pause)}" for pause in result["resumed"])
-    if not result["resumed"]:
+    yield from (f"fleet {fleet['name']} will try at once" for fleet in result.get("fleets", []))
+    if not (result["resumed"] or result.get("fleets")):
         yield "no such pause" if result["pauses"] else "nothing was paused"
     for pause in result["pauses"]:
         flag = f" --repo {pause['repoFullName']}" if pause["repoFullName"] else ""

@@ -131,6 +131,7 @@ def _piped_queue(overview: Overview) -> Section:
     ]
     summary = [", ".join(totals)] if totals else []
     summary += _counted_line(counts.held, "held; see `minerctl queue list --status held`")
+    summary += control.silences(overview.status)
     rows = [row(entry) for entry in queue["inProgress"] + queue["next"]]
     return Section(rows, ("QUEUE", "STATUS", "PRIORITY", "OWNER", "ENDS"), summary=summary)
 
@@ -171,6 +172,7 @@ def draw(
 
 def _working(status: Json) -> Section:
     queue, claims, running = status["queue"], status["claims"], status["queue"]["inProgress"]
+    printed_at = control.last_outputs(status)
 
     def place(record: Json, number: object) -> tuple[object, ...]:
         return record["apiBaseUrl"], record["repoFullName"].lower(), number
@@ -186,7 +188,16 @@ def _working(status: Json) -> Section:
         name: str, lease: Json, since: object, tries: int, what: str | None
     ) -> Sequence[object]:
         ends = relative(lease["expiresAt"]) or ""
-        return name, lease["owner"], age(since), ends, tries if tries > 1 else "", what or ""
+        silent = [age(printed_at.get(lease["token"])) or ""] * bool(printed_at)
+        return (
+            name,
+            lease["owner"],
+            age(since),
+            *silent,
+            ends,
+            tries if tries > 1 else "",
+            what or "",
+        )
 
     rows = [
         *(
@@ -200,7 +211,8 @@ def _working(status: Json) -> Section:
     ]
     # The lists are cut short, so the total comes from the counts. A running item has a claim too.
     total = max(queue["inProgressCount"] + len(bare_claims), status["claimCount"])
-    headings = ("WORKING", "OWNER", "FOR", Minor("ENDS"), Minor("TRY"), "ON")
+    silence = ["SILENT"] * bool(printed_at)
+    headings = ("WORKING", "OWNER", "FOR", *silence, Minor("ENDS"), Minor("TRY"), "ON")
     return Section(rows, headings, noun="at work", guaranteed=12, total=total)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from minerctl.cli.views import needs, pulls, queue
 from minerctl.cli.views.events import phrase
+from minerctl.cli.views.report import usage_phrases
 from minerctl.cli.views.table import Minor, Table, wrapped
 from minerctl.cli.views.words import age, item_name, lease, pull_name, relative, seconds_since, span
 from minerctl.wire import Json
@@ -52,11 +53,22 @@ def _attempt_row(attempt: Json) -> tuple[object, ...]:
     return attempt["number"], attempt["owner"], relative(attempt["startedAt"]), took, *outcome
 
 
+def _last_words(attempt: Json) -> Iterator[str]:
+    usage = ", ".join(usage_phrases(attempt.get("usage")))
+    facts = [f"used {usage}"] * bool(usage) + ["said:"] * bool(attempt.get("summary"))
+    if facts:
+        yield f"attempt {attempt['number']} {' and '.join(facts)}"
+        yield from _note_lines(attempt["summary"])
+
+
 def _attempts(story: Json, params: Json) -> list[str]:
     table = Table("ATTEMPT", "OWNER", Minor("STARTED"), "TOOK", "RESULT", "EXIT", "NOTE")
     lines = table.lines(map(_attempt_row, story["attempts"]))
     if any(attempt["log"] for attempt in story["attempts"]):
         lines.append(f"`minerctl logs {item_name(params)} [--attempt N]` has what they printed")
+    lines += [line for attempt in story["attempts"] for line in _last_words(attempt)]
+    if workspace := story["attempts"] and story["attempts"][-1].get("workspace"):
+        lines += wrapped(f"workspace: {workspace}", "  ")
     return lines
 
 

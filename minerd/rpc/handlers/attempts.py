@@ -1,9 +1,11 @@
 """The methods that take an item, keep it and end its attempt, and those that pause the taking."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from minerd.leasing.bounds import Bound
 from minerd.leasing.picking import DETAILS, Reason, TakeFilter
 from minerd.leasing.queue import Queue, Taken
 from minerd.rpc.handlers.queue import OneEntry
@@ -13,6 +15,7 @@ from minerd.rpc.params import (
     Name,
     Number,
     OnItem,
+    Params,
     Seconds,
     Ttl,
     check_note,
@@ -23,6 +26,8 @@ from minerd.rpc.params import (
 from minerd.rpc.registry import method
 from minerd.settings import Settings
 from minerd.stores.leases import Credentials
+from minerd.stores.queue.fleets import Fleet
+from minerd.stores.queue.launches import Details, LaunchRequest, Session, Usage
 from minerd.stores.queue.pauses import Pause
 from minerd.stores.queue.queue_items import Entry
 from minerd.stores.queue.transitions import Ending
@@ -30,6 +35,7 @@ from minerd.stores.records import Record
 from minerd.tasks.caller import Caller
 
 ExitCode = Annotated[int, Meta(ge=-255, le=255)]
+Text = Annotated[str, Meta(max_length=4096)]
 
 
 class BatchParams(AnyRepo, kw_only=True):
@@ -53,9 +59,41 @@ class BatchParams(AnyRepo, kw_only=True):
         )
 
 
+class LaunchParams(Params, kw_only=True):
+    agent: Name | None = None
+    probe: bool = False
+    rest_seconds: Ttl = 60
+    max_launches: Count = 0
+    max_cost_usd: Annotated[float, Meta(gt=0)] | None = None
+    max_tokens: Annotated[int, Meta(gt=0, le=2**63 - 1)] | None = None
+    max_without_pr: Number | None = None
+
+    def request(self) -> LaunchRequest:
+        return LaunchRequest(
+            agent=self.agent,
+            is_probe=self.probe,
+            rest=round(self.rest_seconds * 1000),
+            max_launches=self.max_launches,
+            max_cost_usd=self.max_cost_usd,
+            max_tokens=self.max_tokens,
+            max_without_pr=self.max_without_pr,
+        )
+
+
 class NextParams(BatchParams, kw_only=True):
     log: bool = False
     least_tried: bool = False
+    launch: LaunchParams | None = None
+
+
+class AttemptParams(OnItem, kw_only=True):
+    token: Count
+    summary: Text | None = None
+    workspace: Text | None = None
+    session_id: Name | None = None
+    usage: Usage | None = None
+    fault: bool = False
+    dry_run: bool = False
 
 
 class AsHolder(OnItem, kw_only=True):
@@ -70,6 +108,7 @@ class AsHolder(OnItem, kw_only=True):
 
 class RenewItemParams(AsHolder, kw_only=True):
     ttl_seconds: Ttl | None = None
+    wait_seconds: Seconds = 0
 
 
 class ParkParams(AsHolder, kw_only=True):
@@ -100,7 +139,7 @@ class ReleaseItemParams(DoneParams, kw_only=True):
             self.note,
             self.exit_code,
             fault=not self.no_fault,
-            delay=round((self.delay_seconds or 0) * 1000),
+            delay=None if self.delay_seconds is None else round(self.delay_seconds * 1000),
             back_off=self.backoff and self.delay_seconds is None,
         )
 
@@ -123,6 +162,13 @@ class Next(Record):
     log: str | None = None
     pr_number: int | None = None
     branch: str | None = None
+    head_repo: str | None = None
+    session: Session | None = None
+    bound: Bound | None = None
+
+
+class AttemptResult(Record):
+    result: str | None
 
 
 class Batch(Record):
@@ -139,12 +185,14 @@ class Paused(Record):
 class Resumed(Record):
     resumed: list[Pause]
     pauses: list[Pause]
+    fleets: list[Fleet]
 
 
 @method("queue.next")
 async def take_next(queue: Queue, caller: Caller, params: NextParams) -> Next:
     """Take the best eligible item, or say why there is none."""
-    wanted = params.take_filter()._replace(least_tried=params.least_tried)
+    launch = params.launch.request() if params.launch else None
+    wanted = params.take_filter()._replace(least_tried=params.least_tried, launch=launch)
     request = lease_request(caller, params)
     taken = await queue.take(
         wanted,
@@ -156,8 +204,17 @@ async def take_next(queue: Queue, caller: Caller, params: NextParams) -> Next:
     )
     if not isinstance(taken, Taken):
         return Next(None, taken, DETAILS[taken])
+    if taken.bound and not taken.items:
+        return Next(None, Reason.BOUND, taken.bound.detail, bound=taken.bound)
     (item,) = taken.items
-    return Next(item.record(), attempt=item.attempts, log=taken.log, **taken.link._asdict())
+    return Next(
+        item.record(),
+        attempt=item.attempts,
+        log=taken.log,
+        session=taken.session,
+        bound=taken.bound,
+        **taken.link._asdict(),
+    )
 
 
 @method("queue.claimBatch")
@@ -173,11 +230,26 @@ async def take_batch(queue: Queue, caller: Caller, params: BatchParams) -> Batch
 
 
 @method("queue.renew")
-async def renew(queue: Queue, settings: Settings, params: RenewItemParams) -> OneEntry:
-    """Extend the lease on an item."""
+async def renew(
+    queue: Queue, settings: Settings, caller: Caller, params: RenewItemParams
+) -> OneEntry:
+    """Extend the lease on an item. A wait ends as soon as the lease does."""
     credentials, ttl = Credentials(params.owner, params.token), milliseconds(params.ttl_seconds)
-    return OneEntry(
-        (await queue.renew(params.key(settings), credentials, ttl, params.dry_run)).record()
+    extend = partial(queue.renew, params.key(settings), credentials, ttl, params.dry_run)
+    item = await extend()
+    if params.wait_seconds and item.lease and not params.dry_run:
+        await queue.lease_watch.until_ended(item.lease.token, caller, params.wait_seconds)
+        item = await extend()
+    return OneEntry(item.record())
+
+
+@method("attempt.report")
+async def report(queue: Queue, settings: Settings, params: AttemptParams) -> AttemptResult:
+    """Add to the record of an attempt that was taken with `launch`, even after it has ended."""
+    details = Details(params.summary, params.workspace, params.session_id, params.usage)
+    key, token = params.key(settings), params.token
+    return AttemptResult(
+        await queue.report_launch(key, token, details, params.fault, params.dry_run)
     )
 
 
@@ -218,5 +290,5 @@ async def pause(queue: Queue, caller: Caller, params: PauseParams) -> Paused:
 
 @method("queue.resume")
 async def resume(queue: Queue, params: ResumeParams) -> Resumed:
-    """End a pause."""
+    """End a pause, and make resting fleets try at once."""
     return Resumed(*await queue.resume(params.repo_full_name, params.dry_run))

@@ -1,5 +1,7 @@
 """`claim` and `claim.*`."""
 
+from functools import partial
+
 from minerd.host.clock import DAY_MS
 from minerd.leasing.claims import Claims
 from minerd.rpc.params import (
@@ -54,6 +56,7 @@ class ClaimParams(OnIssue, kw_only=True):
 class RenewClaimParams(OnIssue, kw_only=True):
     token: Count | None = None
     ttl_seconds: Ttl | None = None
+    wait_seconds: Seconds = 0
 
 
 class ReleaseClaimParams(OnIssue, kw_only=True):
@@ -85,6 +88,7 @@ class Claimed(OneClaim):
     acquired: bool
     pr_number: int | None = None
     branch: str | None = None
+    head_repo: str | None = None
 
 
 class Released(OneClaim):
@@ -113,10 +117,17 @@ async def claim(claims: Claims, settings: Settings, caller: Caller, params: Clai
 
 
 @method("claim.renew")
-async def renew(claims: Claims, settings: Settings, params: RenewClaimParams) -> OneClaim:
-    """Extend a claim that the caller still holds."""
+async def renew(
+    claims: Claims, settings: Settings, caller: Caller, params: RenewClaimParams
+) -> OneClaim:
+    """Extend a claim that the caller still holds. A wait ends as soon as the claim does."""
     credentials, ttl = Credentials(params.owner, params.token), milliseconds(params.ttl_seconds)
-    return OneClaim(await claims.renew(params.issue(settings), credentials, ttl, params.dry_run))
+    extend = partial(claims.renew, params.issue(settings), credentials, ttl, params.dry_run)
+    claim = await extend()
+    if params.wait_seconds and claim.token and not params.dry_run:
+        await claims.lease_watch.until_ended(claim.token, caller, params.wait_seconds)
+        claim = await extend()
+    return OneClaim(claim)
 
 
 @method("claim.release")

@@ -33,6 +33,7 @@ class ReportParams(AnyRepo, kw_only=True):
     resting_seconds: Seconds | None = None
     next_try_seconds: Seconds | None = None
     detail: Name | None = None
+    cause: fleets.Cause | None = None
     dry_run: bool = False
 
     def __post_init__(self) -> None:
@@ -52,7 +53,13 @@ class ReportParams(AnyRepo, kw_only=True):
             now - round((self.resting_seconds or 0) * 1000) if resting else None,
             now + round(due * 1000) if resting and due is not None else None,
             self.detail,
+            self.cause if resting else None,
         )
+
+
+class FleetWaitParams(Params, kw_only=True):
+    name: Name
+    wait_seconds: Seconds = 0
 
 
 class Pong(Record):
@@ -63,6 +70,10 @@ class Pong(Record):
 
 class OneFleet(Record):
     fleet: fleets.Fleet
+
+
+class FleetWait(Record):
+    resumed: bool
 
 
 @method("ping")
@@ -87,3 +98,9 @@ async def show(stories: Stories, settings: Settings, params: OnItem) -> Story:
 async def report(fleets: Fleets, clock: Clock, caller: Caller, params: ReportParams) -> OneFleet:
     """Say what a fleet is doing, for `status`."""
     return OneFleet(await fleets.report(params.fleet(caller, clock.now()), params.dry_run))
+
+
+@method("fleet.wait")
+async def wait(fleets: Fleets, caller: Caller, params: FleetWaitParams) -> FleetWait:
+    """Wait until `queue.resume` tells a resting fleet to try at once."""
+    return FleetWait(await fleets.until_resumed(params.name, caller, params.wait_seconds))

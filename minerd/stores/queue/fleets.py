@@ -1,5 +1,6 @@
 """What each `minerd work` last said of itself. It lives in the queue's file."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from minerd.host.clock import optional_timestamp, timestamp
@@ -7,6 +8,8 @@ from minerd.sqlite.connection import Tx
 from minerd.stores.records import Record
 
 State = Literal["working", "resting", "draining", "stopped"]
+Cause = Literal["failures", "later", "usage_limit", "login", "budget", "no_pr"]
+"""Why a fleet rests."""
 
 # `only_repo` is not called repo_full_name, since a purge must not hide a fleet that still runs.
 TABLE = """CREATE TABLE minerd_fleets (
@@ -21,6 +24,16 @@ TABLE = """CREATE TABLE minerd_fleets (
     next_try_at INTEGER,
     detail TEXT
 ) WITHOUT ROWID"""
+FORMAT_3 = (
+    "ALTER TABLE minerd_fleets ADD COLUMN cause TEXT",
+    "ALTER TABLE minerd_fleets ADD COLUMN is_resumed INTEGER NOT NULL DEFAULT 0",
+)
+
+
+class RunningAgent(Record):
+    token: int
+    """The token of its item's lease."""
+    last_output_at: str
 
 
 class Fleet(Record):
@@ -33,6 +46,8 @@ class Fleet(Record):
     resting_since: str | None
     next_try_at: str | None
     detail: str | None
+    cause: Cause | None
+    agents: list[RunningAgent]
 
 
 class FleetRow(NamedTuple):
@@ -46,8 +61,14 @@ class FleetRow(NamedTuple):
     resting_since: int | None
     next_try_at: int | None
     detail: str | None
+    cause: Cause | None
+    is_resumed: bool = False
+    """Whether a person has typed `minerctl resume` since the fleet last reported."""
 
-    def record(self) -> Fleet:
+    def serves(self, repo: str | None) -> bool:
+        return not (repo and self.repo) or self.repo.lower() == repo.lower()
+
+    def record(self, agents: Iterable[RunningAgent] = ()) -> Fleet:
         return Fleet(
             name=self.name,
             pid=self.pid,
@@ -58,6 +79,8 @@ class FleetRow(NamedTuple):
             resting_since=optional_timestamp(self.resting_since),
             next_try_at=optional_timestamp(self.next_try_at),
             detail=self.detail,
+            cause=self.cause,
+            agents=list(agents),
         )
 
 
@@ -69,9 +92,19 @@ def put(tx: Tx, fleet: FleetRow) -> FleetRow:
     """Store a fleet's report, and publish it. A fleet that is already known keeps its `since`."""
     sql = "SELECT since FROM minerd_fleets WHERE name = ? AND process = ?"
     fleet = fleet._replace(since=tx.value(sql, fleet.name, fleet.process) or fleet.since)
-    tx.execute("INSERT OR REPLACE INTO minerd_fleets VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", fleet)
+    marks = ", ".join("?" * len(fleet))
+    tx.execute(f"INSERT OR REPLACE INTO minerd_fleets VALUES ({marks})", fleet)
     tx.publish(fleet)
     return fleet
+
+
+def resume(tx: Tx, repo: str | None) -> list[FleetRow]:
+    """Tell the resting fleets to try at once. One that has spent its budget cannot."""
+    return [
+        put(tx, fleet._replace(is_resumed=True))
+        for fleet in listed(tx)
+        if fleet.state == "resting" and fleet.cause != "budget" and fleet.serves(repo)
+    ]
 
 
 def remove(tx: Tx, name: str) -> None:

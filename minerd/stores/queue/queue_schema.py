@@ -4,7 +4,14 @@ from minerd.sqlite.connection import Tx
 from minerd.sqlite.schema import Schema, add_api_url_to_key, add_columns
 from minerd.stores import change_log, leases, outbox
 from minerd.stores.names import same_key
-from minerd.stores.queue import fleets, needs_schema, pauses, pending_schema, tracking_schema
+from minerd.stores.queue import (
+    fleets,
+    launches_schema,
+    needs_schema,
+    pauses,
+    pending_schema,
+    tracking_schema,
+)
 from minerd.stores.queue.pending_schema import IS_PR
 
 # A query must repeat this word for word to use the partial index below.
@@ -56,6 +63,8 @@ _FORMAT_3 = (
     "DROP TABLE IF EXISTS minerd_running",
     *needs_schema.FORMAT_3,
     *tracking_schema.FORMAT_3,
+    *fleets.FORMAT_3,
+    *launches_schema.FORMAT_3,
 )
 
 
@@ -124,6 +133,7 @@ SCHEMA = Schema(
         *pending_schema.ATTACHMENTS,
         *needs_schema.ATTACHMENTS,
         *tracking_schema.ATTACHMENTS,
+        *launches_schema.ATTACHMENTS,
         _index("by_item", f"{_REPO}, identifier"),
         _index("in_order", _ORDER),
         _index("running", "leased_at", IS_RUNNING),

@@ -5,7 +5,7 @@ from minerd.sqlite.connection import Tx
 from minerd.stores import leases
 from minerd.stores.leases import LeaseRequest
 from minerd.stores.names import AMONG, as_json
-from minerd.stores.queue import pauses, transitions
+from minerd.stores.queue import launches, pauses, transitions
 from minerd.stores.queue.queue_items import KEY, Item, select
 from minerd.stores.queue.queue_schema import IS_RUNNING
 
@@ -48,6 +48,7 @@ def run_due(tx: Tx, max_failures: int) -> None:
     """End the leases, delays and pauses whose time is up."""
     if tx.clock_jump:
         leases.follow_clock_jump(tx)
+        launches.follow_clock_jump(tx)
         for table, column in (("minerd_pending", "not_before"), ("minerd_pauses", "until")):
             sql = f"UPDATE {table} SET {column} = {column} + ? WHERE {column} IS NOT NULL"
             tx.execute(sql, (tx.clock_jump,))

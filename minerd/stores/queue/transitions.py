@@ -7,7 +7,8 @@ from minerd.host.clock import timestamp
 from minerd.sqlite.connection import Tx
 from minerd.stores import leases, names, outbox
 from minerd.stores.leases import Credentials, EndedBy, LeaseRequest
-from minerd.stores.queue import needs, requeue_notes
+from minerd.stores.queue import launches, needs, requeue_notes
+from minerd.stores.queue.launches import Launch
 from minerd.stores.queue.queue_items import HeldBecause, Item, Key, find
 from minerd.stores.queue.tracking_schema import note_move_sql
 from minerd.tasks.backoff import backoff
@@ -31,7 +32,7 @@ class Ending(NamedTuple):
     exit_code: int | None = None
     fault: bool = True
     """Whether the attempt counts as a failure."""
-    delay: int = 0
+    delay: int | None = None
     """How long the item waits before it is served again, in milliseconds."""
     back_off: bool = False
     """Whether to use, instead of `delay`, one that doubles with each failure in a row."""
@@ -86,6 +87,7 @@ def make_queued(tx: Tx, item: Item, priority: float, end_delay: bool = True) -> 
         item = item._replace(status="queued", priority=priority)
     if item.parked:
         _update(tx, item, "consecutive_failures = 0")
+        launches.clear_count(tx, item.key)
     if becomes_ready:
         _update_pending(tx, item, "parked = 0, not_before = NULL, note = NULL, stops = 0")
         item = item._replace(parked=None, not_before=None)
@@ -223,6 +225,8 @@ def finish(
     if item.attempts or item.lease is not None or credentials.token is not None:
         _check_holder(tx, key, item, credentials)
     _record_end(tx, item, by or EndedBy.caller(credentials))
+    if launch := launches.of_lease(tx, item):
+        launches.end(tx, launch, ending.result)
     _update(tx, item, "status = 'done', leased_at = NULL, consecutive_failures = 0")
     if ending != DONE:
         _add_ending_to_event(tx, ending, was_running=item.status == "in_progress")
@@ -240,12 +244,52 @@ def release(tx: Tx, key: Key, credentials: Credentials, ending: Ending, max_fail
             f"{key} is {_state(item)}; only an item in progress can be released",
         )
     _record_end(tx, item, EndedBy.caller(credentials))
+    stops = 0
     if ending.result == "stopped" and not ending.fault:
         # A stop by force says nothing about the item, so only the holder's own reports count.
         stops = (item.stops or 0) + (not credentials.force)
         ending = ending._replace(fault=stops > FREE_STOPS and not credentials.force)
+    if (launch := launches.of_lease(tx, item)) is None:
         return give_back(tx, item, ending, max_failures, stops)
-    return give_back(tx, item, ending, max_failures)
+    queued = give_back(tx, item, _end_launch(tx, launch, ending), max_failures, stops)
+    return park_if_exhausted(tx, queued, launch.max_launches) or queued
+
+
+def _end_launch(tx: Tx, launch: Launch, ending: Ending) -> Ending:
+    """Record the ending. If it names no delay, add the one that the fleet would have given.
+
+    That is the case when an agent gives its own item back. Its fleet learns of it only when the
+    agent exits, and would have taken the item again by then.
+    """
+    is_bare = ending.result != "stopped" and ending.delay is None and not ending.back_off
+    owes_fault = is_bare and ending.fault and launch.is_probe
+    if is_bare and ending.fault and not launch.is_probe:
+        ending = ending._replace(back_off=True)
+    elif is_bare:
+        ending = ending._replace(fault=False, delay=launch.rest)
+    is_excused = not ending.fault and (is_bare or ending.exit_code is not None)
+    launches.end(tx, launch, ending.result, is_excused=is_excused, owes_fault=owes_fault)
+    return ending
+
+
+def settle_fault(tx: Tx, launch: Launch, max_failures: int) -> None:
+    """Count the failure that a probe's agent reported itself, now that its fleet has judged it."""
+    item = find(tx, launch.key)
+    if launch.owes_fault and item is not None and item.status == "queued":
+        launches.settle_fault(tx, launch)
+        _update(tx, item, "consecutive_failures = consecutive_failures + 1")
+        if item.failures + 1 >= max_failures:
+            park_failed(tx, item._replace(failures=item.failures + 1), None, Ending("failed"))
+
+
+def park_if_exhausted(tx: Tx, item: Item, max_launches: int) -> Item | None:
+    """Park a queued issue that has had as many launches today as a fleet allows."""
+    if item.parked or item.issue is None or not max_launches:
+        return None
+    if (count := launches.count_today(tx, item.key)) < max_launches:
+        return None
+    note = f"it has had {count} attempt{'s' * (count != 1)} in 24 hours (--max-launches)"
+    return park_queued(tx, item, note)
 
 
 GIVE_BACK = """status = 'queued', leased_at = NULL, reenqueue_count = reenqueue_count + 1,
@@ -308,6 +352,8 @@ def park(tx: Tx, key: Key, credentials: Credentials, note: str | None) -> Item:
         _check_holder(tx, key, item, credentials)
     if item.status == "in_progress":
         _record_end(tx, item, EndedBy.caller(credentials))
+        if launch := launches.of_lease(tx, item):
+            launches.end(tx, launch, "parked")
         item = give_back(tx, item, Ending("parked", note, fault=False), max_failures=0)
     return park_queued(tx, item, note, owner)
 

@@ -1,0 +1,67 @@
+"""`report`, and the wording of an attempt's usage."""
+
+from collections.abc import Iterator
+
+from minerctl.cli.views.table import Minor, Table, terminal_size, wrapped
+from minerctl.cli.views.words import age, counted, item_name, span
+from minerctl.wire import Json
+
+_HEADINGS = ("ISSUE", "PR", "NEXT", "TRIES", Minor("TIME"), Minor("TOKENS"), "COST", "TITLE")
+_OTHER_LINES = 5
+"""The command, the table's headings, a line on what was left out, a blank line and the prompt."""
+
+
+def tokens(usage: Json | None) -> str | None:
+    """Count as `--max-tokens` does: the input that was not cached, and the output."""
+    if not usage or (usage["inputTokens"] is None and usage["outputTokens"] is None):
+        return None
+    count = (usage["inputTokens"] or 0) + (usage["outputTokens"] or 0)
+    if count >= 999_500:
+        return f"{count / 1e6:.1f}M"
+    return f"{count / 1e3:.0f}k" if count >= 10_000 else str(count)
+
+
+def cost(usage: Json | None) -> str | None:
+    return None if not usage or usage["costUsd"] is None else f"${usage['costUsd']:,.2f}"
+
+
+def usage_phrases(usage: Json | None) -> list[str]:
+    count = tokens(usage)
+    return [phrase for phrase in (count and f"{count} tokens", cost(usage)) if phrase]
+
+
+def _row(issue: Json) -> tuple[object, ...]:
+    pull = issue["prNumber"] and f"#{issue['prNumber']}"
+    is_merged = issue["prState"] == "merged" and issue["nextMove"] in (None, "none")
+    return (
+        item_name(issue),
+        pull,
+        "merged" if is_merged else issue["nextMove"] or issue["lastResult"],
+        issue["attempts"],
+        span(issue["agentSeconds"]),
+        tokens(issue["usage"]),
+        cost(issue["usage"]),
+        issue["title"] or "",
+    )
+
+
+def report(result: Json, params: Json) -> Iterator[str]:
+    totals, stretch = result["totals"], f"in the last {age(result['since'])}"
+    if not totals["issues"]:
+        yield f"no attempts or pull requests {stretch}"
+        return
+    facts = (
+        f"{counted(totals['attempts'], 'attempt')} on {counted(totals['issues'], 'issue')}",
+        f"{counted(totals['prsOpened'], 'PR')} opened",
+        f"{totals['prsMerged']} merged",
+        f"{span(totals['agentSeconds'])} of agent time",
+        *usage_phrases(totals["usage"]),
+    )
+    summary, issues = wrapped(f"{stretch}: {', '.join(facts)}", "  "), result["issues"]
+    if size := terminal_size():
+        issues = issues[: max(size.lines - len(summary) - _OTHER_LINES, 1)]
+    yield from Table(*_HEADINGS).lines(map(_row, issues))
+    if left_out := totals["issues"] - len(issues):
+        advice = "`minerctl report | less` lists them" if size else "narrow it with --repo or --ago"
+        yield f"{left_out} more that cost less; {advice}"
+    yield from ("", *summary)

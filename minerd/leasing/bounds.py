@@ -1,0 +1,137 @@
+"""The bounds that a fleet sets on its spending, applied inside the transaction of its take."""
+
+from contextlib import suppress
+from functools import cached_property, partial
+from itertools import takewhile
+from typing import Literal
+
+from minerd.host.clock import DAY_MS, optional_timestamp, timestamp
+from minerd.sqlite.connection import StoreError, Tx
+from minerd.sqlite.database import Database
+from minerd.stores.events import watches
+from minerd.stores.queue import launches, queue_items, tracks, transitions
+from minerd.stores.queue.launches import Launch, LaunchRequest, Usage
+from minerd.stores.queue.queue_items import Item, Key
+from minerd.stores.records import Record
+from minerd.tasks.backoff import backoff
+
+_LONGEST_WAIT_MS = 30 * 60_000
+_MOST_TRIES_COUNTED = 50
+
+
+class Bound(Record):
+    """A bound that keeps a fleet from starting work."""
+
+    kind: Literal["budget", "no_pr"]
+    detail: str
+    since: str
+    until: str | None
+    """It is None while the one attempt that the bound has let through is running."""
+
+
+def _cost(usage: Usage) -> float:
+    return usage.cost_usd or 0
+
+
+def _tokens(usage: Usage) -> float:
+    return (usage.input_tokens or 0) + (usage.output_tokens or 0)
+
+
+class Bounds:
+    """The bounds of one take."""
+
+    def __init__(self, tx: Tx, events: Database, request: LaunchRequest, repo: str | None) -> None:
+        self.met: Bound | None = None
+        """The bound that has held an item back in this take, or has let it through as a try."""
+        self._tx = tx
+        self._events = events
+        self._request = request
+        self._repo = repo
+
+    def spent_budget(self) -> Bound | None:
+        """The budget that is used up, or of two the one that stays so for longer."""
+        request = self._request
+        if request.max_cost_usd is None and request.max_tokens is None:
+            return None
+        today, spent = launches.usage_today(self._tx), []
+        for limit, measure, wording in (
+            (request.max_cost_usd, _cost, "${:,.2f} was spent in 24 hours, and --max-cost is {}"),
+            (
+                request.max_tokens,
+                _tokens,
+                "{:,} tokens were used in 24 hours, and --max-tokens is {}",
+            ),
+        ):
+            total = 0.0
+            for reported_at, usage in today if limit else ():
+                total = round(total + measure(usage), 9)
+                if limit and total >= limit:
+                    detail = wording.format(sum(measure(usage) for _, usage in today), limit)
+                    since, until = timestamp(today[0][0]), timestamp(reported_at + DAY_MS)
+                    spent.append(Bound("budget", detail, since, until))
+                    break
+        return max(spent, key=lambda bound: bound.until or "", default=None)
+
+    def park_if_exhausted(self, item: Item) -> bool:
+        return bool(transitions.park_if_exhausted(self._tx, item, self._request.max_launches))
+
+    def holds_back(self, item: Item) -> bool:
+        """Whether this is a new issue, and too many before it have finished with no PR."""
+        if not (self.is_first(item) and self._without_pr):
+            return False
+        due = self._next_try()
+        if due is not None and due <= self._tx.now:
+            return False
+        self.met = self._no_pr_bound(due)
+        return True
+
+    def launch(self, item: Item, log: str) -> None:
+        is_first = self.is_first(item)
+        self.met = self._no_pr_bound(None) if is_first and self._without_pr else None
+        launches.begin(self._tx, item, self._request, log, is_first)
+
+    def is_first(self, item: Item) -> bool:
+        """Whether an attempt at this item would be the first to owe a tracked issue a PR."""
+        track = item.issue and tracks.get(self._tx, item.issue.repo)
+        if not (track and track.follow_ups):
+            return False
+        return not (launches.was_ever_done(self._tx, item.key) or self._has_pr(item.key))
+
+    def _has_pr(self, key: Key) -> bool:
+        issue = queue_items.issue_of(*key)
+        assert issue is not None
+        with suppress(StoreError):  # A failing event ledger stops no work.
+            links = partial(watches.linked_to, repo=issue.repo, issue_number=issue.number)
+            return bool(self._events.peek(links))
+        return True
+
+    @cached_property
+    def _without_pr(self) -> list[Launch]:
+        """The latest first attempts that ended `done` with no PR, if there are too many of them."""
+        allowed = self._request.max_without_pr
+        if allowed is None:
+            return []
+        limit = allowed + _MOST_TRIES_COUNTED
+        finished = launches.first_attempts(self._tx, self._repo, only_done=True, limit=limit)
+        streak = list(takewhile(lambda launch: not self._has_pr(launch.key), finished))
+        return streak if len(streak) >= allowed else []
+
+    def _next_try(self) -> int | None:
+        """New issues are tried one at a time, after waits that double as those of a rest do."""
+        (latest,) = launches.first_attempts(self._tx, self._repo, only_done=False, limit=1)
+        if queue_items.by_token(self._tx, latest.token):
+            return None
+        if latest.is_resumed:
+            return self._tx.now
+        request = self._request
+        waits = len(self._without_pr) - (request.max_without_pr or 0) + 1
+        wait = backoff(waits, first=request.rest, longest=max(_LONGEST_WAIT_MS, request.rest))
+        return (latest.ended_at or latest.started_at) + int(wait)
+
+    def _no_pr_bound(self, until: int | None) -> Bound:
+        streak = self._without_pr
+        detail = f"{len(streak)} issues in a row were finished with no pull request"
+        if summary := launches.last_summary(self._tx, streak[0].key):
+            detail += f"; the agent said: {summary}"
+        began = streak[-(self._request.max_without_pr or 1)]
+        return Bound("no_pr", detail, timestamp(began.ended_at or 0), optional_timestamp(until))
