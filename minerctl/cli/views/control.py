@@ -36,7 +36,7 @@ def holdups(status: Json) -> list[str]:
     return [*map(pause_line, status.get("pauses", [])), *map(_fleet_line, idle)]
 
 
-def last_outputs(status: Json) -> dict[int, str]:
+def last_outputs(status: Json) -> dict[object, str]:
     """When each of the fleets' running agents last printed, by the token of its item."""
     agents = (agent for fleet in status.get("fleets", []) for agent in fleet.get("agents", []))
     return {agent["token"]: agent["lastOutputAt"] for agent in agents}
@@ -48,7 +48,7 @@ def silences(status: Json) -> list[str]:
     return [
         f"{item_name(entry)} has been silent for {span(seconds)}"
         for entry in status["queue"]["inProgress"]
-        if (seconds := seconds_since(printed_at.get(entry["token"])) or 0) >= 60
+        if (seconds := seconds_since(printed_at.get(entry.get("token"))) or 0) >= 60
     ]
 
 

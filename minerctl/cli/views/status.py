@@ -188,7 +188,7 @@ def _working(status: Json) -> Section:
         name: str, lease: Json, since: object, tries: int, what: str | None
     ) -> Sequence[object]:
         ends = relative(lease["expiresAt"]) or ""
-        silent = [age(printed_at.get(lease["token"])) or ""] * bool(printed_at)
+        silent = [age(printed_at.get(lease.get("token"))) or ""] * bool(printed_at)
         return (
             name,
             lease["owner"],
