@@ -342,3 +342,30 @@ def test_a_waiting_claim_gets_a_released_item_before_a_worker_can_take_it_again(
     daemon.on("queue.release", 1, owner="a")
     assert daemon.take(owner="a") == "claimed"
     assert waiter.read()["result"]["acquired"]
+
+
+def test_a_waiter_with_no_owner_is_not_kept_behind_one_that_the_cap_on_claims_refuses(forked):
+    daemon = forked.start(MINERD_MAX_CLAIMS_PER_REPO=1)
+    daemon.on("claim", 9)
+    waiters = daemon.start_waiters(QUEUE, "queue.next", ["a", None])
+    add(daemon, 1)
+    assert waiters[None].read()["result"]["entry"]["identifier"] == "issue:1"
+
+
+def test_a_claimed_first_item_does_not_let_its_repository_pass_a_better_item_elsewhere(forked):
+    daemon = forked.start()
+    daemon.on("queue.add", 1, priority=9)
+    daemon.on("queue.add", 2, priority=1)
+    daemon.on("queue.add", 3, repo="acme/other", priority=5)
+    daemon.on("claim", 1, owner="b")
+    assert [daemon.take(owner="a") for _ in range(3)] == ["issue:3", "issue:2", "claimed"]
+
+
+def test_an_item_is_free_if_its_claim_ended_while_no_daemon_ran(forked):
+    daemon = forked.start()
+    add(daemon, 1)
+    daemon.on("claim", 1, owner="b")
+    assert daemon.take(owner="a") == "claimed"
+    daemon.stop()
+    daemon.sql(CLAIMS, "UPDATE miner_claims SET status = 'released'")
+    assert daemon.start().take(owner="a") == "issue:1"
