@@ -49,7 +49,7 @@ class App:
         self.run_states = RunStates(stores.runs)
         self.leasing = Leasing(coordinator, stores.events, settings, clock)
         self.pulls = Pulls(stores, github, settings, clock, self.leasing.finish_merged)
-        self.tracking = Tracking(stores, github, settings, clock, self.pulls)
+        self.tracking = Tracking(stores, github, settings, clock, self.pulls, self.leasing.queue)
         self.fleets = Fleets(stores.queue, clock, settings.state_dir)
         self.overview = Overview(stores, settings, self.pulls, self.tracking, self.fleets)
         self.stories = Stories(stores, settings, self.relay, self.tracking)
@@ -104,4 +104,5 @@ async def open_app(settings: Settings, github: GitHub, clock: Clock) -> AsyncIte
         app = App(settings, stores, coordinator, github, clock)
         await app.leasing.recover()
         await app.pulls.recover()
+        await app.tracking.recover()
         yield app

@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 _MAX_REDIRECTS = 5
 _ADMITTED_REQUESTS = 8
 """An admitted session makes this many requests without waiting, so that a poll is not split."""
-_HANG_SECONDS = 3
-_RECHECK_SECONDS = 2
+HANG_SECONDS = 3
+RECHECK_SECONDS = 2
 """How often a request that waits for quota checks whether the token has changed."""
 _REMEDIES = {
     403: "check the token's permissions, and any single sign-on",
@@ -109,8 +109,8 @@ class GitHub:
         return max(
             account.auth_backoff_left(),
             account.budgets[resource].delay(priority),
-            self.quota.request_delay(priority),
-            self.slots.delay(priority),
+            self.quota.request_delay(),
+            self.slots.delay(),
         )
 
     async def ready(self, priority: Priority, resource: Resource = Resource.CORE) -> None:
@@ -119,7 +119,7 @@ class GitHub:
             await self.token(priority)
             if (delay := self.delay(priority, resource)) <= 0:
                 return
-            await anyio.sleep(min(max(delay, 0.01), _RECHECK_SECONDS))
+            await anyio.sleep(min(max(delay, 0.01), RECHECK_SECONDS))
 
     def record_outage(self, error: MinerdError | None) -> None:
         if error is None:
@@ -191,9 +191,7 @@ class Session:
             token = await self._admit(resource)
             account = github.quota.account(token.identity)
             # A large query is expected to be slow, so it never counts as hung.
-            async with github.slots.slot(
-                self.priority, REQUEST_SECONDS if query else _HANG_SECONDS
-            ):
+            async with github.slots.slot(self.priority, REQUEST_SECONDS if query else HANG_SECONDS):
                 # The request ahead of this one may have been refused.
                 if self.priority is Priority.PERSON or not self._is_stopped(account, resource):
                     return await self._exchange(url, headers, query, cost, token, resource)

@@ -1,11 +1,13 @@
-"""The sweep's two queries: a cheap change probe, and a costlier one for mergeability."""
+"""The sweep's queries: cheap change probes, and a costlier one for mergeability."""
 
 import hashlib
+from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec import field
 
 from minerd.github.graphql import Batch, Shape
+from minerd.host.clock import parse_timestamp
 
 _PASSED = {"SUCCESS", "SKIPPED", "NEUTRAL"}
 _PENDING = {"QUEUED", "IN_PROGRESS", "PENDING", "WAITING", "EXPECTED", "REQUESTED"}
@@ -18,21 +20,28 @@ class Fingerprint(NamedTuple):
     """A hash of everything whose change can alter the verdict at once."""
     passed: int
     """The count of passed checks. One more pass rarely matters while others are still running."""
+    written: int | None = None
+    """The count of reviews and comments, since a new one may leave `updatedAt` as it is."""
+    edited_at: int = 0
+    """The time of the latest edit that the probe could see. Release 0.2.0 stored neither."""
 
     def __str__(self) -> str:
-        return f"{self.digest} {self.passed}"
+        return " ".join(map(str, self))
 
     @staticmethod
     def parse(text: str | None) -> "Fingerprint | None":
-        digest, _, passed = (text or "").partition(" ")
-        return Fingerprint(digest, int(passed)) if passed.isdecimal() else None
+        digest, *words = (text or "").split(" ")
+        numbers = [int(word) for word in takewhile(str.isdecimal, words[:3])]
+        return Fingerprint(digest, *numbers) if numbers else None
 
     def differs_from(self, earlier: "Fingerprint", unfinished: int) -> bool:
-        """Whether the verdict may have changed, given that it was waiting for
-        `unfinished` checks.
-        """
+        """Whether a poll could find news, if the last was waiting for `unfinished` checks."""
         newly_passed = self.passed - earlier.passed
-        return self.digest != earlier.digest or not 0 <= newly_passed < max(unfinished, 1)
+        return (
+            (self.digest, self.written) != (earlier.digest, earlier.written)
+            or self.edited_at > earlier.edited_at
+            or not 0 <= newly_passed < max(unfinished, 1)
+        )
 
 
 class CheckCounts(NamedTuple):
@@ -69,7 +78,16 @@ class _Ref(Shape):
     target: _Commit | None = None
 
 
-class ChangeProbe(Shape):
+class _Editable(Shape):
+    last_edited_at: str | None = None
+
+
+class _Latest(Shape):
+    total_count: int = 0
+    nodes: list[_Editable | None] = field(default_factory=list)
+
+
+class ChangeProbe(_Editable, kw_only=True):
     id: str
     state: str
     head_ref_oid: str
@@ -81,6 +99,9 @@ class ChangeProbe(Shape):
     review_decision: str | None = None
     base_ref: _Ref | None = None
     status_check_rollup: _Rollup | None = None
+    total_comments_count: int | None = None
+    reviews: _Latest | None = None
+    comments: _Latest | None = None
 
     @property
     def base(self) -> str | None:
@@ -104,23 +125,42 @@ class ChangeProbe(Shape):
         own = (self.state, self.head_ref_oid, self.updated_at, self.is_draft)
         around = (self.review_decision, self.is_in_merge_queue, passed + pending, failed)
         text = repr((own, around, pending > 0))
-        return Fingerprint(hashlib.sha256(text.encode()).hexdigest()[:16], passed)
+        reviews, comments = self.reviews or _Latest(), self.comments or _Latest()
+        editable = filter(None, (self, *reviews.nodes, *comments.nodes))
+        return Fingerprint(
+            digest=hashlib.sha256(text.encode()).hexdigest()[:16],
+            passed=passed,
+            written=reviews.total_count + (self.total_comments_count or 0),
+            edited_at=max(parse_timestamp(node.last_edited_at) or 0 for node in editable),
+        )
 
     def needs_attention(self) -> bool:
         changes_requested = self.review_decision == "CHANGES_REQUESTED"
         return changes_requested or self.state != "OPEN" or self.counts().failed > 0
 
 
-CHANGE_PROBES: Batch[ChangeProbe] = Batch(
-    "ChangeProbes",
-    "PullRequest",
-    """id state title updatedAt isDraft isInMergeQueue reviewDecision headRefOid headRefName
-    baseRef { target { oid } }
+# The reviews leave out a pending one, or submitting it would not change their count.
+_PROBED = """id state title updatedAt lastEditedAt isDraft isInMergeQueue reviewDecision
+    headRefOid headRefName baseRef { target { oid } } totalCommentsCount
+    reviews(last: 1, states: [APPROVED, CHANGES_REQUESTED, COMMENTED]) {
+      totalCount nodes { lastEditedAt }
+    }
     statusCheckRollup { contexts(first: 1) {
       checkRunCountsByState { state count } statusContextCountsByState { state count }
-    } }""",
-    ChangeProbe,
+    } }"""
+CHANGE_PROBES: Batch[ChangeProbe] = Batch(
+    "ChangeProbes", "PullRequest", _PROBED, ChangeProbe, connections=2
 )
+_LAST_TOUCHED_COMMENT = """
+    comments(first: 1, orderBy: {field: UPDATED_AT, direction: DESC}) { nodes { lastEditedAt } }"""
+THOROUGH_PROBES: Batch[ChangeProbe] = Batch(
+    "ChangeProbesThorough",
+    "PullRequest",
+    _PROBED + _LAST_TOUCHED_COMMENT,
+    ChangeProbe,
+    connections=3,
+)
+"""These also see a comment being edited, which matters only where it can start a round."""
 
 
 class _Thread(Shape):

@@ -139,8 +139,12 @@ class Budget:
         full_backoff = priority is Priority.RETRY or self.resource is not Resource.CORE
         wait = self._backoff if full_backoff else min(self._backoff, _SHORT_BACKOFF)
         delay = max(self.pause_left(), self._failed_at + wait - now, self.reserve_left())
+        return max(delay, self.share_delay(priority))
+
+    def share_delay(self, priority: Priority) -> float:
+        """Return the part of the delay that spreads the background's share over the hour."""
         hourly = self.limit and self.resource is not Resource.SEARCH
-        return max(delay, self.share.delay(now, priority)) if hourly else delay
+        return self.share.delay(self._now(), priority) if hourly else 0
 
     def note_failure(self) -> None:
         """Count a 5xx or a network error. Many in a row mean that GitHub is down."""
@@ -247,8 +251,8 @@ class Quota:
     def note_request(self) -> None:
         self._requests.take(self._now())
 
-    def request_delay(self, priority: Priority) -> float:
-        return self._requests.delay(self._now(), priority)
+    def request_delay(self) -> float:
+        return self._requests.delay(self._now(), Priority.URGENT)
 
     def note_refusal(
         self, account: Account, resource: Resource, headers: Mapping[str, str]

@@ -15,7 +15,7 @@ import anyio
 from minerd.tasks.wakeup import Wakeup, wait_at_most
 
 _MINUTE = 60
-_BUSY_SECONDS, _ROUTINE_BUSY_SECONDS = 54, 48
+_BUSY_SECONDS = 54
 """No background request starts once the last minute's replies have taken this long."""
 
 
@@ -68,10 +68,9 @@ class RequestSlots:
         self._recent = deque((then - ago, seconds) for ago, seconds in history)
         self._recent_seconds = sum(seconds for _, seconds in history)
 
-    def delay(self, priority: Priority) -> float:
+    def delay(self) -> float:
         """Return the seconds until the last minute's response time is under the limit again."""
-        limit = _BUSY_SECONDS if priority is Priority.URGENT else _ROUTINE_BUSY_SECONDS
-        if (excess := self.busy_seconds() - limit) <= 0:
+        if (excess := self.busy_seconds() - _BUSY_SECONDS) <= 0:
             return 0
         for ended, seconds in self._recent:
             if (excess := excess - seconds) <= 0:
@@ -113,4 +112,4 @@ class RequestSlots:
         if len(ahead) > 1:
             return _MINUTE
         left = ahead[0].began + ahead[0].hang_seconds - anyio.current_time() if ahead else 0
-        return max(left, self.delay(Priority.URGENT))
+        return max(left, self.delay())

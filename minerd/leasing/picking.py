@@ -1,6 +1,7 @@
 """Choosing which queued items to hand out, within the caps."""
 
 from collections import Counter
+from collections.abc import Container
 from enum import StrEnum
 from operator import attrgetter
 from typing import NamedTuple
@@ -32,6 +33,7 @@ class Reason(StrEnum):
     CLAIMED = "claimed"
     DELAYED = "delayed"
     HELD = "held"
+    FIRST_LOOK = "first_look"
     PARKED = "parked"
     BOUND = "bound"
     """A bound of the caller's fleet is reached. The bound has a detail of its own."""
@@ -46,6 +48,7 @@ DETAILS = {
     Reason.CLAIMED: "every queued issue is claimed by somebody else",
     Reason.DELAYED: "every queued item is waiting out a delay",
     Reason.HELD: "every queued issue is held by its state on GitHub; see `minerctl queue list`",
+    Reason.FIRST_LOOK: "the daemon has just started, and is asking GitHub about the queued issues",
     Reason.PARKED: "every queued item is parked; see `minerctl queue requeue`",
 }
 
@@ -74,6 +77,7 @@ class Picker:
         claim_cap: int | None,
         wanted: TakeFilter,
         request: LeaseRequest,
+        awaiting_first_look: Container[str],
         bounds: Bounds | None = None,
     ) -> None:
         self._tx = tx
@@ -82,6 +86,7 @@ class Picker:
         self._wanted = wanted
         self._request = request
         self._bounds = bounds
+        self._awaiting_first_look = awaiting_first_look
         self._met_claim_cap = False
 
     def take(self) -> list[Item] | Reason:
@@ -95,7 +100,11 @@ class Picker:
         return taken or self._reason(slots)
 
     def _open_groups(self, repo: str | None) -> list[Group]:
-        return pending.open_groups(self._tx, repo, self._wanted.url, self._wanted.repo_cap)
+        groups = pending.open_groups(self._tx, repo, self._wanted.url, self._wanted.repo_cap)
+        return [group for group in groups if not self._awaits_first_look(group)]
+
+    def _awaits_first_look(self, group: Group) -> bool:
+        return group.repo in self._awaiting_first_look and group.state is not State.READY_OTHER
 
     def _best(self, repo: str | None) -> Item | None:
         """Compare the first ready item of each repository, and the caller's own claimed ones."""
@@ -229,6 +238,8 @@ class Picker:
             return next((Reason(state) for state in waiting if sizes[state]), Reason.EMPTY)
         if slots <= 0:
             return Reason.GLOBAL_CAP
+        if any(map(self._awaits_first_look, unpaused)):
+            return Reason.FIRST_LOOK
         if repo_cap is not None and any(group.running >= repo_cap for group in unpaused):
             return Reason.REPO_CAP
         return Reason.CLAIM_CAP if self._met_claim_cap else Reason.CLAIMED

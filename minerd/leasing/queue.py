@@ -1,6 +1,9 @@
 """What callers do with the queue: add, take, end and list items, and pause the taking."""
 
 import os
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from minerctl import MinerdError
@@ -14,7 +17,7 @@ from minerd.leasing.links import Link
 from minerd.leasing.picking import Picker, Reason, TakeFilter
 from minerd.leasing.wait_list import Refused, Waiter
 from minerd.settings import Settings
-from minerd.sqlite.connection import Tx
+from minerd.sqlite.connection import StoreError, Tx
 from minerd.sqlite.database import Changed, Database
 from minerd.stores import names, outbox
 from minerd.stores.leases import Credentials, LeaseRequest
@@ -39,6 +42,8 @@ from minerd.tasks.caller import Caller
 from minerd.tasks.wakeup import Wakeup
 
 _REQUEUED_AT_ONCE = 1000
+_FIRST_LOOK_SECONDS = 5
+"""A caller who has started the daemon waits this long, as it would take a refusal for no work."""
 _REFUSED_FOR_CLAIMS = (Refused(Reason.CLAIMED), Refused(Reason.CLAIM_CAP))
 
 
@@ -68,6 +73,8 @@ class Queue:
         self._settings = settings
         self._clock = clock
         self.lease_watch = LeaseWatch(self._store)
+        self.awaiting_first_look: set[str] = set()
+        """After a start, the folded names of the tracks whose issues are not served yet."""
         self._changed = Wakeup()
         self._store.subscribe(Changed, lambda _: self._changed.fire())
 
@@ -95,7 +102,8 @@ class Queue:
             bounds = launch and Bounds(tx, self._events, launch, wanted.repo)
             if bounds and (budget := bounds.spent_budget()):
                 return Taken([], bound=budget)
-            items = Picker(tx, claim_ledger, claim_cap, wanted, request, bounds).take()
+            withheld = self.awaiting_first_look
+            items = Picker(tx, claim_ledger, claim_cap, wanted, request, withheld, bounds).take()
             if isinstance(items, Reason):
                 # A bound ends a wait, so that the fleet can say what holds it.
                 return Taken([], bound=bounds.met) if bounds and bounds.met else Refused(items)
@@ -119,6 +127,9 @@ class Queue:
             # The claim that is in the way may belong to a process that has only just died.
             if outcome in _REFUSED_FOR_CLAIMS and await self._claim_expiry.try_now():
                 outcome = await self._store.write(take_items, dry_run)
+            if outcome == Refused(Reason.FIRST_LOOK) and not dry_run:
+                waiter = Waiter(wanted, request, caller, take_items)
+                outcome = await self._coordinator.item_waiters.wait(waiter, _FIRST_LOOK_SECONDS)
         if isinstance(outcome, Refused):
             return Reason(outcome.answer)
         if not outcome.items:
@@ -128,6 +139,12 @@ class Queue:
             await self._coordinator.flush_mirrors()
         link = await links.for_command(self._events, outcome.items[0].issue, request)
         return outcome._replace(link=link)
+
+    async def end_first_look(self, repos: Iterable[str]) -> None:
+        if ended := self.awaiting_first_look.intersection(repos):
+            self.awaiting_first_look -= ended
+            with suppress(StoreError):  # The waiters are tried again at the next commit.
+                await self._store.write(partial(self._coordinator.item_waiters.serve, always=True))
 
     def _within_caps(self, wanted: TakeFilter) -> TakeFilter:
         """A caller can tighten the daemon's caps, but not loosen them."""

@@ -1,4 +1,4 @@
-"""When each watched pull request is polled next. Times are the event loop's, in seconds.
+"""When each watched pull request is due for a poll, a change probe and a mergeability query.
 
 A poll is due when the sweep has seen a change, or when the entry's timer runs out. The timer is
 short for a pull request that the sweep does not cover, and only a safety net for the others.
@@ -6,23 +6,27 @@ short for a pull request that the sweep does not cover, and only a safety net fo
 
 import math
 import random
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from enum import Enum, IntEnum, auto
+from enum import IntEnum
 
 import anyio
 
 from minerd.github.probes import ChangeProbe, Fingerprint, MergeSummary
-from minerd.github.slots import Priority
+from minerd.pulls.scheduler import AT_ONCE, NEVER, Job, Scheduler
 from minerd.stores.events.facts import Facts
 from minerd.stores.events.watches import Pr
 from minerd.tasks.backoff import backoff
-from minerd.tasks.wakeup import Wakeup
 
-MAX_UNSWEPT = 10
+POLLS = (Job.URGENT_POLL, Job.ROUTINE_POLL, Job.FIRST_POLL, Job.RETRY_POLL)
+PROBES = (Job.FIRST_PROBE, Job.URGENT_PROBE, Job.ROUTINE_PROBE)
+_MAX_UNSWEPT = 10
 """With no more watched pull requests than this, REST alone is cheap enough."""
 _SETTLED_SECONDS, _SECONDS_PER_PR, _LONGEST_SECONDS = 110, 0.53, 25 * 60
 """Without the sweep, the longest wait between polls grows with the list, within these bounds."""
+_RUNNING_PER_INTERVAL = 7
+"""Without the sweep, a long list polls this many with running CI in an interval."""
 _STUCK_SECONDS = 2 * 3600
 _CLOSED_SECONDS = _NEWCOMER_SECONDS = 50 * 60
 _CLOSED_INTERVALS = 100
@@ -31,31 +35,17 @@ _COMPUTING_INTERVALS = 4
 _RUNNING_NET_INTERVALS = 40
 _MIN_NET_INTERVALS, _NET_INTERVALS_PER_PR = 20, 1.44
 """The safety net. With 1,000 pull requests, each is polled at least every twelve hours."""
-_ROUTINE_PER_FIRST = 5
-"""A first poll costs five counted requests, and a routine poll at most one."""
-
-
-class PollKind(Enum):
-    URGENT = auto()
-    ROUTINE = auto()
-    FIRST = auto()
-    RETRY = auto()
-
-
-_PRIORITY_OF = {
-    PollKind.URGENT: Priority.URGENT,
-    PollKind.ROUTINE: Priority.ROUTINE,
-    PollKind.FIRST: Priority.ROUTINE,
-    PollKind.RETRY: Priority.RETRY,
-}
+_ONE_POINT_PROBES = 49
+"""Up to this many, all are probed as urgent, since one query for them costs one point."""
+_NEW_PROBE_INTERVALS, _LONGEST_RETRY_INTERVALS = 10, 20
 
 
 class _Rank(IntEnum):
-    """The order of first polls."""
+    """The order of first polls. Each value serves as a due time that has long passed."""
 
-    NEEDS_ATTENTION = 0
-    ACTIVE = 1
-    QUIET = 2
+    NEEDS_ATTENTION = -3
+    ACTIVE = -2
+    QUIET = -1
 
 
 @dataclass(eq=False, slots=True)
@@ -74,6 +64,8 @@ class ScheduleEntry:
     urgent_at: float = math.inf
     routine_at: float = math.inf
     """These two are the times for which a poll was requested, whatever the timer says."""
+    newcomer_until: float = 0
+    """Until this time its second poll waits for the first polls of the others."""
     failures: int = 0
     retry_at: float = 0
     is_polling: bool = False
@@ -121,21 +113,18 @@ class ScheduleEntry:
 
 
 class Schedule:
-    def __init__(self, poll_interval: float) -> None:
-        self.interval = poll_interval
-        self.closed_interval = min(poll_interval * _CLOSED_INTERVALS, _CLOSED_SECONDS)
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self.interval = scheduler.interval
+        self._closed_interval = min(self.interval * _CLOSED_INTERVALS, _CLOSED_SECONDS)
         self.entries: dict[Pr, ScheduleEntry] = {}
-        self.list_changed = Wakeup()
-        self.due_changed = {priority: Wakeup() for priority in Priority}
-        self._due: dict[PollKind, dict[ScheduleEntry, float]] = {kind: {} for kind in PollKind}
-        """When each entry is due. A first poll is due at once, so its value is its rank."""
+        self.crowded_repos: set[str] = set()
+        """While a long list is not swept, the repositories that hold much of it."""
         self._tracked_repos: Collection[str] = ()
         self._sweep_works = True
-        self._sweeping = self._first_probing = False
+        self.wants_sweep = self._sweeping = False
         self._failing_repos: set[str] = set()
-        self._routine_in_a_row = 0
-        self._newcomers: set[ScheduleEntry] = set()
-        """Entries that have had their first poll while others still wait for theirs."""
+        self._running: set[ScheduleEntry] = set()
 
     @property
     def is_crowded(self) -> bool:
@@ -144,7 +133,7 @@ class Schedule:
     def is_swept(self, entry: ScheduleEntry) -> bool:
         return self._sweeping and entry.polled_fingerprint is not None and not entry.misses
 
-    def is_followed(self, entry: ScheduleEntry) -> bool:
+    def _is_followed(self, entry: ScheduleEntry) -> bool:
         """Whether a change to it can start a round, and so must be seen soon."""
         repos = (entry.pr.repo, entry.current_repo)
         return entry.is_linked and any(repo.lower() in self._tracked_repos for repo in repos)
@@ -156,16 +145,37 @@ class Schedule:
     def note_sweep(self, works: bool | None = None) -> None:
         """Call this when the sweep starts or stops working, and when the list changes."""
         self._sweep_works = self._sweep_works if works is None else works
-        sweeping = self._sweep_works and len(self.entries) > MAX_UNSWEPT
-        if sweeping != self._sweeping:
-            self._sweeping, self._first_probing = sweeping, False
+        wanted = len(self.entries) > _MAX_UNSWEPT
+        if (state := (wanted, wanted and self._sweep_works)) != (self.wants_sweep, self._sweeping):
+            self.wants_sweep, self._sweeping = state
+            for entry in self.entries.values() if not self._sweeping else ():
+                entry.probe = None
             self._reschedule_all()
+        unswept = self.entries if self.is_crowded and not self._sweeping else ()
+        sizes = Counter(pr.repo for pr in unswept)
+        crowded_repos = {repo for repo, size in sizes.items() if size > _MAX_UNSWEPT}
+        for repo in sorted(crowded_repos - self.crowded_repos):
+            self._scheduler.set_due(Job.PULL_LIST, repo, anyio.current_time())
+        self.crowded_repos = crowded_repos
 
-    def set_first_probing(self, under_way: bool) -> None:
-        """While new pull requests are being probed, only those that need attention are polled."""
-        if under_way != self._first_probing:
-            self._first_probing = under_way
-            self.due_changed[Priority.ROUTINE].fire()
+    def poll_soon(self, entry: ScheduleEntry, seconds: float = 0) -> None:
+        entry.urgent_at = min(entry.urgent_at, anyio.current_time() + seconds)
+        self.reschedule(entry)
+
+    def begin_poll(self, entry: ScheduleEntry, job: Job) -> bool:
+        """Mark an entry as being polled, unless its poll has to wait for others."""
+        now = anyio.current_time()
+        if job is not Job.RETRY_POLL and entry.pr.key.repo in self._failing_repos:
+            self._scheduler.set_due(Job.RETRY_POLL, entry, now)
+            return False
+        is_newcomer = now < entry.newcomer_until and not (entry.is_linked or self.is_swept(entry))
+        if job is Job.ROUTINE_POLL and is_newcomer and self._scheduler.has_due(Job.FIRST_POLL):
+            self._scheduler.set_due(job, entry, now + self._longest_wait())
+            return False
+        entry.newcomer_until = now + _NEWCOMER_SECONDS if job is Job.FIRST_POLL else 0
+        entry.is_polling = True
+        self.reschedule(entry)
+        return True
 
     def set_repo_failing(self, entry: ScheduleEntry, failing: bool) -> None:
         """Polls in a repository count as retries while its last poll met an outage."""
@@ -185,20 +195,20 @@ class Schedule:
         settled = max(_SETTLED_SECONDS, len(self.entries) * _SECONDS_PER_PR)
         return max(self.interval, min(settled, _LONGEST_SECONDS))
 
-    def _plan(self, entry: ScheduleEntry) -> tuple[PollKind, float]:
+    def _plan_poll(self, entry: ScheduleEntry) -> tuple[Job, float]:
         if entry.failures:
-            return PollKind.RETRY, entry.retry_at
+            return Job.RETRY_POLL, entry.retry_at
         if entry.is_new or entry.facts is None:
             if entry.urgent_at < math.inf:
-                return PollKind.URGENT, entry.urgent_at
-            return PollKind.FIRST, math.inf if self._sweeping and entry.awaits_probe else entry.rank
+                return Job.URGENT_POLL, entry.urgent_at
+            return Job.FIRST_POLL, math.inf if self._sweeping and entry.awaits_probe else entry.rank
         if entry.is_stale and self._sweeping:
-            return PollKind.URGENT, entry.probed_at
+            return Job.URGENT_POLL, entry.probed_at
         urgent = min(entry.urgent_at, entry.polled_at + self._urgent_wait(entry, entry.facts))
         routine = min(entry.routine_at, entry.polled_at + self._routine_wait(entry))
         if entry.closed_until is not None:
             routine = min(routine, entry.closed_until)
-        return PollKind.URGENT if urgent < math.inf else PollKind.ROUTINE, min(urgent, routine)
+        return Job.URGENT_POLL if urgent < math.inf else Job.ROUTINE_POLL, min(urgent, routine)
 
     def _urgent_wait(self, entry: ScheduleEntry, facts: Facts) -> float:
         if entry.closed_until is not None:
@@ -207,13 +217,15 @@ class Schedule:
         probe = entry.probe if self.is_swept(entry) else None
         sweep_sees_ci = facts.unfinished and probe and probe.counts().pending
         quiet_for = entry.polled_at - entry.changed_at
-        is_urgent = (
-            (entry.is_running and not sweep_sees_ci)
-            or (facts.computing and quiet_for < _COMPUTING_INTERVALS * self.interval)
-            # Tracking acts on a linked pull request only after two polls agree.
-            or (entry.is_linked and not facts.steady)
-        )
-        return self.interval * (1 - entry.jitter / 10) if is_urgent else math.inf
+        wait = self.interval * (1 - entry.jitter / 10)
+        # Tracking acts on a linked pull request only after two polls agree.
+        if entry.is_linked and not facts.steady:
+            return wait
+        if entry.is_running and not sweep_sees_ci:
+            is_rationed = self.is_crowded and not self._sweeping
+            return wait * max(is_rationed * len(self._running) / _RUNNING_PER_INTERVAL, 1)
+        is_computing = facts.computing and quiet_for < _COMPUTING_INTERVALS * self.interval
+        return wait if is_computing else math.inf
 
     def _routine_wait(self, entry: ScheduleEntry) -> float:
         if self.is_swept(entry):
@@ -222,70 +234,51 @@ class Schedule:
             net = max(net, _CLOSED_INTERVALS * 24) if entry.closed_until is not None else net
             return net * self.interval * (1 - entry.jitter / 2)
         if entry.closed_until is not None:
-            return self.closed_interval
-        if len(self.entries) <= MAX_UNSWEPT and self.is_followed(entry):
+            return self._closed_interval
+        if len(self.entries) <= _MAX_UNSWEPT and self._is_followed(entry):
             return _FOLLOWED_INTERVALS * self.interval
-        if entry in self._newcomers:
-            return max(_NEWCOMER_SECONDS, self.interval)
         # Waiting for as long as it has been quiet doubles the wait each time.
         wait = min(max(entry.polled_at - entry.changed_at, self.interval), self._longest_wait())
         return wait * (1 - entry.jitter / 10)
 
+    def probe_backoff(self, failures: int) -> float:
+        longest = self.interval * _LONGEST_RETRY_INTERVALS
+        return backoff(failures, first=self.interval, longest=longest)
+
+    def _plan_probe(self, entry: ScheduleEntry) -> tuple[Job, float]:
+        """In a long list the periods are longer than these, since the scheduler bounds the cost."""
+        if entry.awaits_probe:
+            return Job.FIRST_PROBE, AT_ONCE
+        is_busy = entry.is_running or self._is_followed(entry)
+        is_urgent = is_busy or len(self.entries) <= _ONE_POINT_PROBES
+        period = self.interval
+        if entry.closed_until is not None:
+            period = self._closed_interval
+        elif entry.misses:
+            period = self.probe_backoff(entry.misses)
+        elif entry.is_new:
+            period = self.interval * _NEW_PROBE_INTERVALS
+        return Job.URGENT_PROBE if is_urgent else Job.ROUTINE_PROBE, entry.probed_at + period
+
+    def _plans(self, entry: ScheduleEntry) -> Iterator[tuple[Job, float]]:
+        if not entry.is_polling:
+            yield self._plan_poll(entry)
+        if self.wants_sweep:
+            yield self._plan_probe(entry)
+        if entry.probe and entry.probe.state == "OPEN":
+            yield Job.MERGEABILITY, entry.mergeability_due_at
+
     def reschedule(self, entry: ScheduleEntry) -> None:
         """Call this after changing an entry, or removing it from `entries`."""
-        for due in self._due.values():
-            due.pop(entry, None)
-        if self.entries.get(entry.pr.key) is entry and not entry.is_polling:
-            self._set_due(entry, *self._plan(entry))
+        is_watched = self.entries.get(entry.pr.key) is entry
+        if is_watched and entry.is_running:
+            self._running.add(entry)
+        else:
+            self._running.discard(entry)
+        due = dict(self._plans(entry)) if is_watched else {}
+        for job in (*POLLS, *PROBES, Job.MERGEABILITY):
+            self._scheduler.set_due(job, entry, due.get(job, NEVER))
 
     def _reschedule_all(self) -> None:
         for entry in self.entries.values():
             self.reschedule(entry)
-
-    def _set_due(self, entry: ScheduleEntry, kind: PollKind, due_at: float) -> None:
-        if due_at < math.inf:
-            self._due[kind][entry] = due_at
-            self.due_changed[_PRIORITY_OF[kind]].fire()
-
-    def _seconds_until(self, kind: PollKind) -> float:
-        earliest = min(self._due[kind].values(), default=math.inf)
-        if kind is not PollKind.FIRST:
-            return earliest - anyio.current_time()
-        last_rank = _Rank.NEEDS_ATTENTION if self._first_probing else _Rank.QUIET
-        return 0 if earliest <= last_rank else math.inf
-
-    def seconds_until_due(self, priority: Priority) -> float:
-        if priority is Priority.ROUTINE and self._newcomers and not self._due[PollKind.FIRST]:
-            newcomers, self._newcomers = self._newcomers, set()
-            for entry in sorted(newcomers, key=lambda entry: entry.pr):
-                self.reschedule(entry)
-        return min(self._seconds_until(kind) for kind in PollKind if _PRIORITY_OF[kind] is priority)
-
-    def _next_kind(self, priority: Priority) -> PollKind:
-        """First polls and routine polls share a priority, and alternate in a fixed ratio."""
-        if priority is not Priority.ROUTINE:
-            return PollKind.URGENT if priority is Priority.URGENT else PollKind.RETRY
-        if self._seconds_until(PollKind.FIRST) <= 0 and (
-            self._routine_in_a_row >= _ROUTINE_PER_FIRST
-            or self._seconds_until(PollKind.ROUTINE) > 0
-        ):
-            self._routine_in_a_row = 0
-            return PollKind.FIRST
-        self._routine_in_a_row += 1
-        return PollKind.ROUTINE
-
-    def take(self, priority: Priority) -> ScheduleEntry | None:
-        """Return the entry that has been due longest, and mark it as being polled."""
-        while self.seconds_until_due(priority) <= 0:
-            kind = self._next_kind(priority)
-            due = self._due[kind]
-            entry = min(due, key=due.__getitem__)
-            del due[entry]
-            if kind is not PollKind.RETRY and entry.pr.key.repo in self._failing_repos:
-                self._set_due(entry, PollKind.RETRY, anyio.current_time())
-                continue
-            entry.is_polling = True
-            if kind is PollKind.FIRST:
-                self._newcomers.add(entry)
-            return entry
-        return None

@@ -11,8 +11,10 @@ from minerd.pulls import portfolio
 from minerd.pulls.discovery import Discovery
 from minerd.pulls.manual_poll import ManualPolls
 from minerd.pulls.poller import Poller
+from minerd.pulls.recent import RecentPulls
 from minerd.pulls.recorder import Recorder
 from minerd.pulls.schedule import Schedule
+from minerd.pulls.scheduler import Scheduler
 from minerd.pulls.sweep import Sweep
 from minerd.pulls.watcher import Watcher
 from minerd.pulls.watchlist import WatchList
@@ -33,11 +35,13 @@ class Pulls:
     ) -> None:
         self._events = events = stores.events
         self._github = github
-        self.schedule = schedule = Schedule(settings.poll_interval)
+        self.scheduler = scheduler = Scheduler(github, settings.poll_interval)
+        self.schedule = schedule = Schedule(scheduler)
         self.poller = Poller(events, github, settings, clock)
         self.recorder = Recorder(stores, github, settle_issue)
-        self.watcher = Watcher(events, github, self.poller, self.recorder, schedule)
-        self._sweep = Sweep(events, github, schedule)
+        self.watcher = Watcher(events, github, self.poller, self.recorder, schedule, scheduler)
+        self._sweep = Sweep(events, github, schedule, scheduler)
+        self._recent = RecentPulls(github, schedule, scheduler)
         self._discovery = Discovery(events, github, settings.poll_interval)
         self.watch_list = WatchList(stores, self._discovery, settings.github_api_url)
         manual_polls = ManualPolls(events, self.poller, self.recorder, settings)
@@ -49,8 +53,8 @@ class Pulls:
         await self.recorder.load_quota()
 
     def start(self, tasks: TaskGroup) -> None:
-        self.watcher.start(tasks)
-        tasks.start_soon(repeat, "the GraphQL sweep", self._sweep.step)
+        tasks.start_soon(self.scheduler.run)
+        tasks.start_soon(repeat, "reading the watch list", self.watcher.sync_list)
         tasks.start_soon(repeat, "watch --mine", self._discovery.step, self._discovery.interval)
         tasks.start_soon(repeat, "saving GitHub's quota", self.recorder.save_quota_when_paused)
 

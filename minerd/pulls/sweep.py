@@ -1,48 +1,39 @@
 """The sweep asks GraphQL which watched pull requests have changed. It makes no verdicts.
 
-It sends one batch at a time: change probes for new pull requests first, and then mergeability
-queries and change probes as each falls due. The answers update the schedule's entries.
+The scheduler hands it batches of entries, for change probes or for a mergeability query, and the
+answers update those entries.
 """
 
-import heapq
-import math
-from collections.abc import Awaitable
 from functools import partial
-from typing import NamedTuple
 
 import anyio
 
 from minerctl import MinerdError
 from minerd.github.client import GitHub
 from minerd.github.errors import GitHubError
-from minerd.github.graphql import BatchSize
-from minerd.github.probes import CHANGE_PROBES, MERGEABILITY, ChangeProbe, MergeSummary
+from minerd.github.graphql import Batch, BatchSize
+from minerd.github.probes import (
+    CHANGE_PROBES,
+    MERGEABILITY,
+    THOROUGH_PROBES,
+    ChangeProbe,
+    MergeSummary,
+)
 from minerd.github.quota import Resource
 from minerd.github.slots import Priority
-from minerd.pulls.schedule import MAX_UNSWEPT, Schedule, ScheduleEntry
+from minerd.pulls.schedule import PROBES, Schedule, ScheduleEntry
+from minerd.pulls.scheduler import Job, Scheduler
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
 from minerd.stores.events import watches
 from minerd.stores.events.watches import Pr
 from minerd.tasks.background import FailureLog
-from minerd.tasks.backoff import backoff
-from minerd.tasks.wakeup import wait_at_most
 
-_SETTLED_INTERVALS, _NEW_INTERVALS = 2, 10
-_LONGEST_RETRY_INTERVALS = 20
 _MERGEABILITY_INTERVALS, _UNRESOLVED_THREAD_INTERVALS = 60, 10
 _MERGEABILITY_BATCH = 50
 _UNKNOWN_RETRIES = 2
 _TOLERATED_FAILURES = 2
 """REST takes over after more failures in a row than this, as it costs far more than a retry."""
-_YIELD_SHARE = 0.5
-"""After a batch, the sweep leaves the request slot free for this share of the batch's time."""
-
-
-class _Candidate(NamedTuple):
-    due_at: float
-    period: float
-    entry: ScheduleEntry
 
 
 def _store_previews(tx: Tx, probes: dict[Pr, ChangeProbe]) -> None:
@@ -54,123 +45,86 @@ def _store_previews(tx: Tx, probes: dict[Pr, ChangeProbe]) -> None:
 
 
 class Sweep:
-    def __init__(self, events: Database, github: GitHub, schedule: Schedule) -> None:
+    def __init__(
+        self, events: Database, github: GitHub, schedule: Schedule, scheduler: Scheduler
+    ) -> None:
         self._events = events
         self._github = github
         self._schedule = schedule
-        self._interval = schedule.interval
+        self._scheduler = scheduler
+        self._interval = scheduler.interval
         self._probe_size, self._mergeability_size = BatchSize(), BatchSize(_MERGEABILITY_BATCH)
-        self._probe_at = self._mergeability_at = -math.inf
         self._failures = self._mergeability_failures = 0
         self._mergeability_error: GitHubError | None = None
         self._failure_log = FailureLog("the GraphQL sweep")
         self._why_stopped: str | None = None
         """Set while the sweep should be running but cannot."""
+        for job in PROBES:
+            scheduler.serve(job, self._run, lambda: self._probe_size.current)
+        scheduler.serve(Job.MERGEABILITY, self._run, lambda: self._mergeability_size.current)
 
     def notice(self) -> str | None:
+        if not self._schedule.wants_sweep:
+            return None
         if self._why_stopped:
             return f"changes show later, since the GraphQL sweep has stopped: {self._why_stopped}"
-        if (
-            error := self._mergeability_error
-        ) and self._mergeability_failures > _TOLERATED_FAILURES:
-            return f"new conflicts show later, since a query fails: {error.detail}"
+        if self._mergeability_error and self._mergeability_failures > _TOLERATED_FAILURES:
+            return (
+                f"new conflicts show later, since a query fails: {self._mergeability_error.detail}"
+            )
         return None
 
-    async def step(self) -> None:
-        list_changed = self._schedule.list_changed.next()
-        if len(self._schedule.entries) <= MAX_UNSWEPT:
-            self._stop(why=None, works=True)
-            return await list_changed.wait()
+    async def _run(self, job: Job, entries: list[ScheduleEntry]) -> None:
         try:
-            wait = await self._send_due_batch()
+            wait = await self._send(job, entries)
         except Exception as error:
-            self._failures += 1
-            self._probe_at = -math.inf
-            transient = isinstance(error, GitHubError) and error.transient
-            if transient and self._failures <= _TOLERATED_FAILURES:
-                return await anyio.sleep(self._interval / 10)
-            self._failure_log.failed(error)
-            self._stop(error.detail if isinstance(error, MinerdError) else "see the daemon's log")
-            return await anyio.sleep(self._backoff(self._failures))
+            wait = self._note_failure(error)
         if wait > 0:
-            await wait_at_most(list_changed, wait)
+            self._scheduler.pause(wait, *PROBES, Job.MERGEABILITY)
+        for entry in entries:
+            self._schedule.reschedule(entry)
 
-    def _backoff(self, failures: int) -> float:
-        longest = self._interval * _LONGEST_RETRY_INTERVALS
-        return backoff(failures, first=self._interval, longest=longest)
-
-    def _stop(self, why: str | None, works: bool = False) -> None:
-        self._why_stopped, self._mergeability_failures = why, 0
-        for entry in self._schedule.entries.values():
-            entry.probe = None
-        self._schedule.note_sweep(works)
-
-    async def _send_due_batch(self) -> float:
-        """Send a batch if one is due, and return the seconds until the next."""
-        github, schedule = self._github, self._schedule
+    async def _send(self, job: Job, entries: list[ScheduleEntry]) -> float:
+        """Send the batch if GraphQL can be used. Return for how long the sweep has to pause."""
+        github = self._github
         if (await github.token(Priority.URGENT)).value is None:
             self._stop(why=None)
             return self._interval
         if throttle := github.account.budgets[Resource.GRAPHQL].throttle():
             self._stop(f"it is {throttle}")
             return min(throttle.seconds, self._interval)
-        now = anyio.current_time()
-        if new := [entry for entry in schedule.entries.values() if entry.awaits_probe]:
-            schedule.set_first_probing(self._why_stopped is None)
-            await self._probe(new[: self._probe_size.current])
-            self._probe_at = max(self._probe_at, now + self._interval / 10)
-        elif self._mergeability_at <= min(now, self._probe_at) and (due := self._due_to_check(now)):
-            self._mergeability_at = now + self._interval
-            await self._run_then_yield(self._check_mergeability(due))
-        elif self._probe_at <= now:
-            schedule.set_first_probing(False)
-            await self._run_then_yield(self._probe(self._due_to_probe(now)))
+        if (delay := github.delay(Priority.URGENT, Resource.GRAPHQL)) > 0:
+            return min(delay, self._interval)
+        if job is Job.MERGEABILITY:
+            await self._check_mergeability(entries)
         else:
-            schedule.set_first_probing(False)
-            return self._probe_at - now
+            await self._probe(
+                THOROUGH_PROBES if job is Job.URGENT_PROBE else CHANGE_PROBES, entries
+            )
         return 0
 
-    async def _run_then_yield(self, batch: Awaitable[None]) -> None:
-        began = anyio.current_time()
-        await batch
-        self._schedule.set_first_probing(False)
-        await anyio.sleep((anyio.current_time() - began) * _YIELD_SHARE)
+    def _note_failure(self, error: Exception) -> float:
+        self._failures += 1
+        transient = isinstance(error, GitHubError) and error.transient
+        if transient and self._failures <= _TOLERATED_FAILURES:
+            return self._interval / 10
+        self._failure_log.failed(error)
+        self._stop(error.detail if isinstance(error, MinerdError) else "see the daemon's log")
+        return self._schedule.probe_backoff(self._failures)
 
-    def _probe_period(self, entry: ScheduleEntry) -> float:
-        if entry.closed_until is not None:
-            return self._schedule.closed_interval
-        if entry.misses:
-            return self._backoff(entry.misses)
-        if entry.is_new:
-            return self._interval * _NEW_INTERVALS
-        is_urgent = entry.is_running or self._schedule.is_followed(entry)
-        return self._interval * (1 if is_urgent else _SETTLED_INTERVALS)
+    def _stop(self, why: str | None) -> None:
+        self._why_stopped, self._mergeability_failures = why, 0
+        self._schedule.note_sweep(works=False)
 
-    def _due_to_probe(self, now: float) -> list[ScheduleEntry]:
-        """Choose a full batch, and time the next one so that every entry keeps its period."""
-        size, per_second, candidates = self._probe_size.current, 0.0, []
-        for entry in self._schedule.entries.values():
-            period = self._probe_period(entry)
-            per_second += 1 / period
-            may_go_early = not entry.misses and entry.closed_until is None
-            if may_go_early or entry.probed_at + period <= now:
-                candidates.append(_Candidate(entry.probed_at + period, period, entry))
-        gap = min(size / per_second, self._interval)
-        self._probe_at = max(self._probe_at + gap, now + gap / 2)
-        candidates.sort(key=lambda candidate: (candidate.due_at, candidate.period))
-        return [candidate.entry for candidate in candidates[:size]]
-
-    async def _probe(self, entries: list[ScheduleEntry]) -> None:
-        if not entries:
-            return
+    async def _probe(self, query: Batch[ChangeProbe], entries: list[ScheduleEntry]) -> None:
         session = self._github.session(Priority.URGENT)
         ids = [entry.probe.id for entry in entries if entry.probe]
         with self._probe_size.adapting(len(entries)):
             if len(ids) == len(entries):
-                probes = await CHANGE_PROBES.by_id(session, ids)
+                probes = await query.by_id(session, ids)
             else:
                 named = [(entry.current_repo, entry.pr.number) for entry in entries]
-                probes = await CHANGE_PROBES.by_number(session, named)
+                probes = await query.by_number(session, named)
         self._failure_log.succeeded()
         self._failures, self._why_stopped = 0, None
         answers = list(zip(entries, probes, strict=True))
@@ -184,25 +138,15 @@ class Sweep:
     def _apply_probe(self, entry: ScheduleEntry, probe: ChangeProbe | None, now: float) -> None:
         previous, entry.probe, entry.probed_at = entry.probe, probe, now
         entry.misses = 0 if probe else entry.misses + 1
-        if probe and previous:
-            if probe == previous:
-                return
-            if probe.base != previous.base:
-                entry.mergeability_due_at = min(entry.mergeability_due_at, now)
-            entry.was_updated |= probe.updated_at != previous.updated_at
-        self._schedule.reschedule(entry)
-
-    def _due_to_check(self, now: float) -> list[ScheduleEntry]:
-        due = (
-            entry
-            for entry in self._schedule.entries.values()
-            if entry.mergeability_due_at <= now and entry.probe and entry.probe.state == "OPEN"
-        )
-        size = self._mergeability_size.current
-        chosen = heapq.nsmallest(size, due, key=lambda entry: entry.mergeability_due_at)
-        if not chosen:
-            self._mergeability_at = now + self._interval / 2
-        return chosen
+        if probe is None:
+            return
+        if previous and probe.base != previous.base:
+            entry.mergeability_due_at = min(entry.mergeability_due_at, now)
+        entry.was_updated |= previous is not None and probe.updated_at != previous.updated_at
+        if (polled := entry.polled_fingerprint) and polled.written is None:
+            # Without this, an upgrade would poll every pull request at once.
+            current = probe.fingerprint()
+            entry.polled_fingerprint = current._replace(digest=polled.digest, passed=polled.passed)
 
     async def _check_mergeability(self, entries: list[ScheduleEntry]) -> None:
         """Look for what a change probe cannot show: a new conflict, or a resolved thread."""
@@ -238,4 +182,3 @@ class Sweep:
             else:
                 entry.routine_at = now
         entry.mergeability_read_at = now
-        self._schedule.reschedule(entry)

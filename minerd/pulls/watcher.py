@@ -3,12 +3,10 @@
 import logging
 import math
 import random
-from contextlib import suppress
 from functools import partial
 
 import anyio
 import msgspec
-from anyio.abc import TaskGroup
 
 from minerctl import MinerdError
 from minerd.github.client import GitHub
@@ -19,19 +17,17 @@ from minerd.github.slots import Priority
 from minerd.host.clock import DAY_MS
 from minerd.pulls.poller import Poller
 from minerd.pulls.recorder import PollRecorded, Recorder
-from minerd.pulls.schedule import Schedule, ScheduleEntry
+from minerd.pulls.schedule import POLLS, Schedule, ScheduleEntry
+from minerd.pulls.scheduler import Job, Scheduler, priority_of
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
 from minerd.stores.events import watches
 from minerd.stores.events.facts import Facts
 from minerd.stores.events.watches import ListChanged, Pr, Watch
-from minerd.tasks.background import repeat
-from minerd.tasks.wakeup import Debouncer, wait_at_most
+from minerd.tasks.wakeup import Debouncer
 
 log = logging.getLogger(__name__)
 
-_WORKERS = (Priority.URGENT, Priority.URGENT, Priority.ROUTINE, Priority.ROUTINE, Priority.RETRY)
-"""The priority of each polling task. With two of a priority, a hung poll does not block others."""
 _CLOSED_FOR_MS = 7 * DAY_MS
 
 
@@ -57,6 +53,7 @@ class Watcher:
         poller: Poller,
         recorder: Recorder,
         schedule: Schedule,
+        scheduler: Scheduler,
     ) -> None:
         self._events = events
         self._github = github
@@ -70,20 +67,16 @@ class Watcher:
         """Calls to `poll_soon` for pull requests that the schedule does not hold yet."""
         events.subscribe(ListChanged, self._on_list_changed)
         events.subscribe(PollRecorded, self._on_poll_recorded)
+        for job in POLLS:
+            scheduler.serve(job, self._poll_due)
 
     def __len__(self) -> int:
         return sum(entry.closed_until is None for entry in self._schedule.entries.values())
 
-    def start(self, tasks: TaskGroup) -> None:
-        tasks.start_soon(repeat, "reading the watch list", self._sync_list)
-        for priority in _WORKERS:
-            tasks.start_soon(repeat, "watching", partial(self._poll_next, priority))
-
     def poll_soon(self, pr: Pr, seconds: float = 0) -> None:
         """Request a poll of a watched pull request, to start no sooner than `seconds` from now."""
         if entry := self._schedule.entries.get(pr.key):
-            entry.urgent_at = min(entry.urgent_at, anyio.current_time() + seconds)
-            self._schedule.reschedule(entry)
+            self._schedule.poll_soon(entry, seconds)
         else:
             self._early_requests[pr.key] = seconds
 
@@ -116,7 +109,7 @@ class Watcher:
             entry.facts, entry.jitter = facts, random.random()
             entry.polled_at, entry.changed_at = map(self._loop_time, (polled_at, facts.changed_at))
 
-    async def _sync_list(self) -> None:
+    async def sync_list(self) -> None:
         if self._reload_all or self._to_reload:
             only = None if self._reload_all else self._to_reload
             self._reload_all, self._to_reload = False, set()
@@ -137,7 +130,6 @@ class Watcher:
         schedule.note_sweep()
         for entry in entries:
             schedule.reschedule(entry)
-        schedule.list_changed.fire()
         early, self._early_requests = self._early_requests, {}
         for pr, seconds in early.items():
             if pr in schedule.entries:
@@ -155,19 +147,14 @@ class Watcher:
         entry.closed_until = closed_at and self._loop_time(closed_at) + _CLOSED_FOR_MS / 1000
         return entry
 
-    async def _poll_next(self, priority: Priority) -> None:
-        schedule = self._schedule
-        woken = schedule.due_changed[priority].next()
-        if (wait := schedule.seconds_until_due(priority)) > 0:
-            return await wait_at_most(woken, None if wait == math.inf else max(wait, 0.001))
-        with suppress(MinerdError):  # The poll will hit the same error, and record it.
-            await self._github.ready(priority)
-        if entry := schedule.take(priority):
+    async def _poll_due(self, job: Job, entries: list[ScheduleEntry]) -> None:
+        (entry,) = entries
+        if self._schedule.begin_poll(entry, job):
             try:
-                await self._try_poll(entry, priority)
+                await self._try_poll(entry, priority_of(job))
             finally:
                 entry.is_polling = False
-                schedule.reschedule(entry)
+                self._schedule.reschedule(entry)
 
     async def _try_poll(self, entry: ScheduleEntry, priority: Priority) -> None:
         now, urgent_at, routine_at = anyio.current_time(), entry.urgent_at, entry.routine_at

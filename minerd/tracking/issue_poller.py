@@ -1,12 +1,12 @@
-"""Polls the issues of the tracked repositories once every poll interval.
+"""Polls the issues of the tracked repositories, as jobs of the scheduler.
 
 A repository's list shows which issues are new or changed. A list can lag, and absence from it
 proves nothing, so it only selects issues to ask about. The other followed issues are asked about in
-rotation: first those that an agent works on or will start soon, then the longest waiting.
+rotation, and most often those that an agent works on or will start soon.
 """
 
 import math
-from itertools import filterfalse, islice
+from collections.abc import Iterable
 
 import anyio
 
@@ -17,20 +17,20 @@ from minerd.github.graphql import BatchSize
 from minerd.github.quota import Resource
 from minerd.github.slots import Priority
 from minerd.host.clock import DAY_MS
+from minerd.leasing.queue import Queue
+from minerd.pulls.scheduler import AT_ONCE, NEVER, Job, Scheduler
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
 from minerd.stores.names import Filter
 from minerd.stores.queue import followed, pending
 from minerd.stores.queue.followed import IssueSnapshot, Pace
-from minerd.tasks.wakeup import wait_at_most
+from minerd.stores.queue.tracks import Track
 from minerd.tracking import holds, issues
 from minerd.tracking.poll_state import PollState, retry_at
 from minerd.tracking.reconciler import Reconciler, Ref, StepInput
 
-_ROTATION_BATCHES = 3
-"""The batches in one interval. At a point each, that is 360 points an hour by default."""
-_REQUESTED_BATCHES = 6
-_MAX_REST_REQUESTS = 20
+_ROTATION = (Job.URGENT_ISSUES, Job.ROUTINE_ISSUES)
+_LISTS_AT_ONCE = _REST_BATCH = 5
 _UPCOMING = 40
 """This many items at the front of the queue, over all tracks, are polled as urgent."""
 _SHORT_WAIT_SECONDS = 3
@@ -38,14 +38,35 @@ _CLOSED_FOR_MS = 30 * DAY_MS
 _CLOSED_EVERY_INTERVALS = 10
 
 
+def _read_paces(tx: Tx, track: Track, upcoming: int, closed_since: int) -> dict[int, Pace]:
+    paces: dict[int, Pace] = {
+        number: Pace.URGENT if pace is Pace.FIRST else pace
+        for pace in Pace
+        for number in followed.with_pace(
+            tx, track.repo, pace, closed_since if pace is Pace.CLOSED else 0
+        )
+    }
+    for item in pending.upcoming(tx, Filter(track.repo, track.url), upcoming):
+        if (issue := item.issue) and issue.number in paces:
+            paces[issue.number] = Pace.URGENT
+    return paces
+
+
 class IssuePoller:
     def __init__(
-        self, queue: Database, github: GitHub, reconciler: Reconciler, interval: float
+        self,
+        store: Database,
+        queue: Queue,
+        github: GitHub,
+        reconciler: Reconciler,
+        scheduler: Scheduler,
     ) -> None:
+        self._store = store
         self._queue = queue
         self._github = github
         self._reconciler = reconciler
-        self._interval = interval
+        self._scheduler = scheduler
+        self._interval = scheduler.interval
         self.poll_states: dict[str, PollState] = {}
         self._me: str | None = None
         self.graphql_error: MinerdError | None = None
@@ -53,228 +74,194 @@ class IssuePoller:
         self._identity: str | None = None
         self._size = BatchSize(issues.BATCH_SIZE)
         self._graphql_failures = 0
-        self._graphql_retry_at = self._due_at = -math.inf
+        self._graphql_retry_at = -math.inf
+        scheduler.serve(Job.ISSUE_LIST, self._look_at_each, lambda: _LISTS_AT_ONCE)
+        scheduler.serve(Job.REQUESTED_ISSUES, self._ask, lambda: self._size.current)
+        for job in _ROTATION:
+            scheduler.serve(job, self._ask, self._rotation_size)
 
     async def step(self) -> None:
-        reconciler = self._reconciler
-        woken = reconciler.poll_requested.next()
-        if not self._sync_tracks():
-            reconciler.to_poll_soon.clear()
-            return await woken.wait()
-        if (began := anyio.current_time()) >= self._due_at:
-            self._due_at = began + self._interval
-            await self._poll(routine=True)
-            self._leave_room_for_pr_polls(began)
-        elif reconciler.to_poll_soon:
-            await self._poll(routine=False)
-            await anyio.sleep(self._interval / 10)
-        else:
-            await wait_at_most(woken, self._due_at - began)
-
-    def _leave_room_for_pr_polls(self, began: float) -> None:
-        """Wait longer when quota is short, or issue polls could starve pull request polls."""
-        github, routine = self._github, Priority.ROUTINE
-        share = github.account.budgets[Resource.GRAPHQL].share
-        for_points = share.delay(github.clock.uptime() / 1000, routine)
-        if for_points or github.quota.request_delay(routine) or github.slots.delay(routine):
-            now = anyio.current_time()
-            pause = max(now - began, min(for_points, _SHORT_WAIT_SECONDS) + 1)
-            self._due_at = max(self._due_at, now + pause)
-
-    def _sync_tracks(self) -> bool:
+        """Schedule a look at each new track, and the polls that the reconciler has requested."""
+        woken = self._reconciler.poll_requested.next()
         before, self.poll_states = self.poll_states, {}
         for repo, track in self._reconciler.tracks.items():
-            poll_state = before.get(repo)
-            if poll_state is None or poll_state.track != track:
-                poll_state = PollState(track, self._github, self._interval)
-                self._due_at = -math.inf
-            self.poll_states[repo] = poll_state
-        return bool(self.poll_states)
+            state = before.pop(repo, None)
+            if state is None or state.track != track:
+                state = PollState(track, self._github, self._interval)
+                self._scheduler.set_due(Job.ISSUE_LIST, repo, AT_ONCE)
+            self.poll_states[repo] = state
+        for repo, state in before.items():
+            self._scheduler.set_due(Job.ISSUE_LIST, repo, NEVER)
+            numbers, state.paces = state.paces, {}
+            self._plan(repo, state, numbers)
+        self._request(self._reconciler.to_poll_soon, AT_ONCE)
+        self._reconciler.to_poll_soon.clear()
+        await self._queue.end_first_look(before)
+        await woken.wait()
+
+    def _request(self, refs: Iterable[Ref], due_at: float) -> None:
+        for ref in sorted(refs):
+            self._scheduler.set_due(Job.REQUESTED_ISSUES, ref, due_at)
 
     def _session(self) -> Session:
         # Without a token even a 304 counts, and pull requests get the small quota first.
         has_token = self._github.last_token.value is not None
         return self._github.session(Priority.URGENT if has_token else Priority.ROUTINE)
 
-    def _may_query(self, priority: Priority = Priority.URGENT) -> bool:
+    def _may_query(self) -> bool:
         github = self._github
         return (
             github.last_token.value is not None
             and anyio.current_time() >= self._graphql_retry_at
-            and github.delay(priority, Resource.GRAPHQL) <= _SHORT_WAIT_SECONDS
+            and github.account.budgets[Resource.GRAPHQL].delay(Priority.URGENT)
+            <= _SHORT_WAIT_SECONDS
         )
 
-    async def _poll(self, routine: bool) -> None:
-        reconciler = self._reconciler
+    def _rotation_size(self) -> int:
+        return self._size.current if self._may_query() else _REST_BATCH
+
+    async def _identify(self) -> bool:
+        """Learn whose token this is. Return whether that has worked."""
         try:
-            await self._identify()
+            token = await self._github.token(Priority.URGENT)
+            if token.identity != self._identity or (token.value and self._me is None):
+                self._me = await issues.own_login(self._session(), self._may_query())
+                self._identity = token.identity
+                for state in self.poll_states.values():
+                    state.issues.forget_list()
         except MinerdError as error:
-            for poll_state in self.poll_states.values():
-                poll_state.note_failure(error)
-            return await anyio.sleep(self._interval)
-        began = self._github.clock.now()
-        new: dict[Ref, IssueSnapshot] = {}
-        if routine:
-            for repo, poll_state in self.poll_states.items():
-                if await poll_state.read_list(self._session(), self._me):
-                    new |= await self._compare_list(repo, poll_state)
-        # A new issue is asked about before it is queued, since it may have somebody else's PR.
-        asked = sorted(reconciler.to_poll_soon, key=lambda ref: (ref in new, ref.number, ref.repo))
-        await self._ask([ref for ref in asked if ref.repo in self.poll_states], _REQUESTED_BATCHES)
-        await self._report(new)
-        reconciler.to_poll_soon -= {ref for ref in asked if self._is_backing_off(ref)}
-        if routine:
-            await self._poll_in_rotation(began)
+            for state in self.poll_states.values():
+                state.note_failure(error)
+            self._scheduler.pause(self._interval, Job.ISSUE_LIST, Job.REQUESTED_ISSUES, *_ROTATION)
+            return False
+        return True
 
-    async def _identify(self) -> None:
-        token = await self._github.token(Priority.URGENT)
-        if token.identity != self._identity or (token.value and self._me is None):
-            self._me = await issues.own_login(self._session(), self._may_query())
-            self._identity = token.identity
-            for poll_state in self.poll_states.values():
-                poll_state.issues.forget_list()
+    async def _look_at_each(self, job: Job, repos: list[str]) -> None:
+        for repo in repos:
+            self._scheduler.set_due(job, repo, anyio.current_time() + self._interval)
+        for repo in repos if await self._identify() else ():
+            if state := self.poll_states.get(repo):
+                await self._look(repo, state)
 
-    async def _compare_list(self, repo: str, poll_state: PollState) -> dict[Ref, IssueSnapshot]:
-        """Request a poll of each issue whose listing changed. Return those never queued before."""
-        track, listed = poll_state.track, poll_state.listed
+    async def _look(self, repo: str, state: PollState) -> None:
+        """Read a track's list, request a poll of what has changed, and plan the rotation."""
+        changed: set[int] = set()
+        if await state.read_list(self._session(), self._me):
+            changed = await self._compare_list(repo, state)
+        upcoming = max(_UPCOMING // max(len(self.poll_states), 1), 1)
+        closed_since = self._github.clock.now() - _CLOSED_FOR_MS
+        paces = await self._store.read(
+            lambda tx: _read_paces(tx, state.track, upcoming, closed_since)
+        )
+        if self.poll_states.get(repo) is not state:
+            return
+        before, state.paces = state.paces, paces
+        self._plan(repo, state, before | paces)
+        if repo in self._queue.awaiting_first_look and state.polled_at and not state.unconfirmed:
+            # Only the list vouches for an issue, and it cannot show somebody else's pull request.
+            state.unconfirmed = changed | {
+                number
+                for number, pace in paces.items()
+                if pace is Pace.URGENT or (pace is Pace.ROUTINE and number not in state.listed)
+            }
+            self._request((Ref(repo, number) for number in state.unconfirmed), AT_ONCE)
+            await self._queue.end_first_look([] if state.unconfirmed else [repo])
+
+    async def _compare_list(self, repo: str, state: PollState) -> set[int]:
+        """Request a poll of each issue whose listing has changed, and return the known ones."""
+        track, listed = state.track, state.listed
         try:
-            known = await self._queue.read(lambda tx: followed.snapshots(tx, repo))
+            known = await self._store.read(lambda tx: followed.snapshots(tx, repo))
         except BaseException:
-            poll_state.issues.forget_list()
+            state.issues.forget_list()
             raise
-        left = [
-            n for n, snapshot in known.items() if n not in listed and holds.matches(snapshot, track)
-        ]
-        changed = [
-            n
-            for n, snapshot in listed.items()
-            if holds.merged(known.get(n), snapshot) != known.get(n)
-        ]
-        for number in changed:
-            poll_state.misses.pop(number, None)
-        self._reconciler.to_poll_soon |= {Ref(repo, number) for number in (*left, *changed)}
-        return {
-            Ref(repo, number): snapshot
-            for number, snapshot in listed.items()
-            if number not in known
+        changed = {
+            number
+            for number, snapshot in known.items()
+            if number in listed and holds.merged(snapshot, listed[number]) != snapshot
         }
+        new = listed.keys() - known.keys()
+        for number in changed | new:
+            state.misses.pop(number, None)
+        changed |= {
+            number
+            for number, snapshot in known.items()
+            if number not in listed and holds.matches(snapshot, track)
+        }
+        self._request((Ref(repo, number) for number in changed), AT_ONCE)
+        # A new issue is queued only once it has been asked about, since it may have a pull request.
+        self._request((Ref(repo, number) for number in new), anyio.current_time())
+        return changed
 
-    def _is_backing_off(self, ref: Ref) -> bool:
-        poll_state = self.poll_states.get(ref.repo)
-        return poll_state is None or poll_state.is_backing_off(ref.number)
+    def _plan(self, repo: str, state: PollState, numbers: Iterable[int]) -> None:
+        """Set when these issues are next asked about in rotation."""
+        total = sum(len(other.paces) for other in self.poll_states.values())
+        fit_one_batch, by_rest = total <= self._rotation_size(), not self._may_query()
+        for number in numbers:
+            ref, pace, due = Ref(repo, number), state.paces.get(number), {}
+            if pace and by_rest and number in state.listed:  # The list has all that REST can give.
+                self._reconciler.polled_at[ref] = state.polled_at or 0
+            elif pace:
+                pace = Pace.URGENT if fit_one_batch else pace
+                intervals = _CLOSED_EVERY_INTERVALS if pace is Pace.CLOSED else 1
+                job = Job.URGENT_ISSUES if pace is Pace.URGENT else Job.ROUTINE_ISSUES
+                due[job] = state.asked_at.get(number, AT_ONCE) + intervals * self._interval
+            for job in _ROTATION:
+                self._scheduler.set_due(job, ref, due.get(job, NEVER))
 
-    async def _poll_in_rotation(self, began: int) -> None:
-        closed_since = began - _CLOSED_FOR_MS
-        upcoming = max(_UPCOMING // len(self.poll_states), 1)
-        places = {repo: Filter(repo, state.track.url) for repo, state in self.poll_states.items()}
-
-        def read(tx: Tx) -> dict[Ref, Pace]:
-            paces = {
-                Ref(repo, number): pace
-                for repo in places
-                for pace in Pace
-                for number in followed.with_pace(
-                    tx, repo, pace, closed_since if pace is Pace.CLOSED else 0
-                )
-            }
-            for repo, where in places.items():
-                for item in pending.upcoming(tx, where, upcoming):
-                    if (issue := item.issue) and Ref(repo, issue.number) in paces:
-                        paces[Ref(repo, issue.number)] = Pace.URGENT
-            return paces
-
-        paces, polled_at = await self._queue.read(read), self._reconciler.polled_at
-        now, by_rest = self._github.clock.now(), not self._may_query()
-        # A time in the future means that the clock was set back.
-        polled_at |= {ref: 0 for ref, at in polled_at.items() if at > now}
-        if by_rest:  # A listed issue needs no request, since the list has all that REST can give.
-            paces = {ref: pace for ref, pace in paces.items() if not self._is_backing_off(ref)}
-            polled_at |= {
-                ref: began for ref in paces if ref.number in self.poll_states[ref.repo].listed
-            }
-        waiting = [ref for ref in paces if polled_at.get(ref, 0) < began]
-        size = _MAX_REST_REQUESTS // _ROTATION_BATCHES if by_rest else self._size.current
-        closed_wait = _CLOSED_EVERY_INTERVALS * self._interval * 1000
-
-        def due_at(ref: Ref) -> float:
-            return polled_at.get(ref, 0) + (closed_wait if paces[ref] is Pace.CLOSED else 0)
-
-        waiting.sort(key=due_at)
-        urgent = (Pace.FIRST, Pace.URGENT)
-        first = [ref for ref in waiting if paces[ref] in urgent][: size * (_ROTATION_BATCHES - 1)]
-        # A closed issue that is not due is still included where a batch has room.
-        due = sum(due_at(ref) < began for ref in waiting)
-        batches = min(max(math.ceil(due / size), 1), _ROTATION_BATCHES)
-        if not by_rest and not self._may_query(Priority.ROUTINE):
-            batches = 1
-        await self._ask(list(dict.fromkeys(first + waiting))[: batches * size], batches)
-
-    async def _ask(self, refs: list[Ref], batches: int) -> None:
-        """Ask about as many issues as the batches hold, falling back to REST."""
-        unanswered: list[Ref] = []
-        while refs and batches and self._may_query():
-            batch, batches = refs[: self._size.current], batches - 1
-            if (snapshots := await self._query_batch(batch)) is not None:
-                refs = refs[len(batch) :]
-                unanswered += [ref for ref in batch if ref not in snapshots]
-                self._reconciler.polled_at |= dict.fromkeys(
-                    filter(self._is_backing_off, batch), self._github.clock.now()
-                )
-                await self._report(snapshots, asked=True)
-        if not self._may_query():
-            readable = filterfalse(self._is_backing_off, refs)
-            listed = {ref: self.poll_states[ref.repo].listed.get(ref.number) for ref in readable}
-            await self._report(
-                {ref: snapshot for ref, snapshot in listed.items() if snapshot}, asked=True
-            )
-            unanswered += [ref for ref, snapshot in listed.items() if snapshot is None]
-        for ref in islice(filterfalse(self._is_backing_off, unanswered), _MAX_REST_REQUESTS):
-            poll_state = self.poll_states[ref.repo]
-            if snapshot := await poll_state.read_issue(self._session(), ref.number, self._me):
-                await self._report({ref: snapshot}, asked=True)
-            elif poll_state.error is None:
+    async def _ask(self, job: Job, refs: list[Ref]) -> None:
+        """Ask about a batch of issues: by GraphQL if it works, and otherwise by REST."""
+        began = anyio.current_time()
+        states = {ref: self.poll_states[ref.repo] for ref in refs if ref.repo in self.poll_states}
+        snapshots = await self._read_batch(states) if states and await self._identify() else None
+        if snapshots is None:
+            for ref in states:
+                self._scheduler.set_due(job, ref, AT_ONCE)
+            return
+        await self._report(snapshots, states)
+        for ref, state in states.items():
+            if ref not in snapshots and (
+                snapshot := await state.read_issue(self._session(), ref.number, self._me)
+            ):
+                await self._report({ref: snapshot}, states)
+            state.asked_at[ref.number] = began
+            if state.error is None:
                 self._reconciler.polled_at[ref] = self._github.clock.now()
+        for repo, state in {ref.repo: state for ref, state in states.items()}.items():
+            numbers = [ref.number for ref in states if ref.repo == repo]
+            if self.poll_states.get(repo) is state:
+                self._plan(repo, state, numbers)
+            if state.unconfirmed and state.error is None:
+                state.unconfirmed.difference_update(numbers)
+                await self._queue.end_first_look([] if state.unconfirmed else [repo])
 
-    async def _query_batch(self, batch: list[Ref]) -> dict[Ref, IssueSnapshot] | None:
-        named = [(self.poll_states[ref.repo].track.repo, ref.number) for ref in batch]
+    async def _read_batch(self, states: dict[Ref, PollState]) -> dict[Ref, IssueSnapshot] | None:
+        """Return what GraphQL gives, or without it the lists. None means that a query failed."""
+        if not self._may_query():
+            return {
+                ref: state.listed[ref.number]
+                for ref, state in states.items()
+                if ref.number in state.listed and not state.is_backing_off(ref.number)
+            }
+        named = [(state.track.repo, ref.number) for ref, state in states.items()]
         size = self._size.current
         try:
-            with self._size.adapting(len(batch)):
+            with self._size.adapting(len(named)):
                 snapshots = await issues.read_batch(self._session(), named, self._me)
         except GitHubError as error:
             # If the batch size has shrunk, the smaller batch is tried at once.
-            if self._size.current >= min(size, len(batch)):
+            if self._size.current >= min(size, len(named)):
                 self.graphql_error, self._graphql_failures = error, self._graphql_failures + 1
                 self._graphql_retry_at = retry_at(self._graphql_failures, self._interval)
             return None
         self.graphql_error, self._graphql_failures = None, 0
-        return {ref: snapshot for ref, snapshot in zip(batch, snapshots, strict=True) if snapshot}
+        return {ref: snapshot for ref, snapshot in zip(states, snapshots, strict=True) if snapshot}
 
-    async def _report(self, snapshots: dict[Ref, IssueSnapshot], asked: bool = False) -> None:
-        """Pass snapshots to the reconciler.
-
-        One that was not `asked` for comes from the list, and is used only until the issue is asked
-        for.
-        """
-        reconciler, now = self._reconciler, self._github.clock.now()
-        if asked:
-            reconciler.to_poll_soon -= snapshots.keys()
-        else:
-            snapshots = {
-                ref: snapshot
-                for ref, snapshot in snapshots.items()
-                if ref in reconciler.to_poll_soon
-            }
-        try:
-            await reconciler.apply_snapshots(
-                [
-                    StepInput(self.poll_states[ref.repo].track, ref, snapshots[ref])
-                    for ref in snapshots
-                ]
-            )
-        except BaseException:
-            reconciler.to_poll_soon |= snapshots.keys()
-            raise
-        for ref in snapshots if asked else ():
-            reconciler.polled_at[ref] = now
-            self.poll_states[ref.repo].misses.pop(ref.number, None)
+    async def _report(
+        self, snapshots: dict[Ref, IssueSnapshot], states: dict[Ref, PollState]
+    ) -> None:
+        inputs = [StepInput(states[ref].track, ref, snapshots[ref]) for ref in snapshots]
+        await self._reconciler.apply_snapshots(inputs)
+        for ref in snapshots:
+            self._reconciler.polled_at[ref] = self._github.clock.now()
+            states[ref].misses.pop(ref.number, None)

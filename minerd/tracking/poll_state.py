@@ -7,7 +7,7 @@ import anyio
 from minerctl import MinerdError
 from minerd.github.client import GitHub, Session
 from minerd.github.errors import GitHubError
-from minerd.stores.queue.followed import IssueSnapshot
+from minerd.stores.queue.followed import IssueSnapshot, Pace
 from minerd.stores.queue.tracks import Track
 from minerd.tasks.backoff import backoff
 from minerd.tracking.issues import RepoIssues
@@ -39,6 +39,10 @@ class PollState:
         self._retry_at = 0.0
         self.misses: dict[int, _Miss] = {}
         """The issues that GitHub did not return when last asked."""
+        self.paces: dict[int, Pace] = {}
+        self.asked_at: dict[int, float] = {}
+        self.unconfirmed: set[int] = set()
+        """The issues that the first look after a start has yet to hear about."""
 
     def note_failure(self, error: MinerdError) -> None:
         if self.error is None:
@@ -56,7 +60,7 @@ class PollState:
         )
 
     async def read_list(self, session: Session, me: str | None) -> bool:
-        """Read the track's list, and return whether `listed` has changed.
+        """Read the track's list, and return whether `listed` has to be compared again.
 
         A track with no list only checks that the repository is readable, when that is in doubt.
         """
@@ -71,13 +75,16 @@ class PollState:
         except GitHubError as error:
             self.note_failure(error)
             return False
+        had_failed = self.error is not None  # A poll that was requested meanwhile was dropped.
         self.polled_at, self.error, self._failures = self._github.clock.now(), None, 0
         self.listed = self.listed if listed is None else listed
-        return listed is not None
+        return listed is not None or (had_failed and track.queues)
 
     async def read_issue(
         self, session: Session, number: int, me: str | None
     ) -> IssueSnapshot | None:
+        if self.is_backing_off(number):
+            return None
         try:
             snapshot = await self.issues.get(session, number, me)
         except GitHubError as error:

@@ -243,6 +243,7 @@ class Reconciler:
                 self._failure_log.failed(error)
                 repeat_at = self._clock.now() + self._context.interval
                 self.to_poll_soon.add(ref)
+                self.poll_requested.fire()
             if repeat_at is not None:
                 self._timers[ref] = min(repeat_at, self._timers.get(ref, repeat_at))
                 self._woken.trigger()

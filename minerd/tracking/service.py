@@ -11,6 +11,7 @@ from minerd.github.client import GitHub
 from minerd.github.errors import Refused
 from minerd.github.quota import Resource
 from minerd.host.clock import Clock, optional_timestamp
+from minerd.leasing.queue import Queue
 from minerd.pulls.service import Pulls
 from minerd.settings import Settings
 from minerd.sqlite.connection import Tx
@@ -28,6 +29,7 @@ from minerd.tracking.reconciler import Reconciler
 from minerd.tracking.step import Context
 
 _FAILING_MS = 15 * 60_000
+_FIRST_LOOK_INTERVALS = 2
 _NAMED = 5
 _ALL_REPOS = ""
 """The repository name of a need that concerns GitHub as a whole."""
@@ -61,7 +63,13 @@ class Standing(NamedTuple):
 
 class Tracking:
     def __init__(
-        self, stores: Stores, github: GitHub, settings: Settings, clock: Clock, pulls: Pulls
+        self,
+        stores: Stores,
+        github: GitHub,
+        settings: Settings,
+        clock: Clock,
+        pulls: Pulls,
+        queue: Queue,
     ) -> None:
         self._queue = stores.queue
         self._github = github
@@ -69,13 +77,29 @@ class Tracking:
         self._interval = settings.poll_interval
         context = Context(stores, max(round(self._interval * 1000), 1), settings.max_failures)
         self._reconciler = Reconciler(context, pulls, settings.github_api_url, clock)
-        self._poller = IssuePoller(stores.queue, github, self._reconciler, self._interval)
+        self._poller = IssuePoller(stores.queue, queue, github, self._reconciler, pulls.scheduler)
+        self._leasing_queue = queue
         self._stored_needs: dict[str, str | None] | None = None
         """The needs that were last written, or None while nothing is tracked."""
 
+    async def recover(self) -> None:
+        """Hold back the tracks' issues, which may have been closed while no daemon ran."""
+        url = self._github.api_url.lower()
+        self._leasing_queue.awaiting_first_look.update(
+            names.folded(track.repo)
+            for track in await self._queue.read(tracks.listed)
+            if track.url.lower() == url
+        )
+
+    async def _give_up_first_look(self) -> None:
+        if waiting := self._leasing_queue.awaiting_first_look:
+            await anyio.sleep(_FIRST_LOOK_INTERVALS * self._interval)
+            await self._leasing_queue.end_first_look(waiting)
+
     def start(self, tasks: TaskGroup) -> None:
+        tasks.start_soon(self._give_up_first_look)
         tasks.start_soon(repeat, "following issues", self._reconciler.step)
-        tasks.start_soon(repeat, "polling issues", self._poller.step, self._interval)
+        tasks.start_soon(repeat, "scheduling issues", self._poller.step)
         tasks.start_soon(repeat, "reporting GitHub's failures", self._report_github_failures)
 
     async def add(self, track: Track, dry_run: bool) -> TrackView:

@@ -16,6 +16,7 @@ from tests.support import simulation
 from tests.support.daemon import REPO
 from tests.support.github import StandIn, check, graph
 from tests.support.issues import Issues
+from tests.support.words import comments_on
 
 INTERVAL = 30
 
@@ -47,12 +48,12 @@ class CachingStandIn(StandIn):
     def execute(self, text, variables):
         if text.startswith(_ISSUES_QUERY):
             return self._query_issues(text, variables)
-        if text.startswith("query ChangeProbes("):
+        if "ids" in variables and text.startswith("query ChangeProbes"):
             return {"data": {"nodes": [self._probe(text, id) for id in variables["ids"]]}}
         return super().execute(text, variables)
 
     def _probe(self, text, id):
-        version = repr(self.nodes[id])
+        version = text, repr((self.nodes[id], comments_on(self.nodes[id], self)))
         if self._probes.get(id, (None,))[0] != version:
             self._probes[id] = version, super().execute(text, {"ids": [id]})["data"]["nodes"][0]
         return self._probes[id][1]

@@ -84,6 +84,45 @@ graph.extend("extend type PullRequestReviewThread { startLine: Int originalLine:
 graph.resolver("PullRequestReviewThread.startLine")(lambda thread, _: thread.get("start_line"))
 graph.resolver("PullRequestReviewThread.originalLine")(lambda thread, _: thread["line"])
 
+graph.extend("""
+enum IssueCommentOrderField { UPDATED_AT }
+enum OrderDirection { ASC DESC }
+input IssueCommentOrder { field: IssueCommentOrderField! direction: OrderDirection! }
+type IssueComment { lastEditedAt: DateTime }
+type IssueCommentConnection { nodes: [IssueComment] totalCount: Int! pageInfo: PageInfo! }
+extend type PullRequestReview { lastEditedAt: DateTime }
+extend type PullRequest {
+  lastEditedAt: DateTime totalCommentsCount: Int
+  comments(first: Int, last: Int, orderBy: IssueCommentOrder): IssueCommentConnection!
+  reviews(first: Int, last: Int, states: [PullRequestReviewState!]): PullRequestReviewConnection
+}
+""")
+graph.resolver("PullRequest.lastEditedAt")(lambda node, _: node["pull"].edited_at)
+
+
+def comments_on(pull, github):
+    return github.part(Words).comments.get((pull.repo.lower(), pull.number), [])
+
+
+@graph.resolver("PullRequest.totalCommentsCount")
+def _comment_count(node, github):
+    in_threads = sum(len(thread["comments"]) for thread in node["pull"].threads)
+    return len(comments_on(node["pull"], github)) + in_threads
+
+
+@graph.resolver("PullRequest.comments")
+def _last_edited_first(node, github, **arguments):
+    assert arguments.pop("orderBy") == {"field": "UPDATED_AT", "direction": "DESC"}
+    edits = [written.get("edited_at") for written in comments_on(node["pull"], github)]
+    edits.sort(key=lambda at: at or "", reverse=True)
+    return graph.connection([{"lastEditedAt": at} for at in edits], **arguments)
+
+
+@graph.resolver("PullRequest.reviews")
+def _reviews(node, _, states, **paging):
+    found = [review for review in node["pull"].reviews if review["state"] in states]
+    return graph.connection([{"lastEditedAt": raw.get("edited_at")} for raw in found], **paging)
+
 
 class _LogHandler(BaseHTTPRequestHandler):
     def do_GET(self):

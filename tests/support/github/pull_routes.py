@@ -25,6 +25,20 @@ def search(request):
     return request.page("items", items, most=1000)
 
 
+@route("~/pulls")
+def recent_pulls(request):
+    assert [request.query[key] for key in ("state", "sort", "direction")] == [
+        "all",
+        "updated",
+        "desc",
+    ]
+    pulls = [pull for (repo, _), pull in request.github.pulls.items() if repo == request.repo]
+    pulls.sort(key=lambda pull: pull.updated_at(), reverse=True)
+    code, headers, page = request.page(None, pulls)
+    churn = {"stars": next(ids)} if request.github.churn else {}
+    return code, headers, [pull.own_fields() | churn for pull in page]
+
+
 @route(r"~/pulls/(\d+)")
 def pull(request, number):
     if found := request.github.pulls.get((request.repo, int(number))):
