@@ -1,6 +1,7 @@
 """A day in the life of many watched pull requests, in virtual time.
 
 python -m tests.bench.simulate [--prs 1000] [--running 20] [--hours 24] [--churn] [--no-graphql]
+    [--tracks 20] [--issues 2000] [--followed 100]
 """
 
 import argparse
@@ -10,38 +11,24 @@ import random
 from bisect import bisect_left
 from collections import defaultdict
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, count, cycle
 
 import anyio
 
 from minerd.pulls import portfolio
 from minerd.pulls.recorder import PollRecorded
 from minerd.stores.events.prs import FINISHED
-from tests.support import simulation
-from tests.support.github import StandIn, check, review, workflow
+from tests.support import tracked
+from tests.support.daemon import REPO
+from tests.support.github import LOGIN, check, comment, review, thread, workflow
+from tests.support.github.pulls import iso
+from tests.support.issues import Issues
+from tests.support.words import Words
 
 RUN_SECONDS, JOBS = 600, 5
 REVIEW_SECONDS, ENDING_SECONDS = 120, 600
 TROUBLED_SHARE = 0.05
-
-
-class CachingStandIn(StandIn):
-    """Executes the sweep's query only for the pull requests that have changed since it last did.
-
-    It is charged in full. Without this, a day would take a quarter of an hour more.
-    """
-
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
-        self.sightings = {}
-
-    def execute(self, text, variables):
-        if not text.startswith("query ChangeProbes("):
-            return super().execute(text, variables)
-        if missing := [id for id in variables["ids"] if id not in self.sightings]:
-            nodes = super().execute(text, {"ids": missing})["data"]["nodes"]
-            self.sightings.update(zip(missing, nodes, strict=True))
-        return {"data": {"nodes": [self.sightings[id] for id in variables["ids"]]}}
+FEEDBACK_SECONDS, ATTEMPT_SECONDS, AGENTS = 180, 300, 8
 
 
 def shows_finished(sha, verdict):
@@ -65,6 +52,7 @@ class World:
             simulated.clock.seconds,
         )
         self.random = random.Random(1)
+        self.numbers, self.opened_at = count(1), {}
         self.idle = [self.open() for _ in range(prs)]
         self.troubled = self.random.sample(self.idle, int(prs * TROUBLED_SHARE))
         for pull in self.troubled:
@@ -74,19 +62,19 @@ class World:
         self.delays = []
         self.first_verdicts = {}
         self.all_named = None
+        self.daemon_is_up = asyncio.Event()
 
     def open(self):
-        number = len(self.github.pulls) + 1
+        number = next(self.numbers)
+        self.opened_at[number] = self.seconds()
         return self.github.add(number, checks=[check("job")], workflows=[workflow("ci")])
 
-    def touch(self, pull):
-        self.github.sightings.pop(pull.node_id, None)
-
     def note(self, kind, pull, shows):
-        self.touch(pull)
         self.unseen[pull.number].append((kind, self.seconds(), shows))
 
     def on_poll_recorded(self, event):
+        if event.pr.repo != REPO:
+            return
         number = event.pr.number
         self.first_verdicts.setdefault(number, self.seconds())
         for change in list(self.unseen[number]):
@@ -108,7 +96,6 @@ class World:
             for job in pull.checks:
                 await asyncio.sleep(RUN_SECONDS / JOBS)
                 job.update(status="completed", conclusion="success")
-                self.touch(pull)
             pull.workflows[0].update(status="completed", conclusion="success")
             self.note("finished", pull, partial(shows_finished, pull.sha))
             self.idle.append(pull)
@@ -138,7 +125,6 @@ class World:
                 )
                 await self.replace()
             self.github.push_to_base()
-            self.github.sightings.clear()
             self.happenings.start_soon(self.conflict, self.take())
 
     async def replace(self):
@@ -154,7 +140,6 @@ class World:
             await asyncio.sleep(30)
         del pull.fields["mergeable"]
         self.github.push(pull, [check("job")])
-        self.touch(pull)
         self.idle.append(pull)
 
     async def time_naming(self):
@@ -164,6 +149,82 @@ class World:
 
     async def rows(self):
         return (await portfolio.page(self.simulated.app.stores, None, None, None, None)).rows
+
+
+class Tracks:
+    """Tracked repositories with labelled issues, of which some have a green pull request."""
+
+    def __init__(self, world, tracks, issues, followed):
+        self.world, self.github = world, world.github
+        self.repos = [f"acme/repo-{n}" for n in range(tracks)]
+        add = self.github.part(Issues).add
+        self.issues = [
+            add(n // tracks + 1, self.repos[n % tracks], labels=["agent"]) for n in range(issues)
+        ]
+        self.idle = self.issues[:followed]
+        for issue in self.idle:
+            number = issues + issue.number
+            self.github.part(Issues).open_pull(issue, number, checks=[check("job")])
+
+    async def call(self, method, issue=None, **params):
+        await self.world.daemon_is_up.wait()
+        if issue:
+            params |= {"repoFullName": issue.repo, "identifier": f"issue:{issue.number}"}
+        return await tracked.call(self.world.simulated.app, method, **params)
+
+    async def begin(self):
+        for issue in self.idle:
+            await self.call("queue.add", issue)
+            await self.call("queue.done", issue)
+            link = {"prNumber": issue.closed_by[0].number, "issueNumber": issue.number}
+            await self.call("watch.add", repoFullName=issue.repo, **link)
+        for repo in self.repos:
+            await self.call("track.add", repoFullName=repo, labels=["agent"], followUps=1000)
+        await asyncio.sleep(RUN_SECONDS)
+        for _ in range(AGENTS):  # These agents stay on their first issues throughout.
+            await self.call("queue.next", owner="agent", ttlSeconds=10**6)
+        for write in cycle(FEEDBACK):
+            await asyncio.sleep(FEEDBACK_SECONDS + self.world.random.uniform(-30, 30))
+            self.world.happenings.start_soon(self.round, self.idle.pop(0), write)
+
+    async def round(self, issue, write):
+        """Write feedback, and let a free agent answer it as soon as its item is queued."""
+        pull, began = issue.closed_by[0], self.world.seconds()
+        write(self.github, pull, iso(self.github.now()))
+        self.world.unseen[issue].append(change := ("feedback", began, None))
+        while (await self.call("show", issue))["entry"]["status"] != "queued":
+            await asyncio.sleep(2)
+        taken = await self.call(
+            "queue.next", owner="agent", repoFullName=issue.repo, waitSeconds=99
+        )
+        assert taken["entry"]["identifier"] == f"issue:{issue.number}"
+        self.world.unseen[issue].remove(change)
+        self.world.delays.append(("feedback", began, self.world.seconds() - began))
+        await asyncio.sleep(ATTEMPT_SECONDS)
+        pull.reviews, pull.threads = [], []
+        self.github.push(pull, [check("job")])
+        await self.call("queue.done", issue, owner="agent")
+        self.idle.append(issue)
+
+
+def request_changes(github, pull, at):
+    pull.reviews.append(review("user-2", "CHANGES_REQUESTED", submitted_at=at))
+
+
+def review_as_owner(github, pull, at):
+    pull.reviews.append(review(LOGIN, "COMMENTED", "OWNER", body="Too slow.", submitted_at=at))
+
+
+def open_thread_as_owner(github, pull, at):
+    pull.threads.append(thread(comment(LOGIN, "This deletes data.", "OWNER", created_at=at)))
+
+
+def command_as_owner(github, pull, at):
+    written = comment(LOGIN, "/agent Add a test.", "OWNER", created_at=at)
+    github.part(Words).comments[pull.repo, pull.number].append(written)
+
+
+FEEDBACK = (request_changes,)
 
 
 def busiest(amounts, window):
@@ -177,7 +238,9 @@ def busiest(amounts, window):
 def figures(world, prs, end):
     firsts = world.first_verdicts
     assert all(number in firsts for number in range(1, prs + 1)), "some PRs were never polled"
+    # Those that were opened meanwhile wait behind the others.
     warm = max(firsts[number] for number in range(1, prs + 1))
+    warm = max([warm, *(firsts.get(n, end) for n, at in world.opened_at.items() if at < warm)])
     # What is never seen counts for as long as the simulation went on.
     never = [(kind, at, end - at) for left in world.unseen.values() for kind, at, _ in left]
     delays = defaultdict(list)
@@ -185,6 +248,7 @@ def figures(world, prs, end):
         if at >= warm:
             delays[kind].append(round(delay))
     finished, conflicts = delays["finished"], delays["conflict"] or [None]
+    feedback = delays["feedback"] or [None]
     exchanges = world.simulated.exchanges
     counted = [(at, seen.counted) for at, seen in exchanges if seen.resource == "core"]
     points = [(at, seen.counted) for at, seen in exchanges if seen.resource == "graphql"]
@@ -206,39 +270,46 @@ def figures(world, prs, end):
         "finished_worst_seconds": finished[-1],
         "settled_changes": len(delays["settled"]),
         "settled_worst_seconds": delays["settled"][-1],
+        "feedback": len(delays["feedback"]),
+        "feedback_median_seconds": feedback[len(feedback) // 2],
+        "feedback_worst_seconds": feedback[-1],
         "conflicts": len(delays["conflict"]),
         "conflict_median_seconds": conflicts[len(conflicts) // 2],
         "conflict_worst_seconds": conflicts[-1],
     }
 
 
-def simulate(prs, running, hours, churn=False, no_graphql=False, slowness=1):
-    """A cold start, and a restart halfway."""
+def simulate(
+    prs, running, hours, churn=False, no_graphql=False, slowness=1, tracks=0, issues=0, followed=0
+):
+    """A cold start, and a restart halfway. The `followed` pull requests are among the `prs`."""
+    others = prs - followed
+
+    async def begin(world):
+        await world.simulated.watch(range(1, others + 1))
+        tasks = [world.time_naming, world.keep_reviewing, world.keep_ending]
+        tasks += [world.keep_one_run_going] * running
+        for task in tasks + ([Tracks(world, tracks, issues, followed).begin] if tracks else []):
+            world.happenings.start_soon(task)
 
     async def main(simulated):
         simulated.github.churn, simulated.github.slowness = churn, slowness
         if no_graphql:
             simulated.github.rules["^/graphql"] = (503, {}, b"")
-        world = World(simulated, prs)
+        world = World(simulated, others)
         async with anyio.create_task_group() as world.happenings:
             for half in range(2):
-                async with simulated.watcher() as app:
+                async with simulated.daemon(all_tasks=bool(tracks)) as app:
                     app.stores.events.subscribe(PollRecorded, world.on_poll_recorded)
+                    world.daemon_is_up.set()
                     if not half:
-                        await simulated.watch(range(1, prs + 1))
-                        runs = [world.keep_one_run_going] * running
-                        for task in (
-                            world.time_naming,
-                            world.keep_reviewing,
-                            world.keep_ending,
-                            *runs,
-                        ):
-                            world.happenings.start_soon(task)
+                        await begin(world)
                     await asyncio.sleep(hours * 1800)
+                    world.daemon_is_up.clear()
             world.happenings.cancel_scope.cancel()
-        return figures(world, prs, simulated.clock.seconds())
+        return figures(world, others, simulated.clock.seconds())
 
-    return simulation.run(main, CachingStandIn)
+    return tracked.run(main)
 
 
 if __name__ == "__main__":
@@ -249,4 +320,7 @@ if __name__ == "__main__":
     parser.add_argument("--churn", action="store_true", help="a PR's ETag changes on every read")
     parser.add_argument("--no-graphql", action="store_true", help="GraphQL answers 503")
     parser.add_argument("--slowness", type=float, default=1, help="multiplies a query's time")
+    parser.add_argument("--tracks", type=int, default=0)
+    parser.add_argument("--issues", type=int, default=0, help="labelled issues, over all tracks")
+    parser.add_argument("--followed", type=int, default=0, help="the issues that have a PR")
     print(json.dumps(simulate(**vars(parser.parse_args())), indent=2))
