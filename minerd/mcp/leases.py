@@ -2,6 +2,8 @@
 
 Each lease is bound to this process. Each has an owner of its own, since subagents share a server.
 If a lease's token may never have reached its agent, the server releases it, as nobody else could.
+
+Inside an attempt of `minerd work` or `minerctl run`, the attempt's lease counts as ours too.
 """
 
 import os
@@ -17,6 +19,7 @@ from minerctl import MinerdError, paths, refs
 from minerctl.cli import operands
 from minerctl.cli.views.words import item_name
 from minerctl.errors import LeaseLost, NotFound, Unavailable
+from minerctl.supervision import processes
 from minerctl.wire import Json, credentials
 from minerd.mcp.link import Link
 
@@ -56,6 +59,9 @@ class Item(NamedTuple):
     def params(self) -> Json:
         return {"repoFullName": self.repo, "identifier": self.identifier}
 
+    def is_named_by(self, record: Json) -> bool:
+        return str(Item.of(record)).lower() == str(self).lower()
+
     def __str__(self) -> str:
         return item_name(self.params)
 
@@ -81,6 +87,26 @@ class Leases:
         self._link = link
         self._background = background
         self._by_token: dict[int, _Lease] = {}
+        self.is_in_attempt = False
+        """Whether `attempt` has ever found one."""
+
+    async def attempt(self) -> Json | None:
+        """Return the claim or entry of the attempt that this server runs in, while it lasts.
+
+        Some hosts pass none of the attempt's variables on, so its process is looked for too.
+        """
+        owner, token = paths.setting("MINERD_OWNER"), paths.setting("MINERD_LEASE_TOKEN")
+        ancestors = processes.ancestors()
+        records = await self._running_items()
+        if token and owner:
+            records += await self._claims_of(owner)
+        for record in records:
+            is_named = (record["owner"], str(record["token"])) == (owner, token)
+            if is_named or ("identifier" in record and record["pid"] in ancestors):
+                self._by_token[record["token"]] = _Lease(record)
+                self.is_in_attempt = True
+                return record
+        return None
 
     async def acquire(self, request: str, method: str, **params: object) -> Json:
         """Call `claim` or `queue.next` under a new owner."""
@@ -118,20 +144,28 @@ class Leases:
 
     async def _find(self, owner: str) -> _Lease | None:
         # A taken item also has a claim. Reading claims first ensures that its item is then found.
-        claims = (await self._link.call("claim.list", owner=owner, status="active"))["claims"]
+        claims = await self._claims_of(owner)
+        entries = [entry for entry in await self._running_items() if entry["owner"] == owner]
+        return next(map(_Lease, entries + claims), None)
+
+    async def _claims_of(self, owner: str) -> list[Json]:
+        return list((await self._link.call("claim.list", owner=owner, status="active"))["claims"])
+
+    async def _running_items(self) -> list[Json]:
+        entries: list[Json] = []
         page: Json = {"more": True, "cursor": None}
         while page["more"]:
             page = await self._link.call("queue.list", status="in_progress", after=page["cursor"])
-            for entry in page["entries"]:
-                if entry["owner"] == owner:
-                    return _Lease(entry)
-        return _Lease(claims[0]) if claims else None
+            entries += page["entries"]
+        return entries
 
     async def finish(self, item: Item, token: int, result: Ending, note: str | None) -> Json | None:
         """End a lease, and return its item's entry if it has one."""
+        if token not in self._by_token:
+            await self.attempt()
         lease = self._by_token.get(token)
         # Tokens are easy to guess, so only the ones that this server gave out are accepted.
-        if lease is None or str(Item.of(lease.record)).lower() != str(item).lower():
+        if lease is None or not item.is_named_by(lease.record):
             raise LeaseLost("lease_lost", f"this server holds no lease on {item} by token {token}")
         try:
             end = self._finish_claim if lease.is_claim else self._finish_item

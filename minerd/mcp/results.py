@@ -92,6 +92,7 @@ class Attempt(Result):
     started_at: str | None = None
     exit_code: int | None = None
     note: Untrusted | None = None
+    summary: Untrusted | None = None
     log: str | None = None
 
 
@@ -141,7 +142,7 @@ def taken(reply: Json) -> Taken:
         ref=str(Item.of(entry)),
         token=entry["token"],
         title=short(entry.get("title"), 200),
-        attempt=entry["attempts"],
+        attempt=entry.get("attempts"),
         pr=pr and f"{entry['repoFullName']}#{pr}",
         branch=reply.get("branch"),
     )
@@ -206,6 +207,7 @@ def story(item: Item, shown: Json) -> Story:
             started_at=attempt["startedAt"],
             exit_code=attempt["exitCode"],
             note=short(attempt["note"], 300),
+            summary=short(attempt.get("summary"), 300),
             log=attempt["log"],
         )
         for attempt in shown["attempts"][-3:]

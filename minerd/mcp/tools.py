@@ -113,10 +113,11 @@ async def claim(call: Call, given: Claim) -> results.Claimed:
     item, entry = Item(repo, f"issue:{number}"), None
     with suppress(MinerdError):  # The title is optional, so the claim goes ahead without it.
         entry = (await call.link.call("show", item.params))["entry"]
-    reply = await call.leases.acquire(
-        call.request, "claim", repoFullName=repo, issueNumber=number, note=given.note
-    )
-    return results.Claimed(str(item), reply["claim"]["token"], results.issue(item, entry).title)
+    lease = await call.leases.attempt()
+    if lease is None or not item.is_named_by(lease):
+        params = {"repoFullName": repo, "issueNumber": number, "note": given.note}
+        lease = (await call.leases.acquire(call.request, "claim", **params))["claim"]
+    return results.Claimed(str(item), lease["token"], results.issue(item, entry).title)
 
 
 @tool()
@@ -124,6 +125,12 @@ async def take_next(call: Call, given: TakeNext) -> results.Taken:
     """Call this when you need work and no issue was named. It gives you the best queued issue,
     already claimed; then call `brief`, and in the end `finish` with the token. With nothing to
     take, `ref` is null and `reason` says why; `waitSeconds` waits for something to come."""
+    if own := await call.leases.attempt():
+        return results.taken({"entry": own})
+    if call.leases.is_in_attempt:
+        return results.Taken(
+            None, None, reason="attempt_over", detail="your work is over; stop now"
+        )
     wait = min(given.wait_seconds, LONGEST_WAIT)
     return results.taken(
         await call.leases.acquire(

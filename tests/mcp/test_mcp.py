@@ -241,6 +241,8 @@ class Granting:
         self.asked = []
 
     async def call(self, method, params=None, **more):
+        if method == "queue.list":
+            return {"entries": [], "more": False}
         self.asked.append({**(params or {}), **more})
         found = {"repoFullName": REPO, "identifier": "issue:1", "title": None, "attempts": 1}
         verdict = dict.fromkeys(("outcome", "title", "ciState", "reason", "failedChecks"))
