@@ -55,17 +55,11 @@ class Lease:
             "MINERD_SOCKET": socket,
             "MINERD_PR": str(self._grant.get("prNumber") or ""),
             "MINERD_BRANCH": self._grant.get("branch") or "",
+            "MINERD_HEAD_REPO": self._grant.get("headRepo") or "",
         }
 
-    def check(self, daemon: Connection) -> None:
-        """Raise `LeaseLost` if the lease was taken away, but not if its command ended it."""
-        try:
-            daemon.call("queue.renew" if self._is_item else "claim.renew", self._credentials)
-        except LeaseLost as error:
-            if not error.given_up:
-                raise
-        except NotFound:
-            pass
+    def renewing_call(self) -> tuple[str, Json]:
+        return "queue.renew" if self._is_item else "claim.renew", self._credentials
 
     def closing_call(self, ending: Ending) -> tuple[str, Json]:
         if not self._is_item:

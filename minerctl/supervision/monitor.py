@@ -1,7 +1,7 @@
 """Monitoring a command until it ends: its signals, its time limit, its lease and its output.
 
-The monitor sleeps in one `poll`. It learns that a lease may have ended from a long poll of the
-event ledger, so an agent that is only thinking costs almost no wake-ups.
+The monitor sleeps in one `poll`. It learns that the lease has ended from a renewal that waits for
+just that, so an agent that is only thinking costs no wake-ups.
 """
 
 import math
@@ -10,27 +10,19 @@ import select
 import signal
 import time
 from collections.abc import Callable
+from functools import partial
 
-from minerctl.errors import LeaseLost, MinerdError
+from minerctl.errors import InvalidParams, LeaseLost, MinerdError
 from minerctl.supervision import processes
 from minerctl.supervision.child import Child
 from minerctl.supervision.lease import Ending, Lease, Result
-from minerctl.supervision.signals import FORWARDED, STOPPING, Received, Signals
+from minerctl.supervision.signals import FORWARDED, STOPPING, Received, Signals, signal_name
 from minerctl.wire import Connection, Json
 
-_MIN_CHECK_INTERVAL = 0.5
-_MAX_CHECK_INTERVAL = 15
-"""The lease is checked this often regardless: a purge writes no event, and a file may be locked."""
-_LONG_POLL_SECONDS = 3600
-_LEASE_ENDINGS = [
-    "claim_released",
-    "claim_expired",
-    "queue_done",
-    "queue_released",
-    "queue_expired",
-    "queue_parked",
-    "queue_removed",
-]
+_RETRY_SECONDS = 0.5
+"""The first renewal waits this long too, so that a short command needs none."""
+_LEASE_WAIT_SECONDS = 86_400
+_LONGEST_SLEEP_SECONDS = 86_400
 
 
 class Monitor:
@@ -48,11 +40,9 @@ class Monitor:
         self._lease = lease
         self._attended = attended
         self._daemon = Connection(socket, timeout=1)
-        self._events = Connection(socket, timeout=1)
-        self._awaits_event = False
-        self._cursor: int | None = None
-        self._checked_at = time.monotonic()
-        self._next_check = self._checked_at + _MIN_CHECK_INTERVAL
+        self._wait_params: Json = {"waitSeconds": _LEASE_WAIT_SECONDS}
+        self._next_renewal = time.monotonic() + _RETRY_SECONDS
+        self._heard_at = math.inf
         # Under nohup, a hang-up is not a request to stop.
         nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
         self._stopping = STOPPING - {signal.SIGHUP} if nohup else STOPPING
@@ -70,12 +60,13 @@ class Monitor:
         max_time: float | None,
         warn: Callable[[str], object] = lambda _: None,
         flush: Callable[[], bool] = lambda: True,
+        max_silence: float | None = None,
     ) -> Ending:
         """Return when the command, and all that must not outlive its lease, has ended.
 
         `flush` is called at each wake-up. While it returns False, it is called twice a second.
         """
-        cut_short = self._wait(max_time, flush)
+        cut_short = self._wait(max_time, max_silence, flush)
         if cut_short is not None:
             warn(f"{cut_short.note}; stopping the command")
             self._child.stop_all(self._sleep)
@@ -84,7 +75,6 @@ class Monitor:
         if ending.result is not Result.DONE or not self._attended:
             self._child.stop_all(self._sleep)
         self._daemon.close()
-        self._events.close()
         return ending._replace(exit_code=128 - code if code and code < 0 else code)
 
     def let_signals_through(self) -> None:
@@ -92,66 +82,61 @@ class Monitor:
         self._read_signals()
         self._signals.unblock()
 
-    def _wait(self, max_time: float | None, flush: Callable[[], bool]) -> Ending | None:
+    def heard_output(self) -> None:
+        """Start the clock of `max_silence` anew. It does not run before the first call."""
+        self._heard_at = time.monotonic()
+
+    def _wait(
+        self, max_time: float | None, max_silence: float | None, flush: Callable[[], bool]
+    ) -> Ending | None:
         """Return why the command must be stopped, or None once it has ended by itself."""
         deadline = time.monotonic() + (max_time or math.inf)
         while self._child.exit_code() is None:
             now = time.monotonic()
+            silence_ends = self._heard_at + (max_silence or math.inf)
             if not self._attended and (stop := self._stop_request()):
                 return stop
-            if now >= deadline:
-                return Ending(Result.TIMED_OUT, note=f"the time limit of {max_time:g}s has passed")
-            if now < self._next_check:
-                next_flush = math.inf if flush() else now + _MIN_CHECK_INTERVAL
-                self._sleep(min(self._next_check, next_flush, deadline) - now)
-                continue
-            self._check_lease()
             if self.loss:
                 return Ending(Result.STOPPED, note="the lease was taken away")
+            if now >= deadline:
+                return Ending(Result.TIMED_OUT, note=f"the time limit of {max_time:g}s has passed")
+            if now >= silence_ends:
+                return Ending(Result.TIMED_OUT, note=f"it printed nothing for {max_silence:g}s")
+            if now >= self._next_renewal:
+                self._send_renewal()
+            next_flush = math.inf if flush() else now + _RETRY_SECONDS
+            self._sleep(min(self._next_renewal, next_flush, deadline, silence_ends) - now)
         self._read_signals()  # A Ctrl-C that ended the command is pending for us by now.
         return None
 
-    def _check_lease(self) -> None:
-        self._checked_at = time.monotonic()
+    def _send_renewal(self) -> None:
+        """Send a renewal that the daemon answers only when the lease ends."""
+        method, params = self._lease.renewing_call()
         try:
-            self._lease.check(self._daemon)
-            self._await_event()
-        except LeaseLost as error:
-            self.loss = error
-        except MinerdError:  # An absent or busy daemon takes no lease away, so we ask again soon.
-            self._next_check = time.monotonic() + _MIN_CHECK_INTERVAL
-        else:
-            self._next_check = self._checked_at + _MAX_CHECK_INTERVAL
-
-    def _await_event(self) -> None:
-        """Ask for the next event that ends any lease, unless that request is already waiting.
-
-        The first request only fetches a cursor. Its reply brings on one more check, so a lease
-        that ended just before the cursor is not missed.
-        """
-        if not self._awaits_event:
-            # A short page arrives in one piece, so reading it cannot block the loop.
-            params: Json = {"type": _LEASE_ENDINGS, "limit": 10}
-            if self._cursor is None:
-                params.update(fromNow=True)
-            else:
-                params.update(after=self._cursor, waitSeconds=_LONG_POLL_SECONDS)
-            self.read_from(self._events.send("events.read", params), self._read_events)
-            self._awaits_event = True
-
-    def _read_events(self) -> bool:
-        try:
-            page = self._events.receive("events.read")
-            self._cursor = None if page.get("more") else page["cursor"]
+            descriptor = self._daemon.send(method, {**params, **self._wait_params})
         except MinerdError:
-            self._cursor = None
-        self._awaits_event = False
-        self._next_check = self._checked_at + _MIN_CHECK_INTERVAL
+            self._next_renewal = time.monotonic() + _RETRY_SECONDS
+        else:
+            self._next_renewal = math.inf
+            self.read_from(descriptor, partial(self._read_renewal, method))
+
+    def _read_renewal(self, method: str) -> bool:
+        """A daemon that is absent, busy or has too many waiting calls takes no lease away."""
+        try:
+            self._daemon.receive(method)
+        except LeaseLost as error:
+            self.loss = None if error.given_up else error
+            return False
+        except InvalidParams:
+            self._wait_params = {}  # A daemon of an earlier release cannot wait.
+        except MinerdError:
+            pass
+        self._next_renewal = time.monotonic() + _RETRY_SECONDS
         return False
 
     def _stop_request(self) -> Ending | None:
         if numbers := self.received & self._stopping:
-            return Ending(Result.STOPPED, note=f"stopped by {_signal_name(min(numbers))}")
+            return Ending(Result.STOPPED, note=f"stopped by {signal_name(min(numbers))}")
         return None
 
     def _ending_of(self, code: int) -> Ending:
@@ -159,10 +144,10 @@ class Monitor:
             return stop
         if code == 0:
             return Ending(Result.DONE)
-        return Ending(Result.FAILED, note=f"killed by {_signal_name(-code)}" if code < 0 else None)
+        return Ending(Result.FAILED, note=f"killed by {signal_name(-code)}" if code < 0 else None)
 
     def _sleep(self, seconds: float) -> None:
-        for descriptor, _ in self._poll.poll(seconds * 1000):
+        for descriptor, _ in self._poll.poll(min(seconds, _LONGEST_SLEEP_SECONDS) * 1000):
             if not self._readers[descriptor]():
                 self._poll.unregister(descriptor)
 
@@ -188,7 +173,3 @@ class Monitor:
         if received.number == signal.SIGHUP and os.getsid(0) == os.getpid():
             return False
         return received.from_kernel and os.getpgid(self._child.pid) == os.getpgrp()
-
-
-def _signal_name(number: int) -> str:
-    return signal.Signals(number).name if number < 32 else f"signal {number}"

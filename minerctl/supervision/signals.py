@@ -50,3 +50,7 @@ class Signals:
 
     def unblock(self) -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask_before)
+
+
+def signal_name(number: int) -> str:
+    return signal.Signals(number).name if number < 32 else f"signal {number}"

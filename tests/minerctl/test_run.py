@@ -6,8 +6,9 @@ from termios import TIOCSCTTY
 
 import pytest
 
-from tests.support.daemon import REPO, refused
+from tests.support.daemon import EVENTS, REPO, refused
 from tests.support.fleet import fill, results, story
+from tests.support.processes import context_switches
 from tests.support.waiting import is_running, text_of, until
 
 REF = f"{REPO}#1"
@@ -20,14 +21,15 @@ def start(daemon, *what, script=UNTIL_TOLD, **options):
     return wrapper, int(text_of(daemon.root / "pid"))
 
 
-def await_long_poll(daemon, commands=1):
-    """After its second check of the lease, `run` waits for an event."""
-    renewals = 'minerd_rpc_calls_total{{method="{}.renew",outcome="ok"}}'
-    until(
-        lambda: (
-            sum(daemon.metric(renewals.format(noun)) for noun in ("claim", "queue")) >= 2 * commands
-        )
-    )
+def await_long_poll(daemon, *wrappers):
+    """Once its renewal is waiting, `run` sleeps for longer than it would between two tries."""
+
+    def sleeps_for_a_while():
+        before = [context_switches(wrapper.pid) for wrapper in wrappers]
+        daemon.call("events.read", type="never", waitSeconds=0.7)
+        return before == [context_switches(wrapper.pid) for wrapper in wrappers]
+
+    until(sleeps_for_a_while)
 
 
 def test_the_command_gets_its_variables_and_its_exit_code_is_passed_on(daemon):
@@ -152,15 +154,10 @@ def test_a_command_may_report_for_itself_and_carry_on(daemon):
             )
         assert all("result" in connection.read() for connection in connections[: len(batch)])
     assert daemon.call("queue.dashboard")["byStatus"]["done"] == 2002
-    refusals = 'minerd_rpc_calls_total{method="queue.renew",outcome="lease_lost"}'
-    before = daemon.metric(refusals)
-
-    def has_been_checked_twice():
-        daemon.on("claim", 2, owner="other")
-        daemon.on("claim.release", 2, owner="other")  # The end of any lease brings on a check.
-        return daemon.metric(refusals) > before + 1
-
-    until(has_been_checked_twice)
+    until(
+        lambda: daemon.metric('minerd_rpc_calls_total{method="queue.renew",outcome="lease_lost"}')
+    )
+    await_long_poll(daemon, wrapper)
     (daemon.root / "finish").touch()
     assert wrapper.wait(30) == 0
 
@@ -229,32 +226,45 @@ def test_ctrl_c_reaches_a_command_that_has_left_the_process_group(daemon):
     os.close(ours), os.close(theirs)
 
 
-def test_an_event_stops_a_command_long_before_the_periodic_check(daemon):
+def test_a_sleeping_run_stops_its_command_however_the_lease_is_taken_away(daemon):
     methods = ["queue.release", "queue.park", "queue.done", "queue.remove", "claim.release"]
     fill(daemon, len(methods))
     wrappers = [start(daemon, "--next")[0] for _ in methods]
-    await_long_poll(daemon, len(methods))
+    await_long_poll(daemon, *wrappers)
     for issue, (method, wrapper) in enumerate(zip(methods, wrappers, strict=True), 1):
         daemon.on(method, issue, **({} if method == "queue.remove" else {"force": True}))
         assert wrapper.wait(8) != 0, method
         assert "lease_lost" in wrapper.stderr.read()
 
 
-def test_the_wait_for_events_is_renewed_after_a_restart(daemon):
+def test_the_wait_is_renewed_after_a_restart_and_needs_no_event_ledger(daemon):
     wrapper, _ = start(daemon, REF)
-    await_long_poll(daemon)
+    await_long_poll(daemon, wrapper)
     daemon.restart()
-    await_long_poll(daemon)
+    await_long_poll(daemon, wrapper)
+    daemon.connect(EVENTS).execute("BEGIN IMMEDIATE")
     daemon.on("claim.release", 1, force=True)
     assert wrapper.wait(8) != 0
 
 
-@pytest.mark.slow
 def test_a_purge_writes_no_event_but_still_stops_the_command(daemon):
-    wrapper, _ = start(daemon, REF)
-    await_long_poll(daemon)
+    fill(daemon, 1, first=2)
+    wrappers = [start(daemon, what)[0] for what in (REF, "--next")]
+    await_long_poll(daemon, *wrappers)
     daemon.call("purge", repoFullName=REPO)
-    assert wrapper.wait(30) != 0
+    assert [wrapper.wait(8) != 0 for wrapper in wrappers] == [True, True]
+
+
+def test_a_lease_is_still_watched_when_no_more_calls_may_wait(daemon):
+    for connection in [daemon.raw() for _ in range(4)]:
+        for _ in range(1024):
+            connection.send("fleet.wait", name="none", waitSeconds=600)
+    wrapper, pid = start(daemon, REF)
+    refusals = 'minerd_rpc_calls_total{method="claim.renew",outcome="limit_exceeded"}'
+    until(lambda: daemon.metric(refusals))
+    assert is_running(pid)
+    daemon.on("claim.release", 1, force=True)
+    assert wrapper.wait(8) != 0
 
 
 @pytest.mark.slow
