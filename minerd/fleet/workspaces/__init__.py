@@ -1,0 +1,1 @@
+"""A git checkout for each item, made from one local mirror of its repository."""

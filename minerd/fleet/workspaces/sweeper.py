@@ -1,0 +1,99 @@
+"""Removing the workspaces of issues that have ended.
+
+git can be slow, so this runs in a process of its own, beside the fleet's main loop.
+"""
+
+import os
+import re
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from minerctl.cli.views.words import item_name
+from minerctl.errors import MinerdError
+from minerctl.supervision import processes
+from minerctl.wire import Connection, Json
+from minerd.fleet.workspaces.workspace import Workspace
+
+_ENDINGS = ["queue_done", "queue_removed", "manage_pr_update"]
+_LONGEST_WAIT_SECONDS = 60
+"""An issue that is closed after its item is done writes no event."""
+_SHORTEST_WAIT_SECONDS = 1
+_IDLE_FACTOR = 10
+
+
+def _has_ended(story: Json) -> bool:
+    if story["entry"] and story["entry"]["status"] != "done":
+        return False
+    return story.get("nextMove") in (None, "none")
+
+
+class _Sweeper:
+    def __init__(self, root: str, socket: str, say: Callable[[str, str], None]) -> None:
+        self._root = root
+        self._daemon = Connection(socket, timeout=5)
+        self._say = say
+        self._kept: set[tuple[Path, int]] = set()
+        """The workspaces that hold work, each with its number of attempts at the time."""
+
+    def sweep_and_wait(self) -> None:
+        began = time.monotonic()
+        with suppress(MinerdError):
+            start = self._daemon.call("events.read", {"fromNow": True, "limit": 1})["cursor"]
+            self.sweep()
+            time.sleep((time.monotonic() - began) * _IDLE_FACTOR)
+            wait = {"after": start, "limit": 1, "waitSeconds": _LONGEST_WAIT_SECONDS}
+            self._daemon.call("events.read", {"type": _ENDINGS, **wait})
+        time.sleep(_SHORTEST_WAIT_SECONDS)
+
+    def sweep(self) -> None:
+        for workspace in Workspace.all_in(self._root):
+            try:
+                self._remove_if_ended(workspace)
+            except OSError as error:
+                self._say("kept", f"cannot remove {workspace.path}: {error}")
+            finally:
+                workspace.unlock()
+
+    def _remove_if_ended(self, workspace: Workspace) -> None:
+        # The lock comes first, so that no attempt can come and go after the daemon has answered.
+        if not workspace.lock(wait=False):
+            return
+        story = self._daemon.call("show", workspace.item)
+        state = (workspace.path, len(story["attempts"]))
+        if state in self._kept or not _has_ended(story):
+            return
+        self._kept.add(state)
+        heads = [str(pr["headSha"]) for pr in story["prs"]]
+        if work := workspace.remove(
+            head for head in heads if re.fullmatch("[0-9a-f]{40,64}", head)
+        ):
+            self._say(
+                "kept", f"{item_name(workspace.item)} has ended, but {workspace.path} has {work}"
+            )
+
+
+@contextmanager
+def sweeping(root: str, socket: str, say: Callable[[str, str], None]) -> Iterator[None]:
+    """Sweep in the background meanwhile, and once more at the end."""
+    parent, pid = os.getpid(), os.fork()
+    sweeper = _Sweeper(root, socket, say)
+    if pid == 0:
+        try:
+            os.setsid()
+            processes.signal_when_orphaned(signal.SIGKILL)
+            while os.getppid() == parent:
+                sweeper.sweep_and_wait()
+        finally:
+            os._exit(1)
+    try:
+        yield
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(pid, signal.SIGKILL)
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+    with suppress(MinerdError):
+        sweeper.sweep()
