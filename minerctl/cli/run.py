@@ -10,13 +10,14 @@ import shutil
 import signal
 import sys
 import time
+from functools import partial
 
 from minerctl import refs
 from minerctl.cli import output
 from minerctl.cli.args import Arguments
 from minerctl.cli.call import Call
 from minerctl.errors import MinerdError
-from minerctl.supervision.child import Child
+from minerctl.supervision.child import Child, execute
 from minerctl.supervision.lease import Lease, Result
 from minerctl.supervision.monitor import Monitor
 from minerctl.supervision.signals import FORWARDED
@@ -38,13 +39,20 @@ def _check_usage(arguments: Arguments, from_queue: bool) -> list[str]:
     return argv
 
 
+def _become_command(argv: list[str], as_json: bool, variables: dict[str, str]) -> int:
+    os.environ.update(variables)
+    if as_json:
+        os.dup2(2, 1)
+    return execute(argv)
+
+
 def run(call: Call) -> int:
     daemon, arguments, params = call.daemon, call.arguments, call.params
     from_queue, as_json = params.pop("next", False), call.as_json
     max_time = params.pop("maxTimeSeconds", None)
     if max_time == 0:
         raise arguments.usage_error("--max-time must be longer than 0s")
-    child = Child(_check_usage(arguments, from_queue), lambda: as_json and os.dup2(2, 1))
+    child = Child(partial(_become_command, _check_usage(arguments, from_queue), as_json))
     if not params.get("owner", "").strip():
         params["owner"] = f"run-{os.getpid()}-{os.urandom(3).hex()}"
     params.update(pid=child.pid, supervisorPid=os.getpid())

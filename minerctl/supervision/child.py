@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from minerctl.supervision import processes
+from minerctl.wire import Json
 
 GRACE_SECONDS = 10
 _CANNOT_EXECUTE = 126
@@ -21,8 +22,12 @@ class Child:
     This lets a lease name the command's pid before the command can do anything.
     """
 
-    def __init__(self, argv: list[str], prepare: Callable[[], object]) -> None:
-        """`prepare` runs in the new process, just before it becomes the command."""
+    def __init__(self, run: Callable[[Json], int], *, stops_its_own: bool = False) -> None:
+        """`run` is called in the new process with what `start` sends, and gives its exit code.
+
+        With `stops_its_own`, the process's children are signalled only after it has exited.
+        """
+        self._stops_its_own = stops_its_own
         self._exit_code: int | None = None
         self._unrelated = processes.children(os.getpid())
         processes.adopt_orphans()
@@ -31,12 +36,12 @@ class Child:
         self.pid = os.fork()
         if self.pid == 0:
             os.close(self._gate)
-            _wait_then_execute(gate, argv, prepare)
+            _wait_then_run(gate, run)
         os.close(gate)
 
-    def start(self, variables: dict[str, str]) -> None:
+    def start(self, message: Json) -> None:
         with suppress(BrokenPipeError), open(self._gate, "wb") as gate:
-            gate.write(json.dumps(variables).encode())
+            gate.write(json.dumps(message).encode())
 
     def abandon(self) -> None:
         os.close(self._gate)
@@ -66,6 +71,10 @@ class Child:
         """End the command and all its descendants, since a shell script forwards no signals."""
         deadline = time.monotonic() + GRACE_SECONDS
         signalled: set[int] = set()
+        if self._stops_its_own and self.exit_code() is None:
+            processes.send([self.pid], signal.SIGTERM)
+            processes.send(processes.with_descendants([self.pid]), signal.SIGCONT)
+            signalled.add(self.pid)
         while roots := self._roots():
             # A process may start helpers to clean up after SIGTERM. They are signalled only once
             # they are orphans.
@@ -79,16 +88,26 @@ class Child:
             sleep(0.05)
 
 
-def _wait_then_execute(gate: int, argv: list[str], prepare: Callable[[], object]) -> NoReturn:
+def _wait_then_run(gate: int, run: Callable[[Json], int]) -> NoReturn:
+    code = _CANNOT_EXECUTE
     try:
-        # Python ignores these at start-up, and the command would inherit that.
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(number, signal.SIG_DFL)
         with open(gate, "rb") as file:
-            os.environ.update(json.load(file))  # Fails if the supervisor gave up or died.
-        prepare()
+            message = file.read()  # It is empty if the supervisor gave up or died.
+        if message:
+            code = run(json.loads(message))
+    except Exception as error:
+        print(f"minerctl: cannot run the command: {error!r}", file=sys.stderr, flush=True)
+    finally:
+        os._exit(code)
+
+
+def execute(argv: list[str]) -> int:
+    """Become the command. If that fails, say why and return a shell's exit code for it."""
+    # Python ignores these at start-up, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
         os.execvp(argv[0], argv)
     except OSError as error:
         print(f"minerctl: cannot run {argv[0]!r}: {error.strerror}", file=sys.stderr, flush=True)
-    finally:
-        os._exit(_CANNOT_EXECUTE)
+    return _CANNOT_EXECUTE

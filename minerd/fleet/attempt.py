@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -10,7 +9,9 @@ from contextlib import suppress
 from minerctl.errors import error_of
 from minerctl.supervision import processes
 from minerctl.supervision.lease import Ending
-from minerd.fleet.supervisor import INTERRUPTING, Channel, Options, Started, Supervisor
+from minerd.fleet.messages import Channel, Progress, Started
+from minerd.fleet.options import Options
+from minerd.fleet.supervisor import INTERRUPTING, Supervisor
 
 
 class Attempt:
@@ -22,28 +23,28 @@ class Attempt:
         self.started: Started | None = None
         self.started_at = 0.0
         self.ending: Ending | None = None
+        self.progress = Progress()
         self.cannot_report = False
         self.is_reported = False
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self.channel = Channel(ours)
+        self.channel, theirs = Channel.pair()
         fleet_pid = os.getpid()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, INTERRUPTING)
         try:
             self.pid = os.fork()
             if self.pid == 0:
                 try:
-                    ours.close()
+                    self.channel.socket.close()
                     close_inherited()
-                    Supervisor(options, owner, is_probe, Channel(theirs), fleet_pid).run()
+                    Supervisor(options, owner, is_probe, theirs, fleet_pid).run()
                     os._exit(0)
                 except Exception as error:
                     kind = "limit_exceeded" if isinstance(error, OSError) else "internal_error"
-                    Channel(theirs).send(error_of(kind, f"a supervisor failed: {error!r}"))
+                    theirs.send(error_of(kind, f"a supervisor failed: {error!r}"))
                 finally:
                     os._exit(1)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            theirs.close()
+            theirs.socket.close()
 
     @property
     def item(self) -> tuple[str, ...]:

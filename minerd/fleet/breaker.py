@@ -2,32 +2,55 @@
 
 Several failures in a row usually have one outside cause, such as a model's usage limit. The breaker
 then opens, which users see as a rest: the fleet takes no work, except for one probe after each
-wait, until a probe goes well. The breaker does no I/O, and is passed the time.
+wait, until a probe goes well. If the agent has said when its limit resets, the rest simply lasts
+until then. The breaker does no I/O, and is passed the time.
 """
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
 from minerctl.supervision.lease import Ending, Result
+from minerd.fleet.messages import Obstacle, ObstacleKind, one_line
 from minerd.tasks.backoff import backoff
 
 FAILURES_BEFORE_A_REST = 3
 LONGEST_WAIT = 30 * 60
 CONVINCING_PROBE = 10 * 60
+"""A probe that prints something after running for this long ends the rest."""
 LONGEST_EXCUSE = 24 * 3600
+RESET_MARGIN = 60
+_FARTHEST_RESET = 32 * 86400
 _ITEMS_REMEMBERED = 10_000
+_CAUSES = {
+    ObstacleKind.USAGE_LIMIT: ("usage_limit", "the agent has reached a usage limit"),
+    ObstacleKind.LOGIN: ("login", "the agent's login or credit is gone"),
+    ObstacleKind.NO_BRIEF: ("later", "an agent could not be started"),
+}
+_ASKED_FOR_LATER = ("later", "an agent asked to be run later")
+_FAILURES = ("failures", f"{FAILURES_BEFORE_A_REST} attempts in a row failed")
+
+
+class Rest(NamedTuple):
+    """A rest, as a fleet reports it."""
+
+    cause: str
+    detail: str
+    since: float
+    next_try: float | None
+    """It is None while a try is running."""
 
 
 class CircuitBreaker:
     def __init__(self, first_wait: float) -> None:
         self.since: float | None = None
         """When the rest began, or None while the fleet works."""
-        self.cause = ""
+        self._cause = self._detail = ""
         self._first_wait = first_wait
         self._waits = 0
         """How many waits this rest has had, the present one included."""
         self._wait_ends = 0.0
+        self._ends_with_wait = False
         self._probe: Hashable | None = None
-        self._probe_began = 0.0
         self._failures_in_a_row = 0
         self._successes = 0
         self._successes_at_failure: dict[Hashable, int] = {}
@@ -38,9 +61,10 @@ class CircuitBreaker:
         return self._wait_ends if self.since is not None and self._probe is None else None
 
     @property
-    def next_change(self) -> float | None:
-        """When the passing of time alone will change what `may_take` says."""
-        return self.next_probe if self._probe is None else self._probe_began + CONVINCING_PROBE
+    def rest(self) -> Rest | None:
+        if self.since is None:
+            return None
+        return Rest(self._cause, self._detail, self.since, self.next_probe)
 
     @property
     def _wait(self) -> float:
@@ -48,22 +72,41 @@ class CircuitBreaker:
         return backoff(self._waits, first=self._first_wait, longest=longest)
 
     def advance(self, now: float) -> None:
-        if self._probe is not None and now >= self._probe_began + CONVINCING_PROBE:
+        if self._ends_with_wait and now >= self._wait_ends:
             self._close()
 
     def may_take(self, now: float) -> bool:
         """Whether an item may be taken. During a rest, only one probe runs at a time."""
         return self.since is None or (self._probe is None and now >= self._wait_ends)
 
-    def probe_began(self, attempt: Hashable, now: float) -> None:
-        self._probe, self._probe_began = attempt, now
+    def try_now(self, now: float) -> None:
+        """A person says that the cause is mended, so the waits start from the beginning too."""
+        self._wait_ends, self._waits, self._ends_with_wait = now, 0, False
 
-    def judge(self, attempt: Hashable, item: Hashable, ending: Ending, now: float) -> Ending:
+    def probe_began(self, attempt: Hashable) -> None:
+        if self.since is not None:
+            self._probe = attempt
+
+    def probe_convinced(self, attempt: Hashable) -> None:
+        if attempt == self._probe:
+            self._close()
+
+    def judge(
+        self,
+        attempt: Hashable,
+        item: Hashable,
+        ending: Ending,
+        now: float,
+        obstacle: Obstacle | None = None,
+        summary: str | None = None,
+    ) -> Ending:
         """Record an attempt's ending, and return it, excused if the item is not to blame."""
         self.advance(now)
-        was_probe = attempt == self._probe
+        was_probe, was_resting = attempt == self._probe, self.since is not None
         if was_probe:
             self._probe = None
+        if obstacle and obstacle.kind is ObstacleKind.REPOSITORY:
+            return ending._replace(excused_for=obstacle.seconds)
         if ending.result is Result.DONE:
             self._successes += 1
             self._failures_in_a_row = 0
@@ -74,11 +117,27 @@ class CircuitBreaker:
             return ending
         if was_probe:
             self._waits += 1
-            self._wait_ends = now + self._wait
+            self._wait_ends = max(self._wait_ends, now + self._wait)
+        if obstacle or was_probe or not was_resting:
+            self._explain(ending, obstacle, summary)
         if ending.result is Result.LATER:
-            self._open("an agent asked to be run later", now)
-            return ending._replace(excused_for=self._first_wait)
+            return self._judge_later(ending, obstacle, now)
         return self._judge_failure(item, ending, now)
+
+    def _explain(self, ending: Ending, obstacle: Obstacle | None, summary: str | None) -> None:
+        usual = _ASKED_FOR_LATER if ending.result is Result.LATER else _FAILURES
+        self._cause, self._detail = _CAUSES[obstacle.kind] if obstacle else usual
+        if words := summary or ending.note:
+            self._detail += f": {one_line(words)}"
+
+    def _judge_later(self, ending: Ending, obstacle: Obstacle | None, now: float) -> Ending:
+        self._open(now)
+        if not (obstacle and obstacle.seconds and 0 < obstacle.seconds <= _FARTHEST_RESET):
+            return ending._replace(excused_for=self._first_wait)
+        wait = obstacle.seconds + RESET_MARGIN
+        self._wait_ends = max(now + wait, self._wait_ends if self._ends_with_wait else 0)
+        self._ends_with_wait = True
+        return ending._replace(excused_for=min(wait, self._first_wait))
 
     def _judge_failure(self, item: Hashable, ending: Ending, now: float) -> Ending:
         remembered = self._successes_at_failure
@@ -89,18 +148,18 @@ class CircuitBreaker:
         if self.since is None:
             self._failures_in_a_row += 1
             if self._failures_in_a_row >= FAILURES_BEFORE_A_REST:
-                self._open(f"{FAILURES_BEFORE_A_REST} attempts in a row failed", now)
+                self._open(now)
             return ending
         if others_succeed or now - self.since >= LONGEST_EXCUSE:
             return ending
         return ending._replace(excused_for=self._wait)
 
-    def _open(self, cause: str, now: float) -> None:
+    def _open(self, now: float) -> None:
         if self.since is None:
-            self.since, self.cause = now, cause
-            self._waits = 1
+            self.since, self._waits = now, 1
             self._wait_ends = now + self._wait
 
     def _close(self) -> None:
         self.since = self._probe = None
         self._failures_in_a_row = 0
+        self._ends_with_wait = False

@@ -13,23 +13,27 @@ from contextlib import suppress
 from enum import IntEnum
 from itertools import count
 
+from minerctl.cli.views.words import seconds_since
 from minerctl.errors import MinerdError, Overloaded
 from minerctl.supervision import processes
 from minerctl.supervision.lease import TRANSIENT_ERRORS, Ending, Result
 from minerctl.supervision.signals import Signals
+from minerctl.wire import Json
 from minerd.fleet.attempt import Attempt, kill_orphans
-from minerd.fleet.breaker import CircuitBreaker
+from minerd.fleet.breaker import CircuitBreaker, Rest
 from minerd.fleet.logs import Pruner
-from minerd.fleet.reporting import Console, Presence, duration
-from minerd.fleet.supervisor import (
-    DISMISS,
-    DO_NOT_WAIT,
+from minerd.fleet.messages import (
+    Bound,
     Ended,
     NothingToTake,
-    Options,
     Reported,
     Started,
+    StillPrinting,
+    one_line,
 )
+from minerd.fleet.options import Options
+from minerd.fleet.reporting import Console, Presence, duration
+from minerd.fleet.supervisor import DISMISS, DO_NOT_WAIT
 
 _RETRY_SECONDS = 1
 _LAST_REPORTS_SECONDS = 2
@@ -41,6 +45,13 @@ class Phase(IntEnum):
     WORKING = 0
     DRAINING = 1
     STOPPING = 2
+
+
+def _rest_under(bound: Json, now: float) -> Rest:
+    """Put a bound's times on our own clock."""
+    since, until = seconds_since(bound["since"]), seconds_since(bound["until"])
+    next_try = None if until is None else now - until
+    return Rest(bound["kind"], one_line(bound["detail"], 400), now - (since or 0), next_try)
 
 
 class Fleet:
@@ -62,7 +73,10 @@ class Fleet:
         self._hold_off_until = 0.0
         self._last_end = 0.0
         self._taker_is_alone = False
-        self._rest_shown: tuple[float | None, float | None] = (None, None)
+        self._bound: Json | None = None
+        self._bound_rest: Rest | None = None
+        self._rest_shown: Rest | None = None
+        self._drain_at = options.drain_after and time.monotonic() + options.drain_after
 
     def run(self) -> None:
         """Run until the fleet has ended. If an error ended it, raise that error."""
@@ -71,6 +85,8 @@ class Fleet:
         while True:
             now = time.monotonic()
             self._breaker.advance(now)
+            if self._drain_at and now >= self._drain_at:
+                self._wind_down(Phase.DRAINING, "the time of --for is up")
             self._show_state(now)
             self._adjust_supervisors(now)
             if self._is_over(now):
@@ -78,7 +94,7 @@ class Fleet:
             self._wait_for_events(now)
         self._presence.retry_at = None
         with suppress(MinerdError):
-            self._presence.report("stopped", self._breaker, time.monotonic())
+            self._presence.report("stopped", None, time.monotonic())
         if self._failure is not None:
             raise self._failure
 
@@ -99,19 +115,20 @@ class Fleet:
             self._console.say(phase.name.lower(), reason)
 
     def _show_state(self, now: float) -> None:
-        breaker = self._breaker
-        state = "working" if breaker.since is None else "resting"
+        # A bound is what holds the fleet only if the breaker would let it take an item.
+        rest = (self._breaker.may_take(now) and self._bound_rest) or self._breaker.rest
+        state = "resting" if rest else "working"
         if self._phase is not Phase.WORKING:
-            state = "draining"
-        elif (breaker.since, breaker.next_probe) != self._rest_shown:
-            self._rest_shown = (breaker.since, breaker.next_probe)
-            if breaker.since is None:
+            state, rest = "draining", None
+        elif rest != self._rest_shown:
+            self._rest_shown = rest
+            if rest is None:
                 self._console.say("working", "the rest is over")
-            elif breaker.next_probe is not None and breaker.next_probe > now:
-                wait = duration(breaker.next_probe - now)
-                self._console.say("resting", f"{breaker.cause}; the next try is in {wait}")
+            elif rest.next_try is not None and rest.next_try > now:
+                wait = duration(rest.next_try - now)
+                self._console.say("resting", f"{rest.detail}; the next try is in {wait}")
         try:
-            self._presence.report(state, breaker, now)
+            self._presence.report(state, rest, now)
         except MinerdError as error:
             self._on_error(error)
 
@@ -147,16 +164,15 @@ class Fleet:
             self._hold_off_until = now + _RETRY_SECONDS
 
     def _close_descriptors(self) -> None:
-        self._presence.daemon.close()
+        self._presence.close()
         os.close(self._signals.descriptor)
         for attempt in self._attempts:
             attempt.channel.socket.close()
 
     def _end_if_nothing_to_rest_for(self, now: float) -> None:
         try:
-            preview = self._presence.daemon.call(
-                "queue.next", {**self._options.scope, "dryRun": True}
-            )
+            params = {**self._options.take_params(is_probe=True), "dryRun": True}
+            preview = self._presence.daemon.call("queue.next", params)
         except MinerdError as error:
             self._on_error(error)
             self._hold_off_until = now + _RETRY_SECONDS
@@ -174,20 +190,34 @@ class Fleet:
         return False
 
     def _wait_for_events(self, now: float) -> None:
-        times = [self._breaker.next_change, self._hold_off_until, self._presence.retry_at]
+        times = [
+            self._breaker.next_probe,
+            self._hold_off_until,
+            self._presence.retry_at,
+            self._drain_at,
+        ]
         if self._phase is not Phase.WORKING or self._has_unwanted_taker:
             times.append(now + _RETRY_SECONDS)
         wake = min((moment for moment in times if moment and moment > now), default=float("inf"))
         attempts = {attempt.channel.socket.fileno(): attempt for attempt in self._attempts}
         poll = select.poll()
-        for descriptor in (self._signals.descriptor, *attempts):
+        for descriptor in filter(
+            None, (self._signals.descriptor, self._presence.descriptor, *attempts)
+        ):
             poll.register(descriptor, select.POLLIN)
         seconds = min(max(wake - time.monotonic(), 0), _LONGEST_SLEEP_SECONDS)
         for descriptor, _ in poll.poll(seconds * 1000):
             if descriptor in attempts:
                 self._on_message(attempts[descriptor], time.monotonic())
-            else:
+            elif descriptor == self._signals.descriptor:
                 self._on_signals()
+            elif self._presence.was_resumed(time.monotonic()):
+                self._on_resume(time.monotonic())
+
+    def _on_resume(self, now: float) -> None:
+        self._breaker.try_now(now)
+        if self._bound and self._taker:  # It is asleep, and its successor will ask at once.
+            processes.send([self._taker.pid], DISMISS)
 
     def _on_signals(self) -> None:
         for number, _ in self._signals.read():
@@ -201,12 +231,18 @@ class Fleet:
             case Started():
                 attempt.started, attempt.started_at = message, now
                 if attempt.is_probe:
-                    self._breaker.probe_began(attempt, now)
+                    self._breaker.probe_began(attempt)
                 self._console.started(message.entry)
-            case Ended(ending, log_size):
+            case Bound(bound) if bound != self._bound:
+                self._bound, self._bound_rest = bound, _rest_under(bound, now) if bound else None
+            case StillPrinting():
+                self._breaker.probe_convinced(attempt)
+            case Ended(ending, progress, log_size):
                 assert attempt.started is not None
-                attempt.ending = self._breaker.judge(attempt, attempt.item, ending, now)
-                self._last_end = now
+                attempt.progress = progress
+                attempt.ending = self._breaker.judge(
+                    attempt, attempt.item, ending, now, progress.obstacle, progress.summary
+                )
                 if self._has_unwanted_taker:
                     # Dismiss the taker now, before this item's release frees a slot for it.
                     self._adjust_supervisors(now)
@@ -219,7 +255,8 @@ class Fleet:
                 if self._taker_is_alone:
                     self._wind_down(Phase.DRAINING, detail)
             case MinerdError():
-                attempt.cannot_report = attempt.ending is not None
+                if attempt.started and not attempt.cannot_report:
+                    attempt.cannot_report, self._last_end = True, now
                 self._on_error(message)
             case None:
                 self._on_exit(attempt, now)

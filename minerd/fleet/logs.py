@@ -41,6 +41,19 @@ class Log:
         self._next_catch_up = 0.0
         self.catch_up()
 
+    @property
+    def last_line(self) -> str | None:
+        """The last line that is not blank. A carriage return ends a line too."""
+        tail = (self._start[-_PIPE_BYTES:] + self._end[-_PIPE_BYTES:])[-_PIPE_BYTES:]
+        lines = tail.decode(errors="replace").strip().splitlines()
+        return lines[-1].strip() if lines else None
+
+    def touch(self) -> None:
+        """Note output that adds no text. `status` goes by the time of the file."""
+        if self._file is not None:
+            with suppress(OSError):
+                os.utime(self._file)
+
     def copy_from(self, pipe: int) -> bool:
         """Copy one chunk from the pipe. Return False once all its writers have closed it."""
         try:

@@ -4,22 +4,31 @@ It has a session of its own and needs nothing from the fleet, so it can outlive 
 """
 
 import os
-import pickle
 import signal
-import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
 
 from minerctl.errors import LeaseLost, MinerdError
+from minerctl.supervision import processes
 from minerctl.supervision.child import Child
 from minerctl.supervision.lease import TRANSIENT_ERRORS, Ending, Lease, Result
 from minerctl.supervision.monitor import Monitor
-from minerctl.supervision.signals import STOPPING, libc
-from minerctl.wire import Connection
-from minerd.fleet.logs import Log
+from minerctl.supervision.signals import STOPPING
+from minerctl.wire import Connection, Json, credentials
+from minerd.fleet.listener import Listener
+from minerd.fleet.messages import (
+    Bound,
+    Channel,
+    Ended,
+    NothingToTake,
+    Progress,
+    Reported,
+    Started,
+)
+from minerd.fleet.options import Options
+from minerd.fleet.runner import Runner
 
 DISMISS = signal.SIGUSR1
 """This signal makes a supervisor exit, unless it has started its agent."""
@@ -27,75 +36,10 @@ DO_NOT_WAIT = signal.SIGUSR2
 """This is like `DISMISS`, but an item that the supervisor's first call finds is still run."""
 INTERRUPTING = STOPPING | {DISMISS, DO_NOT_WAIT}
 
-_PR_SET_PDEATHSIG = 1
 _LONG_WAIT_SECONDS = 3600
+_BOUND_CHECK_SECONDS = 5
 _RETRY_SECONDS = 0.5
 _SHORT_TIMEOUT = 5
-
-
-class Options(NamedTuple):
-    """What `minerd work` was asked to do."""
-
-    argv: list[str]
-    socket: str
-    jobs: int
-    repo: str | None
-    max_time: float
-    rest: float
-    until_empty: bool
-
-    @property
-    def scope(self) -> dict[str, Any]:
-        return {"repoFullName": self.repo} if self.repo else {}
-
-
-class Started(NamedTuple):
-    entry: dict[str, Any]
-    log: str
-
-
-class Ended(NamedTuple):
-    """The agent has ended. The fleet answers with the `Ending` to report to the daemon."""
-
-    ending: Ending
-    log_size: int
-
-
-class Reported(NamedTuple):
-    """The result that the daemon recorded. The agent or a person may have decided it."""
-
-    result: str
-    note: str | None
-    parked: bool = False
-
-
-class NothingToTake(NamedTuple):
-    detail: str
-
-
-Message = Started | Ended | Reported | NothingToTake | MinerdError
-
-
-class Channel:
-    """One end of the socket pair between the fleet and a supervisor."""
-
-    def __init__(self, end: socket.socket) -> None:
-        self.socket = end
-
-    def send(self, message: Message | Ending) -> None:
-        with suppress(OSError):
-            self.socket.send(pickle.dumps(message), socket.MSG_NOSIGNAL)
-
-    def receive(self) -> Message | Ending | None:
-        """Return the next message, or None if the other end has gone or the wait times out."""
-        try:
-            data = self.socket.recv(1 << 16)
-        # The peer exited with unread input. Its messages are still there.
-        except ConnectionResetError:
-            return self.receive()
-        except OSError:
-            return None
-        return pickle.loads(data) if data else None
 
 
 class _Dismissed(BaseException):
@@ -121,29 +65,43 @@ class Supervisor:
         for standard in (0, 1, 2):
             os.dup2(devnull, standard)
         self._fleet.socket.settimeout(_SHORT_TIMEOUT)
-        output, agent_output = os.pipe()
-        child = Child(self._options.argv, partial(_become_agent, agent_output))
-        os.close(agent_output)
+        output, runner_output = os.pipe()
+        runner, runner_end = Channel.pair()
+        child = Child(
+            partial(self._become_runner, runner_output, runner_end),
+            stops_its_own=self._options.adapter is not None,
+        )
+        os.close(runner_output)
+        runner_end.socket.close()
         taken = self._take(child)
         if taken is None:
             child.abandon()
         else:
-            self._attempt(child, taken, output)
+            self._attempt(child, taken, output, runner)
 
-    def _take(self, child: Child) -> dict[str, Any] | None:
-        libc.prctl(_PR_SET_PDEATHSIG, int(DISMISS), 0, 0, 0)
+    def _become_runner(self, output: int, supervisor: Channel, taken: Json) -> int:
+        self._fleet.socket.close()  # The fleet learns of a supervisor's death when this closes.
+        os.setpgid(0, 0)  # A script's `kill 0` must not reach its supervisor.
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        variables = Lease(taken).variables(self._options.socket)
+        os.environ.update(variables, MINERD_ATTEMPT=str(taken["attempt"]))
+        return Runner(self._options, taken, supervisor).run()
+
+    def _take(self, child: Child) -> Json | None:
+        processes.signal_when_orphaned(DISMISS)
         for number in INTERRUPTING:
             signal.signal(number, self._on_dismissal)
         params = {
-            **self._options.scope,
+            **self._options.take_params(self._is_probe),
             "owner": self._owner,
             "pid": child.pid,
             "supervisorPid": os.getpid(),
-            "log": True,
-            "leastTried": self._is_probe,
         }
         with suppress(_Dismissed), self._open_to_dismissal():
             while not self._is_orphan() and child.exit_code() is None:
+                delay = 0.0
                 try:
                     taken = self._daemon.call("queue.next", params)
                 except TRANSIENT_ERRORS as error:
@@ -157,13 +115,17 @@ class Supervisor:
                         self._fleet.send(error)
                     return None
                 else:
+                    self._fleet.send(Bound(taken["bound"]))
                     if taken["entry"] is not None and child.exit_code() is None:
                         return taken
                     if taken["entry"] is None and self._options.until_empty:
                         self._fleet.send(NothingToTake(taken["detail"]))
                         return None
-                    params["waitSeconds"] = _LONG_WAIT_SECONDS
+                    # A bound ends every wait at once, so under one we ask from time to time.
+                    params["waitSeconds"] = 0 if taken["bound"] else _LONG_WAIT_SECONDS
+                    delay = min(self._options.rest, _BOUND_CHECK_SECONDS) if taken["bound"] else 0
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, {DO_NOT_WAIT})
+                time.sleep(delay)
         self._give_back_unstarted()
         return None
 
@@ -187,7 +149,9 @@ class Supervisor:
     def _give_back_unstarted(self) -> bool:
         """Release any item that an interrupted `queue.next` gave us. Return False to be retried."""
         daemon = Connection(self._options.socket, _SHORT_TIMEOUT)
-        unstarted = Ending(Result.LATER, note="given back before the agent was started")
+        unstarted = Ending(
+            Result.LATER, note="given back before the agent was started", excused_for=0
+        )
         try:
             # The daemon runs writes in order, so after this reply the interrupted one is settled.
             daemon.call("queue.next", {**self._options.scope, "dryRun": True})
@@ -203,28 +167,45 @@ class Supervisor:
             daemon.close()
         return True
 
-    def _attempt(self, child: Child, taken: dict[str, Any], output: int) -> None:
-        lease, log = Lease(taken), Log(taken["log"])
-        monitor = Monitor(child, lease, self._options.socket, attended=False)
-        os.set_blocking(output, False)
-        monitor.read_from(output, partial(log.copy_from, output))
-        variables = lease.variables(self._options.socket)
+    def _attempt(self, child: Child, taken: Json, output: int, runner: Channel) -> None:
+        options, lease = self._options, Lease(taken)
+        self._daemon.close()  # The monitor has a connection of its own.
+        monitor = Monitor(child, lease, options.socket, attended=False)
+        fleet = self._fleet if self._is_probe else None
+        listener = Listener(
+            taken["log"], output, runner, monitor, options.adapter is not None, fleet
+        )
         self._fleet.send(Started(taken["entry"], taken["log"]))
-        child.start({**variables, "MINERD_ATTEMPT": str(taken["attempt"])})
-        ending = monitor.until_ended(self._options.max_time, flush=log.flush)
-        log.close(output)
-        if ending.result is Result.FAILED and ending.exit_code == os.EX_TEMPFAIL:
-            ending = ending._replace(result=Result.LATER)
-        if log.problem:
-            notes = (ending.note, f"the log is incomplete: {log.problem}")
-            ending = ending._replace(note="; ".join(filter(None, notes)))
-        ending = self._ask_fleet_to_judge(ending, log.size)
+        child.start(taken)
+        ending = monitor.until_ended(
+            options.max_time, flush=listener.log.flush, max_silence=options.max_silence
+        )
+        ending, progress = listener.finish(ending)
+        own_result = self._report_details(lease, progress.details())
+        if own_result in (Result.FAILED, Result.TIMED_OUT, Result.LATER) and not monitor.loss:
+            # The agent gave its item back itself, and that counts for more than its exit code.
+            ending = ending._replace(result=Result(own_result))
+        ending = self._ask_fleet_to_judge(ending, progress, listener.log.size)
+        if own_result and self._is_probe and ending.excused_for is None:
+            self._report_details(lease, {"fault": True})
         self._fleet.send(
             Reported(ending.result, ending.note) if monitor.loss else self._report(lease, ending)
         )
 
-    def _ask_fleet_to_judge(self, ending: Ending, log_size: int) -> Ending:
-        self._fleet.send(Ended(ending, log_size))
+    def _report_details(self, lease: Lease, details: Json) -> str | None:
+        """Add to the attempt's record. Return its result, if its lease has ended already."""
+        while True:
+            try:
+                reply = self._daemon.call("attempt.report", credentials(lease.record) | details)
+            except MinerdError as error:
+                if not (isinstance(error, TRANSIENT_ERRORS) and self._should_retry(error)):
+                    return None
+                time.sleep(_RETRY_SECONDS)
+            else:
+                return reply["result"] and str(reply["result"])
+
+    def _ask_fleet_to_judge(self, ending: Ending, progress: Progress, log_size: int) -> Ending:
+        self._fleet.send(Ended(ending, progress, log_size))
         if isinstance(answer := self._fleet.receive(), Ending):
             return answer
         if ending.result is Result.LATER or (self._is_probe and ending.result.is_failure):
@@ -249,10 +230,3 @@ class Supervisor:
         """Keep waiting for the daemon, unless both the fleet and the socket's folder have gone."""
         self._fleet.send(error)
         return not self._is_orphan() or os.path.isdir(os.path.dirname(self._options.socket))
-
-
-def _become_agent(output: int) -> None:
-    os.setpgid(0, 0)  # A script's `kill 0` must not reach its supervisor.
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -76,7 +76,7 @@ class Fleets:
             while True:
                 reported = self._reported.next()
                 if await self._is_resumed(name):
-                    break
+                    return True
                 await reported.wait()
         caller.check_present()
         return await self._is_resumed(name)

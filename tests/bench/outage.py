@@ -90,7 +90,7 @@ class Night:
                 continue
             lease = Lease(taken)
             if is_probe:
-                self.breaker.probe_began(lease, self.now())
+                self.breaker.probe_began(lease)
             self.running += 1
             self.launches.append(self.now())
             tasks.start_soon(self.attempt, lease)

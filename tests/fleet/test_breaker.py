@@ -17,7 +17,7 @@ def end(breaker, item, result, now=0):
 def probe_once(breaker, item, result):
     now, attempt = breaker.next_probe, next(_attempts)
     assert breaker.may_take(now) and not breaker.may_take(now - 1)
-    breaker.probe_began(attempt, now)
+    breaker.probe_began(attempt)
     assert not breaker.may_take(now)
     return breaker.judge(attempt, item, Ending(result), now).excused_for
 
@@ -61,12 +61,12 @@ def test_attempts_from_before_the_rest_neither_end_nor_lengthen_it():
     assert (breaker.since, breaker.next_probe) == (0, 60)
 
 
-def test_a_probe_that_lasts_ten_minutes_ends_the_rest_and_then_counts_as_an_ordinary_attempt():
+def test_a_probe_ends_the_rest_by_its_length_only_if_it_is_still_printing():
     breaker = resting()
-    breaker.probe_began("probe", 60)
-    breaker.advance(659)
-    assert breaker.since == 0 and breaker.next_change == 660
+    breaker.probe_began("probe")
     breaker.advance(660)
+    assert breaker.since == 0
+    breaker.probe_convinced("probe")
     assert breaker.may_take(660)
     assert breaker.judge("probe", "d", Ending(FAILED), 700).excused_for is None
     assert breaker.since is None

@@ -18,6 +18,7 @@ from tests.support.fleet import (
     Work,
     agent_pid,
     fill,
+    fleets,
     log_of,
     parent_of,
     results,
@@ -32,10 +33,6 @@ SLOW_TO_DIE = (
     "while [ -e child$MINERD_ISSUE ]; do sleep 0.02; done' & "
     'until [ -s "child$MINERD_ISSUE" ]; do sleep 0.01; done'
 )
-
-
-def fleets(daemon):
-    return daemon.call("status")["fleets"]
 
 
 def test_every_way_for_an_attempt_to_end_is_recorded_and_printed(daemon):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 
 from tests.support.daemon import REPO
@@ -38,16 +39,36 @@ def agent_pid(daemon, issue):
     return int(text_of(daemon.root / f"pid{issue}"))
 
 
+def fleets(daemon):
+    return daemon.call("status")["fleets"]
+
+
+def install(daemon, name, script):
+    """Put a shell script first on the PATH of all that the test starts."""
+    (daemon.root / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+    (daemon.root / "bin" / name).chmod(0o755)
+
+
+def install_agent(daemon, program, plan):
+    """Install a fake of an agent's program. Its plan finds the test's folder in `$FAKE_AGENT`."""
+    fake = Path(__file__).with_name("fake_agent.py")
+    (daemon.root / "plan.sh").write_text(plan)
+    run = f'exec {sys.executable} -IS {fake} {program} "$@"'
+    install(daemon, program, f"FAKE_AGENT={daemon.root} {run}")
+
+
 def parent_of(pid):
     return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
 
 class Work:
     def __init__(self, daemon, script, *flags, **options):
+        """With `--agent` among the flags there is no script."""
+        command = ("--", "sh", "-c", script) if script else ()
         self._output = daemon.root / f"work-{os.urandom(4).hex()}.out"
         with open(self._output, "w") as output:
             self.process = daemon.spawn(
-                *("minerd", "work", *flags, "--", "sh", "-c", script),
+                *("minerd", "work", *flags, *command),
                 **{"stdout": output, "stderr": output, **options},
             )
 

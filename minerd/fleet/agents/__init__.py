@@ -1,0 +1,1 @@
+"""The adapters, a module for each program. `minerd.fleet.adapter` says what one must do."""

@@ -1,0 +1,24 @@
+"""The prompt of an attempt: the instructions, the state of the workspace, and the brief."""
+
+INSTRUCTIONS = """\
+You are working unattended on the GitHub issue that the brief below describes. The current folder
+is a git checkout of its repository.
+
+1. Do the work that the brief asks for. If it says why you are back, deal with that first.
+2. Run the project's tests, and mend what you have broken.
+3. Commit your work on the current branch, and push it with `git push`.
+4. If the brief names an open pull request, you have now pushed to it; do not open another.
+   Otherwise open one with `gh pr create`, and put `Closes #N` in its description, where N is the
+   issue's number. Do not merge it.
+
+If you need a decision that only a person can make, do not guess. Ask with
+`minerctl queue park "$MINERD_REPO" "$MINERD_IDENTIFIER" --note 'your question'`, and stop. You
+will be started again with the answer.
+
+A person will read your last message, so end with what you did, or with your question.
+"""
+
+
+def compose(instructions: str, workspace_notes: list[str], brief: str) -> str:
+    notes = ["# Your workspace", *workspace_notes] if workspace_notes else []
+    return "\n\n".join([instructions.strip(), *notes, brief.strip()]) + "\n"

@@ -1,0 +1,93 @@
+"""Turning what an agent's program prints into a transcript, whatever that output is."""
+
+import json
+import re
+from contextlib import suppress
+
+from minerctl.wire import Json
+from minerd.fleet.adapter import Adapter, Usage, notice
+from minerd.fleet.messages import Progress, one_line, shortened
+
+SUMMARY_CHARACTERS = 4000
+LINE_BYTES = 16 << 20
+"""A longer line is left out, so that no output can use up the memory."""
+_USAGE_KEYS = ("inputTokens", "cachedTokens", "outputTokens", "costUsd")
+_SESSION_ID = re.compile(r"\w[\w.:-]{0,199}", re.ASCII)
+"""An id goes on a later command line, where it must not pass for a flag."""
+
+
+class Transcript:
+    """Reads one run of a program. It does no I/O."""
+
+    def __init__(self, adapter: Adapter, earlier_usage: Json | None = None) -> None:
+        """`earlier_usage` is what a resumed session had used before this run."""
+        self.adapter = adapter
+        self._earlier_usage = earlier_usage or {}
+        self._line = bytearray()
+        self._is_skipping = False
+
+    def feed(self, output: bytes, now: float) -> str:
+        """Take a piece of the program's stdout, and return the text that it adds."""
+        *endings, rest = output.split(b"\n")
+        texts = []
+        for ending in endings:
+            if not self._is_skipping:
+                texts.append(self._read_line(bytes(self._line + ending), now))
+            self._line.clear()
+            self._is_skipping = False
+        if not self._is_skipping:
+            self._line += rest
+        if len(self._line) > LINE_BYTES:
+            self._line.clear()
+            self._is_skipping = True
+            texts.append(notice("minerd: a line of over 16 MiB is left out"))
+        return "".join(texts)
+
+    def finish(self, exit_code: int, now: float) -> str:
+        text = self.feed(b"\n", now)
+        self.adapter.exited(exit_code)
+        return text
+
+    def _read_line(self, line: bytes, now: float) -> str:
+        text, event = line.decode(errors="replace"), None
+        with suppress(ValueError, RecursionError):
+            event = json.loads(text)
+        if not isinstance(event, dict):
+            return f"{shortened(text, SUMMARY_CHARACTERS)}\n" if text.strip() else ""
+        self.adapter.is_retrying = False
+        # An event of a shape that the adapter does not expect is unknown, like any other.
+        with suppress(TypeError, ValueError, LookupError, AttributeError, RecursionError):
+            if (known := self.adapter.read(event, now)) is not None:
+                return known
+        return notice(f"minerd: an unknown event, {one_line(str(event.get('type')), 80)}")
+
+    def progress(self, workspace: str | None) -> Progress:
+        adapter = self.adapter
+        summary = (adapter.obstacle and adapter.error) or adapter.last_message or adapter.error
+        denied = ", ".join(one_line(call, 100) for call in dict.fromkeys(adapter.denied))
+        return Progress(
+            is_launched=True,
+            is_retrying=adapter.is_retrying,
+            workspace=workspace,
+            session_id=adapter.session_id
+            if _SESSION_ID.fullmatch(adapter.session_id or "")
+            else None,
+            summary=shortened(summary.strip(), SUMMARY_CHARACTERS) if summary else None,
+            usage=self._own_usage(),
+            error=adapter.error and one_line(adapter.error),
+            denials=f"it was denied: {one_line(denied, 500)}" if denied else None,
+            obstacle=adapter.obstacle,
+        )
+
+    def _own_usage(self) -> Json | None:
+        """This run's share: a figure for the whole session, less what it had used before."""
+        adapter, share = self.adapter, {}
+        if adapter.usage == adapter.session_usage == Usage():
+            return None
+        for key, own, total in zip(_USAGE_KEYS, adapter.usage, adapter.session_usage, strict=True):
+            if total is not None:
+                # A total that has fallen was begun anew.
+                own = round(total - (self._earlier_usage.get(key) or 0), 6)
+                own = own if own >= 0 else total
+            share[key] = own if own is None or key == "costUsd" else int(own)
+        return share
