@@ -15,7 +15,8 @@ import anyio
 from minerctl.supervision.lease import Ending, Lease, Result
 from minerd import settings
 from minerd.app import open_app
-from minerd.fleet.breaker import CircuitBreaker
+from minerd.fleet.breaker import CONVINCING_PROBE, CircuitBreaker
+from minerd.fleet.messages import Obstacle, ObstacleKind
 from minerd.github.client import GitHub
 from minerd.rpc.dispatch import Dispatcher
 from tests.bench.systems import scratch
@@ -31,6 +32,7 @@ class Scenario(NamedTuple):
     items: int = 40
     outage: tuple[float, float] = (0, 0)
     outage_result: Result = Result.FAILED
+    states_reset: bool = False
     bad: tuple[int, ...] = ()
 
 
@@ -38,6 +40,8 @@ SCENARIOS = {
     "an outage from the start": Scenario(outage=(0, 5 * HOUR)),
     "an outage after an hour's work": Scenario(outage=(HOUR, 6 * HOUR)),
     "an outage with exit 75": Scenario(outage=(0, 5 * HOUR), outage_result=Result.LATER),
+    "a stated limit from the start": Scenario(40, (0, 5 * HOUR), Result.LATER, True),
+    "a stated limit after an hour's work": Scenario(40, (HOUR, 6 * HOUR), Result.LATER, True),
     "an outage, 400 items": Scenario(items=400, outage=(0, 5 * HOUR)),
     "no trouble": Scenario(),
     "4 bad items, spread": Scenario(items=44, bad=(1, 12, 23, 34)),
@@ -66,8 +70,13 @@ class Night:
             result, seconds = Result.FAILED, FAILURE_SECONDS
         elif begins < ends and start < ends and start + seconds > begins:
             result, seconds = self.scenario.outage_result, max(begins - start, 0) + FAILURE_SECONDS
-        await asyncio.sleep(seconds)
-        ending = self.breaker.judge(lease, issue, Ending(result), self.now())
+        await asyncio.sleep(min(seconds, CONVINCING_PROBE))
+        if seconds > CONVINCING_PROBE:
+            self.breaker.probe_convinced(lease)
+            await asyncio.sleep(seconds - CONVINCING_PROBE)
+        is_stated = result is Result.LATER and self.scenario.states_reset
+        limit = Obstacle(ObstacleKind.USAGE_LIMIT, ends - self.now()) if is_stated else None
+        ending = self.breaker.judge(lease, issue, Ending(result), self.now(), limit)
         entry = (await self.call(*lease.closing_call(ending)))["entry"]
         if entry["status"] == "done" or entry["parked"]:
             (self.parked if entry["parked"] else self.done)[issue] = self.now()
@@ -84,7 +93,8 @@ class Night:
                 continue
             is_probe = self.breaker.since is not None
             lease_request = {"owner": f"agent-{len(self.launches)}", "ttlSeconds": 2 * HOUR}
-            taken = await self.call("queue.next", {**lease_request, "leastTried": is_probe})
+            launch = {"launch": {"probe": is_probe, "maxLaunches": 20}, "leastTried": is_probe}
+            taken = await self.call("queue.next", lease_request | launch)
             if taken["entry"] is None:
                 await asyncio.sleep(30)
                 continue
@@ -97,7 +107,9 @@ class Night:
 
     def figures(self):
         begins, ends = self.scenario.outage
+        afterwards = sorted(time - ends for time in self.launches if time >= ends)
         return {
+            "secondsToAllJobsBusy": round(afterwards[JOBS - 1]),
             "launchesInOutage": sum(begins <= time < ends for time in self.launches),
             "launches": len(self.launches),
             "done": len(self.done),

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.bench.outage import SCENARIOS, simulate
+from tests.bench.outage import JOBS, SCENARIOS, simulate
 from tests.support.daemon import CHECKOUT
 
 
@@ -13,6 +13,12 @@ from tests.support.daemon import CHECKOUT
 def test_five_hours_of_outage_cost_few_launches_and_park_nothing(name):
     figures = simulate(SCENARIOS[name])
     assert figures["launchesInOutage"] <= 25
+    assert (figures["done"], figures["parked"]) == (40, [])
+
+
+def test_a_fleet_sleeps_through_a_limit_whose_reset_is_stated():
+    figures = simulate(SCENARIOS["a stated limit from the start"])
+    assert figures["launchesInOutage"] <= JOBS and figures["secondsToAllJobsBusy"] <= 120
     assert (figures["done"], figures["parked"]) == (40, [])
 
 
