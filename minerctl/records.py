@@ -71,6 +71,7 @@ class Verdict(TypedDict):
     canMerge: bool | None
     waitingOn: str | None
     missingChecks: list[str] | None
+    missingRoutes: list[str] | None
     issueNumber: int | None
 
 

@@ -1,6 +1,6 @@
 """The sections of a brief that quote people. They leave out whatever `may_quote` rejects."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from minerd.brief.layout import Group, Member, Paragraph, Quotation
 from minerd.brief.quoting import counted, inline
@@ -19,7 +19,8 @@ def _quoted(comment: Comment, verb: str = "wrote") -> Quotation:
 
 
 def _withheld(count: int, noun: str) -> list[Member]:
-    text = f"Left out: {counted(count, noun)} by people who are not known to be able to push."
+    whom = "people who are not known to be able to push, or by bots that are not trusted"
+    text = f"Left out: {counted(count, noun)} by {whom}."
     return [Member(Paragraph(text), "note", -1)] if count else []
 
 
@@ -36,10 +37,20 @@ def _quotations(fetched: Comments, written: Sequence[Comment], opening_first: bo
     return members + _withheld(len(with_text) - len(quotable), "comment")
 
 
-def issue(fetched: Comments, subject: Issue) -> Group:
-    if subject.pull_request is not None and not fetched.may_quote(subject):
-        note = "This number is a pull request's, whose author is not known to be able to push."
-        return Group("## The issue", [Member(Paragraph(f"{note} Its text is left out."), "note")])
+def _withheld_issue(why: str) -> Group:
+    return Group("## The issue", [Member(Paragraph(f"{why} Its text is left out."), "note")])
+
+
+def issue(fetched: Comments, subject: Issue, is_unapproved: bool) -> Group:
+    trusted = fetched.may_quote(subject)
+    if subject.pull_request is not None and not trusted:
+        return _withheld_issue(
+            "This number is a pull request's, whose author is not known to be able to push."
+        )
+    if is_unapproved:
+        return _withheld_issue(
+            "It was edited after its approval, and its author is not known to be able to push."
+        )
     about = f"Title: {inline(subject.title)}"
     if subject.pull_request is not None:
         about += "\n\nThis number is a pull request's."
@@ -47,7 +58,6 @@ def issue(fetched: Comments, subject: Issue) -> Group:
         about += "\n\nIt is closed."
     if subject.html_url:
         about += f"\n\nAddress: {inline(subject.html_url)}"
-    trusted = fetched.may_quote(subject)
     verb = "opened it" if trusted else "is not known to be able to push, and opened it"
     body = (
         _quoted(subject, verb)
@@ -58,8 +68,11 @@ def issue(fetched: Comments, subject: Issue) -> Group:
     return Group("## The issue", members, min_members=2)
 
 
-def conversation(fetched: Comments, heading: str, written: Sequence[Comment]) -> Group | None:
-    members = _quotations(fetched, written, opening_first=False)
+def conversation(
+    fetched: Comments, heading: str, written: Sequence[Comment], leading: Collection[str]
+) -> Group | None:
+    rest = [comment for comment in written if not comment.is_among(leading)]
+    members = _quotations(fetched, rest, opening_first=False)
     return Group(heading, members) if members else None
 
 
@@ -71,29 +84,18 @@ def pull_comments(fetched: Comments) -> list[Comment]:
     return sorted(fetched.pull_comments + reviews, key=lambda comment: comment.created_at or "")
 
 
-def _standing(reviews: list[Review]) -> list[Review]:
-    """Return the requests for changes made since their author's last approval or dismissal."""
-    ended = {r.login: n for n, r in enumerate(reviews) if r.state in ("APPROVED", "DISMISSED")}
-    return [
-        review
-        for n, review in enumerate(reviews)
-        if review.state == "CHANGES_REQUESTED" and n > ended.get(review.login, -1)
-    ]
-
-
-def _requests(fetched: Comments, head: str | None) -> Iterator[Member]:
-    standing = _standing(fetched.reviews)
-    quotable = list(filter(fetched.may_quote, standing))
+def _requests(fetched: Comments, requests: list[Review], head: str | None) -> Iterator[Member]:
+    quotable = list(filter(fetched.may_quote, requests))
     for age, review in zip(range(len(quotable), 0, -1), quotable, strict=True):
         earlier = head and review.commit_id not in (None, head)
         verb = "requested changes" + (" to an earlier commit" if earlier else "")
         piece = (
             _quoted(review, verb)
             if (review.body or "").strip()
-            else Paragraph(f"A review with no text by {_author(review)}, who {verb}.")
+            else Paragraph(f"By {_author(review)}, who {verb} in the review's threads.")
         )
         yield Member(piece, "request", 2 if review.by_bot else age / len(quotable) / 2, 2)
-    yield from _withheld(len(standing) - len(quotable), "request")
+    yield from _withheld(len(requests) - len(quotable), "request")
 
 
 def _place(thread: Thread) -> str:
@@ -105,32 +107,45 @@ def _place(thread: Thread) -> str:
     return place + (" (outdated: the code has changed since)" if thread.outdated else "")
 
 
-def _threads(fetched: Comments) -> Iterator[Member]:
-    quotable = [
-        candidate
-        for candidate in fetched.threads
-        if any(map(fetched.may_quote, candidate.comments))
-    ]
+def _threads(fetched: Comments, threads: list[Thread]) -> Iterator[Member]:
+    quotable = [thread for thread in threads if any(map(fetched.may_quote, thread.comments))]
     for thread in quotable:
-        head = f"### Thread on {_place(thread)}"
+        head = f"### {'Resolved thread' if thread.resolved else 'Thread'} on {_place(thread)}"
         if thread.unread:
             head += f"\n\nNot fetched: {counted(thread.unread, 'comment')} after the first."
         members = _quotations(fetched, thread.comments, opening_first=True)
-        by_people = any(
-            map(
-                fetched.push_access.author_can_push,
-                (comment for comment in thread.comments if not comment.by_bot),
-            )
-        )
+        by_people = any(fetched.counts(c) and not c.by_bot for c in thread.comments)
         rank = 1 + thread.outdated / 2 + (not by_people)
         yield Member(Group(head, members, min_members=2), "thread", rank)
-    yield from _withheld(
-        sum(bool(candidate.comments) for candidate in fetched.threads) - len(quotable), "thread"
-    )
+    yield from _withheld(sum(bool(thread.comments) for thread in threads) - len(quotable), "thread")
 
 
-def reviews(fetched: Comments, head: str | None) -> Group | None:
-    members = [*_requests(fetched, head), *_threads(fetched)]
+def _reviews(
+    fetched: Comments, head: str | None, leading: Collection[str], lead: bool
+) -> list[Member]:
+    """Return the requests and threads that are among the `leading` words, or else the others."""
+    requests = [r for r in fetched.standing_requests() if r.is_among(leading) == lead]
+    # A resolved thread is there only for a request that has no text, and goes where that goes.
+    bare_leads = any(r.is_among(leading) and not r.body for r in fetched.standing_requests())
+    threads = [
+        thread
+        for thread in fetched.threads
+        if lead
+        == (bare_leads if thread.resolved else any(c.is_among(leading) for c in thread.comments))
+    ]
+    return [*_requests(fetched, requests, head), *_threads(fetched, threads)]
+
+
+def causes(fetched: Comments, head: str | None, leading: Collection[str]) -> Group | None:
+    """Quote the words that the agent was sent back for, whose ids are `leading`."""
+    written = [c for c in fetched.issue_comments + pull_comments(fetched) if c.is_among(leading)]
+    members = _quotations(fetched, written, opening_first=False)
+    members += _reviews(fetched, head, leading, lead=True)
+    return Group("## What you are to answer", members) if members else None
+
+
+def reviews(fetched: Comments, head: str | None, leading: Collection[str]) -> Group | None:
+    members = _reviews(fetched, head, leading, lead=False)
     heading = "## Open reviews"
     if fetched.threads and not fetched.resolved_are_excluded:
         heading += "\n\nGraphQL could not be asked, so these threads may have been resolved."

@@ -65,6 +65,24 @@ class Quotation:
         return self._cut(start, end, size(self._text) - size(start) - size(end))
 
 
+class Instruction:
+    """The owner's note, as a block quotation, which ends any fence that the note opens."""
+
+    _HEAD = "## Your instruction\n\nThe owner wrote this when queueing the item again.\n\n"
+    _CUT = "\n\nCut for room: the rest of it.\n\n"
+
+    def __init__(self, note: str) -> None:
+        lines = (f"> {line}" for line in visible_lines(note).split("\n"))
+        self._text = self._HEAD + "\n".join(lines) + "\n\n"
+        self.size = size(self._text)
+        self.min_size = min(self.size, size(self._HEAD + self._CUT) + _MIN_QUOTATION)
+
+    def fit(self, room: int) -> str:
+        if room >= self.size:
+            return self._text
+        return start_of(self._text, room - size(self._CUT)) + self._CUT
+
+
 class LogExcerpt:
     def __init__(self, source: str, digest: Digest, max_bytes: int) -> None:
         self._source, self._digest = source, digest

@@ -1,13 +1,14 @@
 """Renders the material as Markdown of a bounded size. Pure functions only.
 
-Text from outside appears only in a code span made by `inline`, or in a fence.
+Text from outside appears only in a code span made by `inline`, or in a fence. The owner's own
+note is a block quotation instead, since it has the authority that fenced text lacks.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from minerd.brief import checks, comments
-from minerd.brief.layout import Group, Member, Paragraph, Piece, Quotation
+from minerd.brief.layout import Group, Instruction, Member, Paragraph, Piece, Quotation
 from minerd.brief.material import FollowUp, Material, PullRequest
 from minerd.brief.quoting import counted, inline
 from minerd.github.best_effort import Gap
@@ -29,11 +30,15 @@ _CAUSES = {
     CauseKind.REVIEW: "changes were requested by {}",
     CauseKind.THREAD: "a review thread has a comment by {}",
     CauseKind.BEHIND: "the branch fell behind its base",
+    CauseKind.COMMENT: "there is a comment by {}",
+    CauseKind.COMMAND: "there is a request by {}",
+    CauseKind.MENDED: "CI failed in {} while it was broken for every branch, and is now mended",
 }
 _MAX_NAMED = 5
 _HELD = {
     "unlabelled": "the issue has lost its label",
     "assigned": "the issue is assigned to somebody else",
+    "edited": "somebody who is not known to be able to push has edited the issue",
     "blocked": "an open issue blocks it",
     "has_pr": "somebody else has a pull request open for it",
 }
@@ -48,7 +53,7 @@ _RESULTS = {
 }
 
 
-def _lines(lines: Iterator[str], noun: str) -> list[Member]:
+def _lines(lines: Iterable[str], noun: str) -> list[Member]:
     return [Member(Paragraph(line), noun) for line in lines]
 
 
@@ -70,7 +75,9 @@ def _why_back(follow_up: FollowUp) -> str:
     subjects: dict[CauseKind, dict[str, None]] = defaultdict(dict)
     for cause in this_round.causes:
         subjects[cause.kind][inline(cause.subject, 60)] = None
-    reasons = ["a person queued it again"] * this_round.by_hand
+    reasons = ["a person queued it again"] * (
+        this_round.by_hand and CauseKind.COMMAND not in subjects
+    )
     for kind, names in subjects.items():
         more = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
         reasons.append(_CAUSES[kind].format(", ".join(list(names)[:_MAX_NAMED]) + more))
@@ -101,9 +108,8 @@ def _pull(material: Material, pull: PullRequest) -> Iterator[str]:
     yield f"Pull request #{pull.number}{branch}{base}{state.get(pull.state or '', '')}{draft}."
     if pull.state not in FINISHED:
         if issue_of(*material.key):
-            yield "Push to its branch; do not open another."
-        if material.follow_up:
-            yield _why_back(material.follow_up)
+            where = f", which is in the fork {inline(pull.fork)}" if pull.fork else ""
+            yield f"Push to its branch{where}; do not open another."
         if pull.facts:
             when = f"When it was last polled, at {inline(pull.as_of)}" if pull.as_of else "Now"
             found = "\n".join(_standing(pull.facts)) or "- No failure, conflict or request stands."
@@ -143,27 +149,40 @@ def _gaps(gaps: list[Gap]) -> Group | None:
 
 
 def _sections(material: Material, max_bytes: int) -> Iterator[Member]:
-    """Yield the sections that have content, in reading order."""
-    fetched, pull = material.comments, material.pull
+    """Yield the sections that have content, in reading order.
+
+    What the agent is back for comes before the issue, which it has worked on already.
+    """
+    fetched, pull, follow_up = material.comments, material.pull, material.follow_up
+    is_open = pull is not None and pull.state not in FINISHED
+    head = pull.facts.head if pull and pull.facts else None
+    leading = {cause.id for cause in follow_up.round.causes} if follow_up else set()
+    if material.note:
+        yield Member(Instruction(material.note), "the instruction", weight=40)
     yield Member(Paragraph("\n\n".join([*_item(material), _NOTICE])), "the notice")
     if gaps := _gaps(material.gaps):
         yield Member(gaps, "the fetch errors", rank=1, weight=8)
-    if pull:
-        is_back = material.follow_up and pull.state not in FINISHED
-        title = "## Why you are back" if is_back else "## The pull request"
-        about = Group(title, _lines(_pull(material, pull), "line"))
-        yield Member(about, "the pull request", rank=1, weight=20)
+    lines = [_why_back(follow_up)] if follow_up else []
+    if lines := lines + list(_pull(material, pull) if pull else ()):
+        title = "## Why you are back" if follow_up else "## The pull request"
+        yield Member(Group(title, _lines(lines, "line")), "the pull request", rank=1, weight=20)
+    if group := comments.causes(fetched, head, leading):
+        yield Member(group, "the feedback", rank=1.5, weight=8)
+    on_issue, on_pull = [], []
     if fetched.issue:
-        yield Member(comments.issue(fetched, fetched.issue), "the issue", rank=2, weight=4)
-    if group := comments.conversation(fetched, "## Comments on the issue", fetched.issue_comments):
-        yield Member(group, "the comments", rank=5)
-    if pull and pull.state not in FINISHED:
-        if pull.checks:
-            yield Member(checks.section(pull.checks, max_bytes), "the checks", rank=3, weight=5)
-        if group := comments.reviews(fetched, pull.facts.head if pull.facts else None):
-            yield Member(group, "the reviews", rank=3, weight=6)
-    on_pull = comments.pull_comments(fetched) if pull else []
-    if group := comments.conversation(fetched, "## Comments on the pull request", on_pull):
+        group = comments.issue(fetched, fetched.issue, material.is_unapproved)
+        on_issue.append(Member(group, "the issue", rank=2, weight=4))
+    heading = "## Comments on the issue"
+    if group := comments.conversation(fetched, heading, fetched.issue_comments, leading):
+        on_issue.append(Member(group, "the comments", rank=5))
+    if pull and is_open and pull.checks:
+        group = checks.section(pull.checks, max_bytes)
+        on_pull.append(Member(group, "the checks", rank=3, weight=5))
+    if is_open and (group := comments.reviews(fetched, head, leading)):
+        on_pull.append(Member(group, "the reviews", rank=3, weight=6))
+    yield from on_pull + on_issue if follow_up else on_issue + on_pull
+    heading = "## Comments on the pull request"
+    if group := comments.conversation(fetched, heading, comments.pull_comments(fetched), leading):
         yield Member(group, "the comments", rank=6)
     if group := _attempts(material.attempts):
         yield Member(group, "the attempts", rank=4)

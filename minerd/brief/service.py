@@ -10,19 +10,21 @@ from minerd.brief.excerpt import digest
 from minerd.brief.material import DETAILED_CHECKS, FailedCheck, FollowUp, Material, PullRequest
 from minerd.brief.render import render
 from minerd.github import failures
+from minerd.github.authors import Voices
 from minerd.github.best_effort import BestEffortFetch, Gap
 from minerd.github.client import GitHub
-from minerd.github.comments import THE_ISSUE
+from minerd.github.comments import THE_ISSUE, Comments
 from minerd.overview.story import Stories
 from minerd.pulls import portfolio
 from minerd.pulls.poller import Poller
 from minerd.sqlite.connection import Tx
 from minerd.stores.claims.claims import Issue
 from minerd.stores.events import watches
+from minerd.stores.events.facts import Facts
 from minerd.stores.events.prs import FINISHED, Outcome, state_of
 from minerd.stores.events.watches import Pr
 from minerd.stores.opening import Stores
-from minerd.stores.queue import followed, queue_items, tracks
+from minerd.stores.queue import followed, queue_items, requeue_notes, tracks
 from minerd.stores.queue.queue_items import Key
 
 GITHUB_SECONDS = 15.0
@@ -32,13 +34,30 @@ _LOGS_AT_ONCE = 4
 """The limit is for the whole daemon, since each log is held in memory."""
 
 
-def _follow_up(tx: Tx, issue: Issue) -> FollowUp | None:
+def _add_tracking(tx: Tx, material: Material, issue: Issue) -> None:
     track, record = tracks.get(tx, issue.repo), followed.get(tx, issue.repo, issue.number)
-    return (
-        FollowUp(record.round, record.rounds_used + 1, track.follow_ups)
-        if track and record and record.round
-        else None
-    )
+    if track is None or track.url.lower() != issue.url.lower():
+        return
+    me = record.snapshot.me if record and record.snapshot else None
+    causes = record.round.causes if record and record.round else []
+    # Whoever sent the agent back was judged to count, even if GitHub cannot confirm that now.
+    senders = [cause.subject for cause in causes if cause.kind.is_words]
+    material.comments = Comments(Voices(me, track.trust), pushers=senders)
+    material.approved_text = record.approved_text if record else None
+    if record and record.round:
+        material.follow_up = FollowUp(record.round, record.rounds_used + 1, track.follow_ups)
+
+
+def _fork(facts: Facts | None, repo: str) -> str | None:
+    head_repo = facts.head_repo if facts else None
+    return head_repo if head_repo and head_repo.lower() != repo.lower() else None
+
+
+def _why_no_text(material: Material) -> str | None:
+    if material.is_unapproved:
+        return "it was edited after it was approved; see `minerctl status`"
+    gaps = (gap.why for gap in material.gaps if gap.what in (THE_ISSUE, _EVERYTHING))
+    return next(gaps, None) if queue_items.issue_of(*material.key) else None
 
 
 class Briefs:
@@ -54,8 +73,7 @@ class Briefs:
         key = await self._stories.resolve(key)
         material = await self._read_stores(key)
         await self._fetch(material)
-        if strict and queue_items.issue_of(*key) and material.comments.issue is None:
-            why = next(gap.why for gap in material.gaps if gap.what in (THE_ISSUE, _EVERYTHING))
+        if strict and (why := _why_no_text(material)):
             raise MinerdError("issue_unavailable", f"the text of {key} could not be fetched: {why}")
         return await to_thread.run_sync(render, material, max_bytes, abandon_on_cancel=True)
 
@@ -63,10 +81,11 @@ class Briefs:
         stores = self._stores
         item = await stores.queue.read(lambda tx: queue_items.find(tx, key))
         material = Material(key, item.record() if item else None, await self._stories.attempts(key))
+        material.note = await stores.queue.read(lambda tx: requeue_notes.get(tx, key))
         rows = []
         if issue := queue_items.issue_of(*key):
             rows = await portfolio.linked(stores, issue)
-            material.follow_up = await stores.queue.read(partial(_follow_up, issue=issue))
+            await stores.queue.read(partial(_add_tracking, material=material, issue=issue))
         elif number := refs.number_in(key.identifier, "pr:"):
             rows = await portfolio.rows_of(stores, [Pr(key.repo, number)])
         # The pull request to describe sorts last: an open one, and preferably the round's own.
@@ -80,6 +99,7 @@ class Briefs:
                     pr.number,
                     row.state,
                     row.branch,
+                    fork=_fork(facts, pr.repo),
                     url=row.url,
                     facts=facts,
                     as_of=row.last_polled_at,
@@ -103,7 +123,10 @@ class Briefs:
             if unmerged:
                 tasks.start_soon(self._read_pull, fetch, unmerged)
             await material.comments.read(
-                fetch, issue.number if issue else None, unmerged.number if unmerged else None
+                fetch,
+                self._poller.permissions,
+                issue.number if issue else None,
+                unmerged.number if unmerged else None,
             )
         material.gaps += fetch.gaps
 
@@ -113,7 +136,11 @@ class Briefs:
             pull.facts, pull.as_of = report.facts(pull.facts, verdict_changed=False), None
             pull.state = state_of(pull.facts.outcome)
             pull.branch, pull.url = report.pull.head.ref, report.pull.html_url
-            pull.base = report.pull.base.ref if report.pull.base else None
+            base = report.pull.base
+            pull.base = base.ref if base else None
+            pull.fork = _fork(
+                pull.facts, (base and base.repo and base.repo.full_name) or fetch.repo
+            )
         if pull.facts is None or pull.state in FINISHED:
             return
         # Cancelled checks go last, since they are usually the rest of a failed matrix.

@@ -34,7 +34,7 @@ class BestEffortFetch:
         self._deadline = anyio.current_time() + seconds
 
     def url(self, path: str) -> str:
-        return f"{self.github.api_url}/repos/{self.repo}/{path}"
+        return f"{self.github.api_url}/repos/{self.repo}/{path}".removesuffix("/")
 
     @contextmanager
     def optional(self, what: str | None, share: float = 1) -> Iterator[None]:

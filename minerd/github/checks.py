@@ -133,6 +133,7 @@ def counted_checks(
     runs, workflows, statuses = _current(snapshot)
     rules = snapshot.rules
     reported: set[Required] = set()
+    all_are_named = rules.complete and not rules.has_unnamed
 
     def is_required(name: str, app_id: int | None) -> bool | None:
         # A status does not say which app sent it, so it is matched by name alone.
@@ -142,7 +143,7 @@ def counted_checks(
             if rule.name == name and (None in (rule.app_id, app_id) or rule.app_id == app_id)
         }
         reported.update(met)
-        return True if met else False if rules.complete else None
+        return True if met else False if all_are_named else None
 
     counted = [
         CountedCheck(
@@ -164,7 +165,7 @@ def counted_checks(
             workflow_check.state in ("pending", "failure") and workflow_check.state not in jobs
         ):
             # Rules name jobs, and a missing job may belong to this workflow.
-            required = False if rules.complete and not missing else None
+            required = False if all_are_named and not missing else None
             counted.append(CountedCheck(workflow_check, required, is_workflow=True))
     kept = [
         entry

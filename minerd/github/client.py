@@ -19,6 +19,7 @@ from minerd.github.decoding import decode
 from minerd.github.errors import BadToken, Refused, Unreachable, VersionRetired
 from minerd.github.models import User
 from minerd.github.quota import Account, Quota, Resource
+from minerd.github.skew import Skew
 from minerd.github.slots import Priority, RequestSlots
 from minerd.github.token import ANONYMOUS, Token, TokenFinder
 from minerd.host.clock import Clock
@@ -75,6 +76,9 @@ class GitHub:
         self.slots = RequestSlots()
         self.quota = Quota(clock, self.slots)
         self.tokens = TokenFinder(api_url)
+        self.skew = Skew()
+        self.lacking_fields: set[str] = set()
+        """The GraphQL fields that this server has rejected."""
         self.replies: Counter[str] = Counter()
         self.outage: Outage | None = None
         self.last_token = ANONYMOUS
@@ -226,6 +230,7 @@ class Session:
         budget = account.budgets[resource]
         signed = {**headers, "Authorization": f"Bearer {token.value}"} if token.value else headers
         github.quota.note_request()
+        sent_at = github.clock.now()
         try:
             response, body = await github.connection.send(url, {**signed}, query, self._bytes_left)
         except Unreachable as error:
@@ -235,6 +240,7 @@ class Session:
                 github.record_outage(error)
             raise
         self._bytes_left -= len(body)
+        github.skew.note(response.headers.get("date", ""), sent_at, github.clock.now())
         status = response.status_code
         github.replies[str(status)] += 1
         if status != 401:  # A 401 carries the anonymous limits, not this token's.

@@ -1,39 +1,35 @@
 """The text of an issue and its pull request for a brief, and whose text may be quoted."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 import anyio
 from msgspec import Struct
 
 from minerd.github import graphql
+from minerd.github.authors import Permissions, PushAccess, Voices
 from minerd.github.best_effort import BestEffortFetch
-from minerd.github.errors import Refused
-from minerd.github.models import INSIDERS, STRANGERS, User
+from minerd.github.models import Signed, User
 from minerd.github.slots import Priority
 from minerd.github.threads import ThreadNode, push_access, read_unresolved
+from minerd.stores.queue.followed import folded_login
 
 THE_ISSUE = "the issue"
 """What a gap is called when the issue's own text is missing."""
-_MAX_LOOKUPS = 20
+_GITHUBS_OWN_BOTS = ("github-actions[bot]", "copilot-pull-request-reviewer[bot]", "copilot")
+"""REST calls Copilot's reviewer `Copilot` on a line comment."""
 
 
-class Comment(Struct):
+class Comment(Signed):
     """The fields that REST gives alike for an issue, a comment and a review."""
 
     body: str | None = None
-    user: User | None = None
-    author_association: str | None = None
     created_at: str | None = None
+    id: int | None = None
+    node_id: str | None = None
 
-    @property
-    def login(self) -> str:
-        return (self.user and self.user.login) or ""
-
-    @property
-    def by_bot(self) -> bool:
-        """Whether an app wrote it. An app can write only where it has been installed."""
-        return bool(self.login and self.user and self.user.type == "Bot")
+    def is_among(self, ids: Collection[str]) -> bool:
+        return str(self.id) in ids or self.node_id in ids
 
 
 class Issue(Comment, kw_only=True):
@@ -51,7 +47,7 @@ class Review(Comment):
 
 
 class _LineComment(Comment):
-    id: int = 0
+    pull_request_review_id: int | None = None
     in_reply_to_id: int | None = None
     path: str = ""
     line: int | None = None
@@ -68,52 +64,40 @@ class Thread(Struct):
     comments: list[Comment]
     unread: int = 0
     """How many of its comments were not fetched."""
+    resolved: bool = False
 
 
-class _Permission(Struct):
-    permission: str
+class _Repository(Struct):
+    private: bool = False
 
 
-class PushAccess:
-    """Who can push. An answer from GitHub overrides `author_association`, which can mislead."""
-
-    def __init__(self) -> None:
-        self.known: dict[str, bool] = {}
-
-    def author_can_push(self, comment: Comment) -> bool:
-        return bool(comment.login) and self.known.get(
-            comment.login, comment.author_association in INSIDERS
-        )
-
-    async def look_up(self, fetch: BestEffortFetch, comments: Iterable[Comment]) -> None:
-        """Ask about authors whose association leaves their access in doubt.
-
-        A `MEMBER` may have read access only, and a `CONTRIBUTOR` may be a private member.
-        """
-        doubtful = [
-            comment
-            for comment in comments
-            if comment.login.replace("-", "").replace("_", "").isalnum()
-            and comment.login not in self.known
-            and comment.author_association not in ("OWNER", *STRANGERS)
-        ]
-        doubtful.sort(key=lambda comment: comment.author_association not in INSIDERS)
-        with fetch.optional(None):  # GitHub answers only if the token itself can push.
-            if not doubtful or (await fetch.github.token()).value is None:
-                return
-            for login in list(dict.fromkeys(comment.login for comment in doubtful))[:_MAX_LOOKUPS]:
-                try:
-                    reply = await fetch.get(f"collaborators/{login}/permission", _Permission)
-                    self.known[login] = reply.permission in ("admin", "maintain", "write")
-                except Refused as error:
-                    if error.status != 404:  # A 404 concerns only this login.
-                        raise
+async def _threads_by_rest(
+    fetch: BestEffortFetch, number: int, of_reviews: Collection[int | None] | None = None
+) -> list[Thread]:
+    """Return all the threads, resolved or not, or those that have a comment of these reviews."""
+    threads: dict[int | None, Thread] = {}
+    wanted = set()
+    with fetch.optional("the review threads"):
+        async for comment in fetch.items(f"pulls/{number}/comments", list[_LineComment]):
+            line, first = (
+                comment.line or comment.original_line,
+                comment.in_reply_to_id or comment.id,
+            )
+            outdated = comment.line is None and comment.original_line is not None
+            thread = Thread(comment.path, line, comment.start_line, outdated, comments=[])
+            threads.setdefault(first, thread).comments.append(comment)
+            if of_reviews is None or comment.pull_request_review_id in of_reviews:
+                wanted.add(first)
+    return [thread for first, thread in threads.items() if first in wanted]
 
 
 class Comments:
     """Everything that anybody wrote. Check `may_quote` before passing any of it to an agent."""
 
-    def __init__(self) -> None:
+    def __init__(self, voices: Voices = Voices(), pushers: Collection[str] = ()) -> None:  # noqa: B008
+        """`pushers` are the logins that are known to be able to push."""
+        self.voices = voices
+        self.is_private = False
         self.issue: Issue | None = None
         self.issue_comments: list[Comment] = []
         self.reviews: list[Review] = []
@@ -121,21 +105,47 @@ class Comments:
         self.resolved_are_excluded = False
         """False if the threads came from REST, which cannot tell which are resolved."""
         self.pull_comments: list[Comment] = []
-        self.push_access = PushAccess()
+        self.push_access = PushAccess(dict.fromkeys(pushers, True))
+
+    def counts(self, comment: Comment) -> bool:
+        return self.voices.counts(self.push_access.author_of(comment))
 
     def may_quote(self, comment: Comment) -> bool:
-        return comment.by_bot or self.push_access.author_can_push(comment)
+        """On a public repository, an app may be able to write without being installed."""
+        is_allowed = self.is_private or comment.login.lower() in _GITHUBS_OWN_BOTS
+        return self.counts(comment) or (comment.by_bot and is_allowed)
 
-    async def read(self, fetch: BestEffortFetch, issue: int | None, pull: int | None) -> None:
+    def standing_requests(self) -> list[Review]:
+        """Return the requests for changes made since their author's last approval or dismissal."""
+        reviews = list(enumerate(self.reviews))
+        ended = {r.login: n for n, r in reviews if r.state in ("APPROVED", "DISMISSED")}
+        return [
+            r for n, r in reviews if r.state == "CHANGES_REQUESTED" and n > ended.get(r.login, -1)
+        ]
+
+    async def read(
+        self, fetch: BestEffortFetch, permissions: Permissions, issue: int | None, pull: int | None
+    ) -> None:
         async with anyio.create_task_group() as tasks:
             if issue is not None:
                 tasks.start_soon(self._read_issue, fetch, issue)
             if pull is not None:
                 tasks.start_soon(self._read_reviews, fetch, pull)
                 tasks.start_soon(self._read_threads, fetch, pull)
+        if pull is not None and self.resolved_are_excluded:
+            await self._read_resolved_requests(fetch, pull)
         in_threads = [comment for thread in self.threads for comment in thread.comments]
         written = [*self.issue_comments, *self.pull_comments, *in_threads, *self.reviews]
-        await self.push_access.look_up(fetch, filter(None, [self.issue, *reversed(written)]))
+        newest_first = list(filter(None, [self.issue, *reversed(written)]))
+        with fetch.optional(None):
+            await self.push_access.look_up(permissions, fetch.session, fetch.repo, newest_first)
+        withheld = [comment for comment in written if not self.may_quote(comment)]
+        with fetch.optional(None):
+            if withheld and self.voices.me is None and (me := await fetch.session.login()):
+                self.voices = self.voices._replace(me=folded_login(me))
+        with fetch.optional(None):
+            if any(comment.by_bot for comment in withheld):
+                self.is_private = (await fetch.get("", _Repository)).private
 
     async def _read_issue(self, fetch: BestEffortFetch, number: int) -> None:
         with fetch.optional(THE_ISSUE):
@@ -159,21 +169,22 @@ class Comments:
         with fetch.optional(None, share=0.5):
             await fetch.github.token()
             if graphql.is_available(fetch.github, Priority.PERSON):
-                pull = await read_unresolved(fetch.session, fetch.repo, number, text=True)
+                pull = await read_unresolved(fetch.session, fetch.repo, number, opening=True)
                 self.push_access.known |= push_access(pull.reviews.nodes)
                 self.threads = [self._thread(node) for node in pull.threads.nodes]
                 if not pull.threads.page_info.has_next_page:
                     self.resolved_are_excluded = True
                     return
-        threads: dict[int, Thread] = {}
-        with fetch.optional("the review threads"):
-            async for comment in fetch.items(f"pulls/{number}/comments", list[_LineComment]):
-                line = comment.line or comment.original_line
-                outdated = comment.line is None and comment.original_line is not None
-                thread = Thread(comment.path, line, comment.start_line, outdated, comments=[])
-                thread = threads.setdefault(comment.in_reply_to_id or comment.id, thread)
-                thread.comments.append(comment)
-        self.threads = list(threads.values())
+        self.threads = await _threads_by_rest(fetch, number)
+
+    async def _read_resolved_requests(self, fetch: BestEffortFetch, number: int) -> None:
+        """Add the resolved threads of a request that has no text, which are all that it says."""
+        bare = {r.id for r in self.standing_requests() if not (r.body or "").strip()} - {None}
+        shown = {(c.login, c.body) for thread in self.threads for c in thread.comments}
+        for thread in await _threads_by_rest(fetch, number, of_reviews=bare) if bare else ():
+            if not any((c.login, c.body) in shown for c in thread.comments):
+                thread.resolved = True
+                self.threads.append(thread)
 
     def _thread(self, node: ThreadNode) -> Thread:
         fetched = {comment.id: comment for comment in node.opening.nodes + node.latest.nodes}
@@ -183,7 +194,9 @@ class Comments:
             self.push_access.known |= push_access([review] if review else [])
             if review is None or review.state != "PENDING":
                 user = User(login=author.rest_login, type=author.kind) if author else None
-                submitted.append(Comment(comment.body, user, created_at=comment.created_at))
+                submitted.append(
+                    Comment(user, None, comment.body, comment.created_at, node_id=comment.id)
+                )
         unread = max(node.latest.total_count - len(fetched), 0)
         line = node.line or node.original_line
         return Thread(node.path, line, node.start_line, node.is_outdated, submitted, unread)

@@ -25,6 +25,14 @@ class QueryTooLarge(TimedOut):
     """GitHub gave up on a GraphQL query. A smaller one may succeed."""
 
 
+class QueryRejected(Unreachable):
+    """GraphQL gave errors and no data. `messages` holds the text of all the errors."""
+
+    def __init__(self, detail: str, messages: str) -> None:
+        super().__init__(detail)
+        self.messages = messages
+
+
 class ListTooLong(Unreachable):
     """A list has more pages than its reader allows."""
 

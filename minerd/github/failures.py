@@ -22,7 +22,7 @@ LOG_BYTES = 16 * 1024 * 1024
 _START_BYTES = LOG_BYTES // 4
 """A longer log is read as this much of its start, and the rest from its end."""
 _MAX_REDIRECTS = 5
-_WORKFLOW_URL = re.compile(r"/actions/runs/([0-9]{1,20})$")
+WORKFLOW_URL = re.compile(r"/actions/runs/([0-9]{1,20})$")
 _ACTIONS = "github-actions"
 
 
@@ -60,14 +60,19 @@ class _Statuses(Struct):
     items: list[_Status] = msgspec.field(name="statuses")
 
 
+class _Step(Struct):
+    """Only the number of a job's steps matters."""
+
+
 class _Job(Struct):
     id: int
     name: str = "unnamed job"
     conclusion: str | None = None
     html_url: str | None = None
+    steps: list[_Step] | None = None
 
 
-class _Jobs(Struct):
+class Jobs(Struct):
     items: list[_Job] = msgspec.field(name="jobs")
 
 
@@ -112,9 +117,9 @@ async def reports(fetch: BestEffortFetch, head: str, failures: list[Failure]) ->
 async def _failed_jobs(fetch: BestEffortFetch, workflow: Failure) -> list[Report]:
     """List a workflow's failed jobs, which a poll misses if the token may not read checks."""
     jobs: list[Report] = []
-    if run := _WORKFLOW_URL.search(workflow.url or ""):
+    if run := WORKFLOW_URL.search(workflow.url or ""):
         with fetch.optional("a failed workflow's jobs", share=0.25):
-            async for job in fetch.items(f"actions/runs/{run[1]}/jobs", _Jobs):
+            async for job in fetch.items(f"actions/runs/{run[1]}/jobs", Jobs):
                 if job.conclusion in ("failure", "timed_out"):
                     failure = replace(workflow, name=job.name, url=job.html_url, run_id=job.id)
                     jobs.append(Report(failure, _ACTIONS))

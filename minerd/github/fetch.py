@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 from msgspec import Struct, field
@@ -17,10 +17,18 @@ from minerd.github.models import Discussion, Pull, Snapshot
 from minerd.github.pages import Page, PageReader
 from minerd.github.rules import CachedRules, is_unreadable
 from minerd.github.slots import Priority
+from minerd.stores.events.facts import Breakage
 
+T = TypeVar("T")
 _MAX_HEADS = 4
 _SKIM_FOR_MS = 19 * 60_000
 _REFUSED_FOR_MS = 15 * 60_000
+_ROUTES = {
+    models.CheckRuns: "commits/{ref}/check-runs",
+    models.Statuses: "commits/{ref}/status",
+    models.WorkflowRuns: "actions/runs",
+    list[models.Review]: "pulls/{number}/reviews",
+}
 _PAGES_VERSION = 3
 """Cached pages hold only the fields in `models`, so raise this when you add a field there."""
 
@@ -54,6 +62,10 @@ class PollCache(Struct):
     discussion: Discussion = field(default_factory=Discussion)
     pages_version: int = 1
     pages: dict[str, Page] = {}
+    broken: dict[str, Breakage] = {}
+    """The failed checks that no pull request can mend, by name."""
+    refused: dict[str, bool] = {}
+    """For each failed run, whether GitHub refused to start it and has started none like it."""
 
 
 class Fetched(NamedTuple):
@@ -86,7 +98,7 @@ class PullFetch:
         self, session: Session, repo: str, number: int, cache: PollCache, refusals: Refusals
     ) -> None:
         self._session, self._github = session, session.github
-        self._repo, self._number, self._cache = repo, number, cache
+        self.repo, self._number, self._cache = repo, number, cache
         self._reader = PageReader(
             session, cache.pages if cache.pages_version == _PAGES_VERSION else {}
         )
@@ -95,11 +107,12 @@ class PullFetch:
         self._suffix = f"/pulls/{number}"
         self._refusals = refusals
         self._refused_now: Refusals = {}
+        self._refused_routes: dict[str, int] = {}
         self._now = self._github.clock.now()
 
     @property
     def _base(self) -> str:
-        return self._moved_to or f"{self._github.api_url}/repos/{self._repo}"
+        return self._moved_to or f"{self._github.api_url}/repos/{self.repo}"
 
     async def pull(self) -> Pull:
         url = self._base + self._suffix
@@ -108,7 +121,16 @@ class PullFetch:
             self._moved_to = target.removesuffix(self._suffix)
         return pull
 
-    async def _list(
+    async def get(self, path: str, shape: type[T]) -> T | None:
+        """Return a resource of the repository, or None if the token may not read it."""
+        try:
+            return (await self._reader.page(self._base + path, shape))[0]
+        except Refused as error:
+            if not is_unreadable(error):
+                raise
+            return None
+
+    async def items(
         self, path: str, shape: type[Any], if_absent: list[Any] | None = None
     ) -> list[Any] | None:
         """Return a whole list, or None if the token may not read it."""
@@ -127,29 +149,38 @@ class PullFetch:
                     raise
                 status = error.status
                 self._refused_now[scopes[status]] = self._now
-        return if_absent if status == 404 else None
+        if status == 404 and if_absent is not None:
+            return if_absent
+        self._refused_routes[_ROUTES.get(shape, path)] = status
+        return None
 
     async def _checks(self, sha: str) -> tuple[list[Any] | None, list[Any] | None]:
         commit = f"/commits/{quote(sha, safe='')}"
         return (
-            await self._list(f"{commit}/check-runs", models.CheckRuns),
-            await self._list(f"{commit}/status", models.Statuses),
+            await self.items(f"{commit}/check-runs", models.CheckRuns),
+            await self.items(f"{commit}/status", models.Statuses),
         )
+
+    async def ci_at(self, sha: str) -> tuple[list[Any] | None, list[Any] | None, list[Any] | None]:
+        """Return a commit's check runs, statuses and workflow runs."""
+        checks = await self._checks(sha)
+        # Workflows come after their jobs, so that one which starts in between is not missed.
+        runs = f"/actions/runs?head_sha={quote(sha, safe='')}"
+        return *checks, await self.items(runs, models.WorkflowRuns, if_absent=[])
 
     async def _at_head(self, sha: str) -> tuple[Snapshot, bool]:
         """Return the snapshot for one commit, and whether any of its lists has changed."""
         self._reader.short = False
-        checks = await self._checks(sha)
-        # Workflows come after their jobs, so that one which starts in between is not missed.
-        runs = f"/actions/runs?head_sha={quote(sha, safe='')}"
-        workflows = await self._list(runs, models.WorkflowRuns, if_absent=[])
-        reviews = await self._list(f"{self._suffix}/reviews", list[models.Review])
-        changed = self._reader.changed
+        ci = await self.ci_at(sha)
+        reviews = await self.items(f"{self._suffix}/reviews", list[models.Review])
+        changed, refused = self._reader.changed, dict(self._refused_routes)
         # The pull request is read last, to show whether this commit is still its head.
         pull = await self.pull()
-        return Snapshot(pull, *checks, workflows, reviews, short=self._reader.short), changed
+        return Snapshot(pull, *ci, reviews, short=self._reader.short, refused=refused), changed
 
-    async def snapshot(self, depth: Depth, hint: ProbeHint | None, rules_of: RulesOf) -> Fetched:
+    async def snapshot(
+        self, depth: Depth, hint: ProbeHint | None, rules_of: RulesOf, is_linked: bool
+    ) -> Fetched:
         reader, cache, now = self._reader, self._cache, self._now
         await self._github.token(self._session.priority)
         for scope, at in list(self._refusals.items()):
@@ -190,7 +221,7 @@ class PullFetch:
         if pull.base and pull.base.ref:
             rules = await rules_of(self._base, pull.base.ref, unexplained)
             snapshot.rules = rules.rules
-        snapshot.discussion = await self._discussion(snapshot, hint)
+        snapshot.discussion = await self._discussion(snapshot, hint, is_linked)
         new_cache = PollCache(
             head_sha=sha,
             head_seen_at=min(cache.head_seen_at, now) if same_head else self._github.clock.now(),
@@ -204,7 +235,9 @@ class PullFetch:
         )
         return Fetched(snapshot, new_cache, rules, attempts, reader.changed, computing)
 
-    async def _discussion(self, snapshot: Snapshot, hint: ProbeHint | None) -> Discussion:
+    async def _discussion(
+        self, snapshot: Snapshot, hint: ProbeHint | None, is_linked: bool
+    ) -> Discussion:
         """Ask GraphQL only if it could add something. If it fails, keep its previous answer."""
         pull, last = snapshot.pull, self._cache.discussion
         if pull.state != "open":
@@ -217,15 +250,18 @@ class PullFetch:
         )
         # A queued pull request leaves the queue when it is pushed to.
         queued = hint.in_queue if hint else last.in_queue and pull.head.sha == self._cache.head_sha
-        if not (pull.review_comments or unvetted or (may_be_queued and hint is None)):
-            return replace(last, threads=[], unresolved=0, in_queue=queued)
+        # Catching up is wasted on a pull request that still needs an approval.
+        may_catch_up = is_linked and "behind" in (pull.mergeable_state, snapshot.last_merge_state)
+        if not (pull.review_comments or unvetted or may_catch_up or (may_be_queued and not hint)):
+            return Discussion(last.can_push, threads=[], in_queue=queued, requests=last.requests)
         if not self._reader.trust_cache and graphql.is_available(
             self._github, self._session.priority
         ):
-            name = (pull.base and pull.base.repo and pull.base.repo.full_name) or self._repo
+            name = (pull.base and pull.base.repo and pull.base.repo.full_name) or self.repo
             with suppress(GitHubError):
                 discussion = await threads.read_discussion(self._session, name, self._number)
-                return replace(discussion, requests=requests)
+                words = discussion.words if is_linked else []
+                return replace(discussion, requests=requests, words=words)
         feedback = last.threads if pull.review_comments else []
         unread = pull.review_comments and not last.unresolved and self._reader.changed
-        return replace(last, threads=None if unread else feedback, in_queue=queued)
+        return replace(last, threads=None if unread else feedback, in_queue=queued, is_stale=True)

@@ -1,7 +1,7 @@
 """Sending GraphQL queries. No mutation is ever sent, and names travel only as variables."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -10,7 +10,14 @@ from msgspec import Struct
 
 from minerd.github.client import GitHub, Session, quoted
 from minerd.github.decoding import decode
-from minerd.github.errors import BadToken, QueryTooLarge, Refused, TimedOut, Unreachable
+from minerd.github.errors import (
+    BadToken,
+    QueryRejected,
+    QueryTooLarge,
+    Refused,
+    TimedOut,
+    Unreachable,
+)
 from minerd.github.quota import Resource
 from minerd.github.slots import Priority
 
@@ -88,9 +95,10 @@ async def _send(
         too_large = any(
             error.type in _TOO_LARGE_ERRORS or "timeout" in error.message for error in errors
         )
-        raise (QueryTooLarge if too_large else Unreachable)(
-            f"GraphQL answered with an error ({message})"
-        )
+        detail = f"GraphQL answered with an error ({message})"
+        if too_large:
+            raise QueryTooLarge(detail)
+        raise QueryRejected(detail, " ".join(error.message for error in errors))
     return Answer(envelope.data, errors)
 
 
@@ -119,18 +127,34 @@ class Batch(Generic[T]):
 
     `connections` is the number of GraphQL connections in `fields`, which sets the cost in points. A
     node that GitHub withholds, or gives only in part, is returned as None.
+
+    `recent` holds more fields, which an older Enterprise Server may lack. One that the server has
+    rejected is left out from then on.
     """
 
-    def __init__(self, name: str, kind: str, fields: str, shape: Any, connections: int = 1) -> None:
-        self._name, self._connections = name, connections
+    def __init__(
+        self,
+        name: str,
+        kind: str,
+        fields: str,
+        shape: Any,
+        connections: int = 1,
+        recent: Sequence[str] = (),
+    ) -> None:
+        self._name, self._kind, self._connections = name, kind, connections
         self._field = kind[0].lower() + kind[1:]
-        self._fragment = f"fragment Fields on {kind} {{ {' '.join(fields.split())} }}"
+        self._fields = " ".join(fields.split())
+        self._recent = {selection.split()[0]: selection for selection in recent}
         self._by_id = f"query {name}($ids: [ID!]!) {{ nodes(ids: $ids) {{ ...Fields }} }}"
         nodes: Any = list[shape | None]
         self._nodes = _enveloped(msgspec.defstruct("Nodes", [("nodes", nodes, [])]))
         holder: Any = msgspec.defstruct("Holder", [("found", shape | None, None)])
         self._holders = _enveloped(dict[str, holder | None])
-        QUERIES.extend(f"{text} {self._fragment}" for text in (self._by_id, self._by_number(2)))
+        QUERIES.extend(f"{text} {self._fragment()}" for text in (self._by_id, self._by_number(2)))
+
+    def _fragment(self, without: Collection[str] = ()) -> str:
+        recent = (selection for name, selection in self._recent.items() if name not in without)
+        return f"fragment Fields on {self._kind} {{ {' '.join((self._fields, *recent))} }}"
 
     def _by_number(self, count: int) -> str:
         declared = (f"$o{n}: String!, $r{n}: String!, $n{n}: Int!" for n in range(count))
@@ -145,7 +169,17 @@ class Batch(Generic[T]):
         self, session: Session, text: str, variables: Mapping[str, object], shape: Any, count: int
     ) -> Answer[Any]:
         points = max(math.floor(count * self._connections / 100 + 0.5), 1)
-        answer = await _send(session, f"{text} {self._fragment}", variables, shape, points)
+        lacking = session.github.lacking_fields
+        try:
+            answer = await _send(
+                session, f"{text} {self._fragment(lacking)}", variables, shape, points
+            )
+        except QueryRejected as error:
+            named = {name for name in self._recent.keys() - lacking if name in error.messages}
+            if not named:
+                raise
+            lacking |= named
+            return await self._send(session, text, variables, shape, count)
         if count > _MIN_NODES and any(error.type in _TOO_LARGE_ERRORS for error in answer.errors):
             raise QueryTooLarge("GraphQL gave only a part of a large query")
         return answer

@@ -31,6 +31,7 @@ class Judgement(NamedTuple):
     conflict: bool
     behind: bool
     only_behind: bool
+    lacks_approval: bool
     change_requests: list[Feedback]
     """The standing requests for changes by people who are known to be able to push."""
 
@@ -45,8 +46,10 @@ def latest_reviews(reviews: list[Review] | None, state: str) -> list[Review]:
     return [review for review in last.values() if review.state == state]
 
 
-def login_of(review: Review) -> str:
-    return (review.user and review.user.login) or ""
+def is_answered(request: Review, pull: Pull) -> bool:
+    """A push answers a request for changes, and so does asking its author to review again."""
+    asked_again = any(user.login == request.login for user in pull.requested_reviewers)
+    return asked_again or request.commit_id not in (None, pull.head.sha)
 
 
 class _Reviews:
@@ -55,15 +58,16 @@ class _Reviews:
         pull = snapshot.pull
         self._requested = {user.login for user in pull.requested_reviewers}
         self.standing = self._by_pushers("CHANGES_REQUESTED")
-        self.blocking = [
-            review for review in self.standing if login_of(review) not in self._requested
-        ]
+        self.blocking = [review for review in self.standing if review.login not in self._requested]
         self._approvals = len(self._by_pushers("APPROVED"))
         threads = snapshot.discussion.threads or []
-        self.unanswered = not all(map(self._is_answered, self.standing)) or not all(
-            thread.answered for thread in threads
+        self.unanswered = not (
+            all(is_answered(review, pull) for review in self.standing)
+            and all(thread.answered for thread in threads)
         )
-        self.too_few = self._approvals < snapshot.rules.approvals
+        self.too_few = (
+            self._approvals < snapshot.rules.approvals or snapshot.discussion.review_required
+        )
         asked = bool(self._requested or pull.requested_teams)
         self.awaited = bool(self.standing) or (asked and not self._approvals)
         self.may_block = self.too_few or asked or not self._approvals or bool(threads)
@@ -71,23 +75,19 @@ class _Reviews:
 
     def _can_push(self, review: Review) -> bool | None:
         by_association = _CAN_PUSH.get(review.author_association or "")
-        return self._snapshot.discussion.can_push.get(login_of(review), by_association)
+        return self._snapshot.discussion.can_push.get(review.login, by_association)
 
     def _by_pushers(self, state: str) -> list[Review]:
         found = latest_reviews(self._snapshot.reviews, state)
         return [review for review in found if self._can_push(review) is not False]
 
-    def _is_answered(self, review: Review) -> bool:
-        moved = review.commit_id not in (None, self._snapshot.pull.head.sha)
-        return moved or login_of(review) in self._requested
-
     def requests(self) -> list[Feedback]:
         return [
             Feedback(
                 str(review.id),
-                login_of(review),
+                review.login,
                 parse_timestamp(review.submitted_at),
-                self._is_answered(review),
+                is_answered(review, self._snapshot.pull),
             )
             for review in self.standing
             if self._can_push(review) and review.user and review.user.type != "Bot"
@@ -162,6 +162,8 @@ def judge(
         for counted in checks
     )
     reviews_block = bool(reviews.standing) or reviews.unanswered or reviews.too_few
+    # A token that may not read checks still hears from GitHub whether the branch is behind.
+    unsure = snapshot.short or snapshot.reviews is None
     return Judgement(
         ci_state=ci_state,
         gate_verdict=_GATE[ci_state],
@@ -176,6 +178,7 @@ def judge(
         conflict=conflict,
         behind=behind,
         only_behind=behind
-        and not (conflict or pull.draft or partial or checks_block or reviews_block),
+        and not (conflict or pull.draft or unsure or checks_block or reviews_block),
+        lacks_approval=reviews.too_few,
         change_requests=reviews.requests(),
     )

@@ -4,14 +4,22 @@ A broken field takes its default, so no default may improve a verdict. These str
 in the poll cache, so a renamed field must keep its encoded name.
 """
 
+import re
+
 from msgspec import Struct, field
 
-from minerd.stores.events.facts import Feedback
+from minerd.stores.events.facts import Feedback, Words
 
 INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
 STRANGERS = ("NONE", "FIRST_TIMER", "FIRST_TIME_CONTRIBUTOR", "MANNEQUIN")
 """Values of `author_association`. A `CONTRIBUTOR` is neither: that may be a private member of the
 organisation, or anybody with one commit."""
+COMMAND = "/agent"
+_COMMAND_LINE = re.compile(rf"^{COMMAND}(?![\w/-])", re.MULTILINE)
+
+
+def is_command(text: str) -> bool:
+    return _COMMAND_LINE.search(text) is not None
 
 
 class Identified(Struct):
@@ -26,6 +34,42 @@ class User(Struct):
     id: int | None = None
     login: str | None = None
     type: str | None = None
+
+
+class Team(Struct):
+    slug: str | None = None
+
+
+class Signed(Struct):
+    """The fields that say who wrote an issue, a comment or a review."""
+
+    user: User | None = None
+    author_association: str | None = None
+
+    @property
+    def login(self) -> str:
+        return (self.user and self.user.login) or ""
+
+    @property
+    def by_bot(self) -> bool:
+        return bool(self.login and self.user and self.user.type == "Bot")
+
+
+class Gist(Signed):
+    """A comment or review whose `body` is reduced to what tracking needs, so no text is cached."""
+
+    id: int = 0
+    body: str | None = None
+    """One of `COMMAND`, "text" and None."""
+    created_at: str | None = None
+
+    def __post_init__(self) -> None:
+        text = self.body or ""
+        self.body = COMMAND if is_command(text) else "text" if text.strip() else None
+
+    @property
+    def written_at(self) -> str | None:
+        return self.created_at
 
 
 class Head(Struct):
@@ -52,9 +96,10 @@ class Pull(Struct):
     base: Base | None = None
     user: User | None = None
     updated_at: str | None = None
+    comments: int | None = None
     review_comments: int = 0
     requested_reviewers: list[User] = []
-    requested_teams: list[Identified] = []
+    requested_teams: list[Team] = []
 
     @property
     def is_merged(self) -> bool:
@@ -64,6 +109,10 @@ class Pull(Struct):
 class App(Struct):
     id: int | None = None
     slug: str | None = None
+
+
+class Output(Struct):
+    annotations_count: int | None = None
 
 
 class CheckRun(Struct):
@@ -77,6 +126,7 @@ class CheckRun(Struct):
     completed_at: str | None = None
     check_suite: Identified | None = None
     app: App | None = None
+    output: Output = field(default_factory=Output)
 
 
 class CheckRuns(Struct):
@@ -118,13 +168,14 @@ class WorkflowRuns(Struct):
     total_count: int = 0
 
 
-class Review(Struct):
+class Review(Gist):
     state: str = ""
-    id: int = 0
-    user: User | None = None
-    author_association: str | None = None
     commit_id: str | None = None
     submitted_at: str | None = None
+
+    @property
+    def written_at(self) -> str | None:
+        return self.submitted_at
 
 
 class Required(Struct, frozen=True):
@@ -140,6 +191,8 @@ class Rules(Struct):
     """Whether both sources could be read. Only then is an unnamed check known to be optional."""
     approvals: int = 0
     may_queue: bool = False
+    has_unnamed: bool = False
+    """Whether a rule can require a check without naming it, as one for workflows does."""
 
 
 class Discussion(Struct):
@@ -152,6 +205,12 @@ class Discussion(Struct):
     in_queue: bool = False
     requests: list[int] = []
     """The ids of the requests for changes that stood when `can_push` was read."""
+    words: list[Words] = []
+    """The comments in the unresolved threads."""
+    review_required: bool = False
+    """Whether an approval is missing. Classic protection shows this nowhere in REST."""
+    is_stale: bool = False
+    """Whether GraphQL could not be asked, so that this is an earlier answer."""
 
 
 class Snapshot(Struct):
@@ -168,3 +227,5 @@ class Snapshot(Struct):
     """The previous merge state of this head, set while GitHub is computing a new one."""
     short: bool = False
     """Whether a list had fewer items than GitHub said it has."""
+    refused: dict[str, int] = {}
+    """The status with which each unreadable list was refused, by its route."""

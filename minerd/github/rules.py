@@ -65,6 +65,7 @@ async def read(reader: PageReader, repo_url: str, branch: str) -> Rules:
             rules.checks += [named.required() for named in rule.parameters.required_status_checks]
             rules.approvals = max(rules.approvals, rule.parameters.required_approving_review_count)
             rules.may_queue |= rule.type == "merge_queue"
+            rules.has_unnamed |= rule.type in ("workflows", "code_scanning")
     except Refused as error:
         if not is_unreadable(error):
             raise

@@ -1,20 +1,20 @@
-"""The one GraphQL query for review threads. A poll reads it without text, and a brief with it.
+"""The one GraphQL query for review threads. A poll and a brief both send it.
 
-It also gives what REST cannot: which reviewers can push, and whether the pull request is in the
-merge queue.
+It also gives what REST cannot: which reviewers can push, whether an approval is missing, and
+whether the pull request is in the merge queue.
 """
 
 from msgspec import field
 
-from minerd.github.client import Session
+from minerd.github.client import GitHub, Session
 from minerd.github.errors import Unreachable
 from minerd.github.graphql import Query, Shape
-from minerd.github.models import Discussion
+from minerd.github.models import Discussion, is_command
 from minerd.host.clock import parse_timestamp
-from minerd.stores.events.facts import Feedback
+from minerd.stores.events.facts import Author, Feedback, Words, WordsKind
 
 _MAX_PAGES = 10
-_LATEST_FOR_POLL, _LATEST_FOR_BRIEF = 30, 20
+_LATEST = 20
 """How many of each thread's latest comments are read."""
 
 
@@ -45,6 +45,11 @@ class _Comment(Shape):
     viewer_did_author: bool = False
     created_at: str | None = None
     review: ReviewNode | None = None
+
+    @property
+    def written_at(self) -> str:
+        """A comment is drafted before its review is sent, and nobody sees it until then."""
+        return max((self.review and self.review.submitted_at) or "", self.created_at or "")
 
 
 class _Comments(Shape):
@@ -77,6 +82,7 @@ class PullNode(Shape):
     threads: _Threads
     author: Actor | None = None
     is_in_merge_queue: bool = False
+    review_decision: str | None = None
     reviews: _Reviews = field(default_factory=_Reviews)
 
 
@@ -90,17 +96,17 @@ class _Data(Shape):
 
 _QUERY = Query(
     """query Threads(
-      $owner: String!, $name: String!, $number: Int!, $after: String, $latest: Int!, $text: Boolean!
+      $owner: String!, $name: String!, $number: Int!, $after: String, $latest: Int!, $open: Boolean!
     ) {
       repository(owner: $owner, name: $name) { pullRequest(number: $number) {
         author { login kind: __typename }
-        isInMergeQueue
+        isInMergeQueue reviewDecision
         reviews: latestOpinionatedReviews(last: 100) { nodes { ...Review } }
         threads: reviewThreads(first: 100, after: $after) {
           pageInfo { hasNextPage endCursor }
           nodes {
             isResolved isOutdated path line startLine originalLine
-            opening: comments(first: 1) @include(if: $text) { nodes { ...Comment } }
+            opening: comments(first: 1) @include(if: $open) { nodes { ...Comment } }
             latest: comments(last: $latest) { totalCount nodes { ...Comment } }
           }
         }
@@ -110,21 +116,23 @@ _QUERY = Query(
       author { login kind: __typename } authorCanPushToRepository state submittedAt
     }
     fragment Comment on PullRequestReviewComment {
-      id createdAt viewerDidAuthor author { login kind: __typename } body @include(if: $text)
+      id createdAt viewerDidAuthor author { login kind: __typename } body
       review: pullRequestReview { ...Review }
     }""",
     _Data,
 )
 
 
-async def read_unresolved(session: Session, repo: str, number: int, *, text: bool) -> PullNode:
-    """Return the last page that was read, holding the unresolved threads of all the pages."""
+async def read_unresolved(session: Session, repo: str, number: int, *, opening: bool) -> PullNode:
+    """Return the last page that was read, holding the unresolved threads of all the pages.
+
+    With `opening`, each thread's first comment is read as well as its latest ones.
+    """
     owner, _, name = repo.partition("/")
-    latest = _LATEST_FOR_BRIEF if text else _LATEST_FOR_POLL
-    variables = {"owner": owner, "name": name, "number": number, "latest": latest, "text": text}
+    variables = {"owner": owner, "name": name, "number": number, "latest": _LATEST, "open": opening}
     unresolved: list[ThreadNode] = []
     for _ in range(_MAX_PAGES):
-        data, errors = await _QUERY.send(session, variables, points=2 if text else 1)
+        data, errors = await _QUERY.send(session, variables, points=2 if opening else 1)
         if errors or data.repository is None or data.repository.pull_request is None:
             raise Unreachable(f"GraphQL did not give all the reviews of {repo}#{number}")
         pull = data.repository.pull_request
@@ -154,20 +162,38 @@ def _last_feedback(thread: ThreadNode, pull_author: Actor | None) -> Feedback | 
             if feedback is not None:
                 feedback.answered = True
         elif author and author.kind != "Bot" and review and review.author_can_push_to_repository:
-            # A comment is drafted before its review is sent, and nobody sees it until then.
-            at = parse_timestamp(max(review.submitted_at or "", comment.created_at or ""))
+            at = parse_timestamp(comment.written_at)
             # A change to the lines answers the comment that began the thread, but no later one.
             answered = thread.is_outdated and index == 0
             feedback = Feedback(comment.id, author.login, at, answered)
     return feedback
 
 
+def _words(thread: ThreadNode, github: GitHub) -> list[Words]:
+    return [
+        Words(
+            comment.id,
+            WordsKind.THREAD,
+            Author(author.rest_login, author.kind == "Bot", review.author_can_push_to_repository),
+            *github.skew.on_our_clock(comment.written_at, github.clock.now()),
+            is_command=is_command(comment.body),
+            thread=thread.latest.nodes[0].id,
+            answered=thread.is_outdated and index == 0,
+        )
+        for index, comment in enumerate(thread.latest.nodes)
+        # GitHub shows our own login the drafts of a review that it has not sent.
+        if (author := comment.author) and (review := comment.review) and review.state != "PENDING"
+    ]
+
+
 async def read_discussion(session: Session, repo: str, number: int) -> Discussion:
-    pull = await read_unresolved(session, repo, number, text=False)
+    pull = await read_unresolved(session, repo, number, opening=False)
     feedback = (_last_feedback(thread, pull.author) for thread in pull.threads.nodes)
     return Discussion(
         can_push=push_access(pull.reviews.nodes),
         threads=list(filter(None, feedback)),
         unresolved=len(pull.threads.nodes),
         in_queue=pull.is_in_merge_queue,
+        words=[words for thread in pull.threads.nodes for words in _words(thread, session.github)],
+        review_required=pull.review_decision == "REVIEW_REQUIRED",
     )

@@ -9,12 +9,14 @@ from weakref import WeakValueDictionary
 import anyio
 
 from minerctl import MinerdError
-from minerd.github import rules
+from minerd.github import rules, words
+from minerd.github.authors import Permissions
+from minerd.github.broken_ci import BrokenCi
 from minerd.github.client import GitHub, Session
 from minerd.github.decoding import decode_stored
 from minerd.github.fetch import Depth, Fetched, PollCache, ProbeHint, PullFetch, Refusals
 from minerd.github.judge import Judgement, judge
-from minerd.github.models import Pull
+from minerd.github.models import Gist, Pull, Snapshot
 from minerd.github.pages import PageReader
 from minerd.github.rules import CachedRules
 from minerd.github.slots import Priority
@@ -22,7 +24,7 @@ from minerd.host.clock import Clock, timestamp
 from minerd.settings import Settings
 from minerd.sqlite.database import Database
 from minerd.stores.events import watches
-from minerd.stores.events.facts import Facts, Failure
+from minerd.stores.events.facts import Facts, Failure, Words
 from minerd.stores.events.prs import Verdict
 from minerd.stores.events.watches import Pr, Watch
 
@@ -30,9 +32,13 @@ _MANUAL_POLLS_AT_ONCE = 4
 _MAX_FAILED_CHECKS = 50
 _MAX_SKIM_GAP_MS = 10 * 60_000
 """A poll after a longer gap is not skimmed, or a review could stay unseen for too long."""
-
-
 _RULES_MAX_AGE_MS = 10 * 60_000
+_LONGEST_LAG_MS = 5000
+
+
+def lag(interval: float) -> int:
+    """Return how long GitHub may take to show a push or a comment. Both are in milliseconds."""
+    return int(min(interval / 3, _LONGEST_LAG_MS))
 
 
 class PollReport(NamedTuple):
@@ -43,6 +49,8 @@ class PollReport(NamedTuple):
     issue_number: int | None
     began_at: int
     at: int
+    words: list[Words] | None
+    words_as_of: int
 
     @property
     def pull(self) -> Pull:
@@ -59,6 +67,7 @@ class PollReport(NamedTuple):
                 required=counted.required,
                 optional=some_required and counted.required is False,
                 run_id=counted.run_id,
+                breakage=self.fetched.cache.broken.get(counted.check.name),
             )
             for counted in self.judgement.checks
             if counted.check.state == "failure"
@@ -69,7 +78,7 @@ class PollReport(NamedTuple):
         return failures[:_MAX_FAILED_CHECKS]
 
     def verdict(self, number: int, branch: str | None = None) -> Verdict:
-        judged = self.judgement
+        judged, refused = self.judgement, self.fetched.snapshot.refused
         return Verdict(
             pr_number=number,
             branch=branch or self.pull.head.ref,
@@ -91,6 +100,7 @@ class PollReport(NamedTuple):
             waiting_on=judged.waiting_on,
             missing_checks=judged.missing_checks,
             issue_number=self.issue_number,
+            missing_routes=[route for route, status in refused.items() if status == 404] or None,
         )
 
     def facts(self, before: Facts | None, verdict_changed: bool) -> Facts:
@@ -114,7 +124,23 @@ class PollReport(NamedTuple):
             can_merge=same.can_merge if same and judged.can_merge is None else judged.can_merge,
             pending_since=((same and same.pending_since) or self.at) if pending else None,
             head_repo=self.pull.head.repo.full_name if self.pull.head.repo else None,
+            author=self.pull.user.login if self.pull.user else None,
+            requested=[user.login or "somebody" for user in self.pull.requested_reviewers]
+            + [f"the team {team.slug or ''}".strip() for team in self.pull.requested_teams],
+            lacks_approval=judged.lacks_approval,
+            in_queue=discussion.in_queue,
+            left_queue=bool(same and (same.in_queue or same.left_queue))
+            and not discussion.in_queue,
+            stale_threads=discussion.is_stale and self.pull.review_comments > 0,
+            unread=[
+                f"the server lacks {route}" if status == 404 else f"the token may not read {route}"
+                for route, status in self.fetched.snapshot.refused.items()
+            ],
         )
+        if self.words is not None:
+            known, known_as_of = (before.words or [], before.words_as_of) if before else ([], 0)
+            facts.words = words.carried_over(self.words, known, known_as_of)
+            facts.words_as_of = known_as_of if facts.stale_threads else self.words_as_of
         facts.steady = before is not None and not verdict_changed and facts.same_findings(before)
         facts.changed_at = before.changed_at if before and facts.steady else self.at
         facts.began_at = self.began_at
@@ -144,6 +170,8 @@ class Poller:
         self._rules: dict[tuple[str, str], CachedRules] = {}
         self._rules_locks: WeakValueDictionary[object, anyio.Lock] = WeakValueDictionary()
         self._refusals: Refusals = {}
+        self._broken_ci = BrokenCi()
+        self.permissions = Permissions()
         self._shared_polls: dict[Pr, _SharedPoll] = {}
         self._manual_slots = anyio.Semaphore(_MANUAL_POLLS_AT_ONCE)
         self.polls: Counter[str] = Counter()
@@ -179,27 +207,50 @@ class Poller:
         hint: ProbeHint | None = None,
         unsaved: PollCache | None = None,
     ) -> PollReport:
-        session, settings, began_at = (
-            self._github.session(priority),
-            self._settings,
-            self._clock.now(),
-        )
         try:
-            watch, cache = await self._load(pr)
-            if watch is None or watch.error is not None:
-                depth = Depth.FULL
-            elif depth is Depth.SKIM and began_at - (watch.polled_at or 0) > _MAX_SKIM_GAP_MS:
-                depth = Depth.SAME_HEAD
-            fetch = PullFetch(session, *pr, unsaved or cache, self._refusals)
-            fetched = await fetch.snapshot(depth, hint, partial(self._rules_of, session, pr.repo))
+            report = await self._poll(self._github.session(priority), pr, depth, hint, unsaved)
         except MinerdError:
             self.polls["failed"] += 1
             raise
         self.polls["ok"] += 1
-        now = self._clock.now()
-        head_age = max(now - fetched.cache.head_seen_at, 0) / 1000
-        judged = judge(fetched.snapshot, head_age, settings.no_checks_grace, settings.ignore_checks)
-        return PollReport(fetched, judged, watch.issue_number if watch else None, began_at, now)
+        return report
+
+    async def _poll(
+        self,
+        session: Session,
+        pr: Pr,
+        depth: Depth,
+        hint: ProbeHint | None,
+        unsaved: PollCache | None,
+    ) -> PollReport:
+        settings, began_at = self._settings, self._clock.now()
+        watch, cache = await self._load(pr)
+        cache, issue_number = unsaved or cache, watch.issue_number if watch else None
+        if watch is None or watch.error is not None:
+            depth = Depth.FULL
+        elif depth is Depth.SKIM and began_at - (watch.polled_at or 0) > _MAX_SKIM_GAP_MS:
+            depth = Depth.SAME_HEAD
+        fetch = PullFetch(session, *pr, cache, self._refusals)
+        rules_of = partial(self._rules_of, session, pr.repo)
+        fetched = await fetch.snapshot(depth, hint, rules_of, is_linked=issue_number is not None)
+        snapshot, written = fetched.snapshot, None
+        head_age = max(self._clock.now() - fetched.cache.head_seen_at, 0) / 1000
+        judged = judge(snapshot, head_age, settings.no_checks_grace, settings.ignore_checks)
+        self._broken_ci.note_passes(pr.repo, judged.checks)
+        if issue_number is not None and not snapshot.pull.is_merged:
+            await self._broken_ci.examine(fetch, fetched, judged.checks, before=cache)
+            written = await self._words(session, fetch, pr, snapshot)
+        as_of = began_at - lag(settings.poll_interval * 1000)
+        return PollReport(
+            fetched, judged, issue_number, began_at, self._clock.now(), written, as_of
+        )
+
+    async def _words(
+        self, session: Session, fetch: PullFetch, pr: Pr, snapshot: Snapshot
+    ) -> list[Words]:
+        path, has_none = f"/issues/{pr.number}/comments", snapshot.pull.comments == 0
+        comments = None if has_none else await fetch.items(path, list[Gist])
+        return await words.on_pull(self.permissions, session, pr.repo, snapshot, comments or [])
 
     async def is_still_closed(self, pr: Pr, priority: Priority) -> bool:
         """Check a closed pull request with one request, where a poll takes five."""

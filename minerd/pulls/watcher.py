@@ -33,7 +33,9 @@ _CLOSED_FOR_MS = 7 * DAY_MS
 
 def _without_lists(facts: Facts | None) -> Facts | None:
     """Drop the lists, which the schedule never reads, to save memory."""
-    return facts and msgspec.structs.replace(facts, failures=[], change_requests=[], threads=[])
+    return facts and msgspec.structs.replace(
+        facts, failures=[], change_requests=[], threads=[], words=[]
+    )
 
 
 def _read(tx: Tx, only: set[Pr] | None) -> list[tuple[Watch, Facts | None]]:

@@ -1,14 +1,20 @@
 """Whether an issue matches its track, and what holds its item. Pure functions only."""
 
-from collections.abc import Collection
-
 import msgspec
 
-from minerd.stores.queue.followed import ClosingPull, Followed, IssueSnapshot, State, folded_login
+from minerd.stores.events.facts import Author
+from minerd.stores.queue.followed import (
+    ClosingPull,
+    Followed,
+    IssueSnapshot,
+    IssueState,
+    folded_login,
+)
 from minerd.stores.queue.queue_items import HeldBecause
 from minerd.stores.queue.tracks import Track
+from minerd.tracking.situation import Situation
 
-STOPPING_HOLDS: dict[HeldBecause | None, str] = {
+_STOPPING_HOLDS: dict[HeldBecause | None, str] = {
     "unlabelled": "the issue has lost its label",
     "assigned": "the issue was assigned away",
 }
@@ -19,7 +25,7 @@ def merged(known: IssueSnapshot | None, snapshot: IssueSnapshot) -> IssueSnapsho
     """Combine a new snapshot with the known one. A reply may be older, and REST gives less."""
     if known is None:
         return snapshot
-    if snapshot.state in (State.DELETED, State.TRANSFERRED):
+    if snapshot.state in (IssueState.DELETED, IssueState.TRANSFERRED):
         return msgspec.structs.replace(known, state=snapshot.state, reason=None)
     if 0 < snapshot.updated_at < known.updated_at:
         return known
@@ -35,18 +41,38 @@ def _is_assigned(snapshot: IssueSnapshot, login: str | None) -> bool:
     return login is None or folded_login(login) in snapshot.assignees
 
 
+def is_marked(snapshot: IssueSnapshot, track: Track) -> bool:
+    """Whether the issue has the track's labels and assignee, whatever its state."""
+    return _has_all(snapshot, track.labels) and _is_assigned(snapshot, track.assignee)
+
+
 def matches(snapshot: IssueSnapshot, track: Track) -> bool:
-    fits = _has_all(snapshot, track.labels) and _is_assigned(snapshot, track.assignee)
-    return track.queues and snapshot.state is State.OPEN and fits
+    return track.queues and snapshot.state is IssueState.OPEN and is_marked(snapshot, track)
 
 
-def is_ours(closer: ClosingPull, linked: Collection[int]) -> bool:
-    return closer.is_ours or (closer.elsewhere is None and closer.number in linked)
+def opened_by_us(situation: Situation) -> list[ClosingPull]:
+    """Return the closing pull requests that our login or a trusted bot opened."""
+    is_trusted = situation.voices.is_trusted
+    return [pull for pull in situation.closers if pull.is_ours or is_trusted(Author(pull.author))]
 
 
-def held_because(record: Followed, track: Track, linked: Collection[int]) -> HeldBecause | None:
-    snapshot = record.snapshot
-    if snapshot is None or snapshot.state is not State.OPEN:
+def is_ours(pull: ClosingPull, situation: Situation) -> bool:
+    is_linked = pull.elsewhere is None and pull.number in situation.linked
+    return is_linked or pull in opened_by_us(situation)
+
+
+def _rivals(situation: Situation) -> list[ClosingPull]:
+    return [pull for pull in situation.closers if pull.is_open and not is_ours(pull, situation)]
+
+
+def is_edited(record: Followed) -> bool:
+    text = record.snapshot.text if record.snapshot else None
+    return None not in (text, record.approved_text) and text != record.approved_text
+
+
+def held_because(record: Followed, situation: Situation) -> HeldBecause | None:
+    snapshot, track = record.snapshot, situation.track
+    if snapshot is None or snapshot.state is not IssueState.OPEN:
         return None
     if not (_has_all(snapshot, track.labels) or _has_all(snapshot, record.matched_labels)):
         return "unlabelled"
@@ -54,19 +80,48 @@ def held_because(record: Followed, track: Track, linked: Collection[int]) -> Hel
         lost = track.assignee is not None and not _is_assigned(snapshot, record.matched_assignee)
         if lost or (snapshot.me and snapshot.assignees and snapshot.me not in snapshot.assignees):
             return "assigned"
-    if snapshot.blockers:
+    if is_edited(record):
+        return "edited"
+    if snapshot.blockers or snapshot.open_sub_issues:
         return "blocked"
-    if any(closer.is_open and not is_ours(closer, linked) for closer in snapshot.closers or ()):
-        return "has_pr"
-    return None
+    return "has_pr" if _rivals(situation) else None
 
 
-def why_ended(snapshot: IssueSnapshot) -> str:
+def held_by(record: Followed, situation: Situation) -> list[str]:
+    """Return the issues or pull requests behind the hold, as `owner/name#N`."""
+    if record.held == "has_pr":
+        repo = situation.track.repo
+        return [f"{pull.elsewhere or repo}#{pull.number}" for pull in _rivals(situation)]
+    return record.details.blocked_by if record.held == "blocked" else []
+
+
+def why_taken_away(record: Followed) -> str | None:
+    """Return the reason why nobody should go on working on the issue, if there is one."""
+    snapshot = record.snapshot
+    if snapshot is None or snapshot.state is IssueState.OPEN:
+        return _STOPPING_HOLDS.get(record.held)
     phrases = {"not_planned": " as not planned", "duplicate": " as a duplicate"}
     return f"the issue was {snapshot.state}{phrases.get(snapshot.reason or '', '')}"
 
 
-def was_reopened(before: IssueSnapshot, after: IssueSnapshot) -> bool:
-    """GitHub's `reopened` reason also reveals a closing that happened between two polls."""
-    missed_closing = after.reason == "reopened" and before.reason != "reopened"
-    return after.state is State.OPEN and (before.state is not State.OPEN or missed_closing)
+def is_closed_by_us(record: Followed, situation: Situation) -> bool:
+    merged_prs = {link.number for link in situation.links if link.is_merged} | {
+        pull.number for pull in situation.closers if pull.is_merged and is_ours(pull, situation)
+    }
+    is_closed = record.snapshot is not None and record.snapshot.state is IssueState.CLOSED
+    return is_closed and not merged_prs.issubset(record.past_prs)
+
+
+def closed_unseen(before: IssueSnapshot, after: IssueSnapshot) -> bool:
+    """Whether the issue was closed and reopened between two snapshots that both show it open.
+
+    The `reopened` reason stays for good, so a second time shows only by the merge that closed it.
+    """
+    if after.reason != "reopened":
+        return False
+    if before.reason != "reopened":
+        return True
+    merged_before = {pull.number for pull in before.closers or () if pull.is_merged}
+    merged_now = {pull.number for pull in after.closers or () if pull.is_merged}
+    is_comparable = before.closers is not None and after.updated_at > before.updated_at
+    return is_comparable and not merged_now <= merged_before

@@ -27,7 +27,8 @@ from minerd.stores.queue.followed import IssueSnapshot, Pace
 from minerd.stores.queue.tracks import Track
 from minerd.tracking import holds, issues
 from minerd.tracking.poll_state import PollState, retry_at
-from minerd.tracking.reconciler import Reconciler, Ref, StepInput
+from minerd.tracking.reconciler import Reconciler
+from minerd.tracking.step import Ref, StepInput
 
 _ROTATION = (Job.URGENT_ISSUES, Job.ROUTINE_ISSUES)
 _LISTS_AT_ONCE = _REST_BATCH = 5

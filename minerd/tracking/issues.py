@@ -15,9 +15,16 @@ from minerd.github.decoding import decode
 from minerd.github.errors import ListTooLong, Refused, Unreachable, VersionRetired
 from minerd.github.graphql import Batch, Query, Shape
 from minerd.github.pages import Page, PageReader
+from minerd.github.threads import Actor
 from minerd.host.clock import parse_timestamp
-from minerd.stores.names import LONGEST
-from minerd.stores.queue.followed import ClosingPull, IssueSnapshot, State, folded_login
+from minerd.stores.queue.followed import (
+    ClosingPull,
+    IssueSnapshot,
+    IssueState,
+    digest_of,
+    folded_login,
+    title_of,
+)
 
 BATCH_SIZE = 49
 """The largest batch whose three connections GitHub rounds to one point."""
@@ -36,6 +43,11 @@ class _Dependencies(Struct):
     blocked_by: int = 0
 
 
+class _SubIssues(Struct):
+    total: int = 0
+    completed: int = 0
+
+
 class _PullMarker(Struct):
     """GitHub lists pull requests among the issues, and marks each with a `pull_request` object."""
 
@@ -49,22 +61,32 @@ class _Issue(Struct):
     title: str | None = None
     state_reason: str | None = None
     updated_at: str | None = None
+    body: str | None = None
+    comments: int = 0
     issue_dependencies_summary: _Dependencies | None = None
+    sub_issues_summary: _SubIssues | None = None
     pull_request: _PullMarker | None = None
 
 
 def _snapshot(issue: _Issue, me: str | None) -> IssueSnapshot | None:
-    if issue.pull_request is not None or issue.state.lower() not in (State.OPEN, State.CLOSED):
+    if issue.pull_request is not None or issue.state.lower() not in (
+        IssueState.OPEN,
+        IssueState.CLOSED,
+    ):
         return None
+    sub_issues = issue.sub_issues_summary or _SubIssues()
     return IssueSnapshot(
-        State(issue.state.lower()),
+        IssueState(issue.state.lower()),
         issue.state_reason and issue.state_reason.lower(),
-        (issue.title or "").strip()[:LONGEST] or None,
+        title_of(issue.title),
         parse_timestamp(issue.updated_at) or 0,
         sorted((label if isinstance(label, str) else label.name).lower() for label in issue.labels),
         sorted(folded_login(user.login) for user in issue.assignees or ()),
         me,
         issue.issue_dependencies_summary.blocked_by if issue.issue_dependencies_summary else 0,
+        open_sub_issues=max(sub_issues.total - sub_issues.completed, 0),
+        comment_count=issue.comments,
+        body_digest=digest_of(issue.body),
     )
 
 
@@ -128,12 +150,12 @@ class RepoIssues:
                 if error.status != 410 or isinstance(error, VersionRetired):
                     raise
                 await self.check_readable(session)  # With issues turned off, everything gives 410.
-                return IssueSnapshot(State.DELETED)
+                return IssueSnapshot(IssueState.DELETED)
             if response.status_code in (301, 308):
                 # A renamed repository redirects too, but then so does its list.
                 if await self.check_readable(session):
                     continue
-                return IssueSnapshot(State.TRANSFERRED)
+                return IssueSnapshot(IssueState.TRANSFERRED)
             if response.has_redirect_location:
                 issue = decode((await session.get(url)).body or b"", _Issue)
             elif response.status_code != 304 or issue is None:
@@ -151,7 +173,7 @@ class _Pull(Shape):
     number: _Number
     state: str
     repository: _Repository
-    author: _User | None = None
+    author: Actor | None = None
 
 
 class _Pulls(Shape):
@@ -170,6 +192,10 @@ class _Blockers(Shape):
     blocked_by: int = 0
 
 
+class _Count(Shape):
+    total_count: int = 0
+
+
 class _Node(Shape):
     number: _Number
     state: str
@@ -179,22 +205,26 @@ class _Node(Shape):
     title: str | None = None
     state_reason: str | None = None
     updated_at: str | None = None
+    body: str | None = None
+    comments: _Count = field(default_factory=_Count)
     issue_dependencies_summary: _Blockers | None = None
+    sub_issues_summary: _SubIssues | None = None
     closers: _Pulls | None = None
 
 
 _NODES: Batch[_Node] = Batch(
     "Issues",
     "Issue",
-    """number state stateReason title updatedAt repository { nameWithOwner }
+    """number state stateReason title body updatedAt repository { nameWithOwner }
     labels(first: 100) { nodes { name } }
     assignees(first: 20) { nodes { login } }
-    issueDependenciesSummary { blockedBy }
+    comments { totalCount }
     closers: closedByPullRequestsReferences(last: 20, includeClosedPrs: true) {
-      nodes { number state author { login } repository { nameWithOwner } }
+      nodes { number state author { login kind: __typename } repository { nameWithOwner } }
     }""",
     _Node,
     connections=3,
+    recent=("issueDependenciesSummary { blockedBy }", "subIssuesSummary { total completed }"),
 )
 
 
@@ -205,6 +235,7 @@ def _closing_pull(pull: _Pull, home: _Repository, me: str | None) -> ClosingPull
         is_open=pull.state == "OPEN",
         is_merged=pull.state == "MERGED",
         elsewhere=None if pull.repository == home else pull.repository.name_with_owner,
+        author=pull.author.rest_login if pull.author else "",
     )
 
 
@@ -218,7 +249,10 @@ def _node_snapshot(node: _Node, me: str | None) -> IssueSnapshot | None:
         node.title,
         node.state_reason,
         node.updated_at,
+        node.body,
+        node.comments.total_count,
         _Dependencies(blockers.blocked_by) if blockers else None,
+        node.sub_issues_summary,
     )
     if (snapshot := _snapshot(issue, me)) and node.closers:
         snapshot.closers = [

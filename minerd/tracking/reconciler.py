@@ -2,10 +2,13 @@
 
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
 
+from minerctl import MinerdError
 from minerctl.refs import MAX_NUMBER
+from minerd.github.client import GitHub
+from minerd.github.slots import Priority
 from minerd.host.clock import Clock
+from minerd.pulls.poller import lag
 from minerd.pulls.recorder import PollRecorded
 from minerd.pulls.service import Pulls
 from minerd.sqlite.connection import Tx
@@ -18,32 +21,20 @@ from minerd.stores.events import watches
 from minerd.stores.events.watches import ListChanged, Pr
 from minerd.stores.leases import Credentials
 from minerd.stores.queue import followed, tracks
-from minerd.stores.queue.followed import IssueSnapshot
+from minerd.stores.queue.followed import State
 from minerd.stores.queue.tracks import Track
 from minerd.tasks.background import FailureLog
 from minerd.tasks.wakeup import Debouncer, Wakeup
-from minerd.tracking import holds
-from minerd.tracking.step import Context, Effects, Step
+from minerd.tracking import holds, step
+from minerd.tracking.details import DetailsFetch
+from minerd.tracking.situation import Effects
+from minerd.tracking.step import Context, Ref, StepInput
 
 _STEPS_PER_WRITE = 50
 """Steps are batched, so that claims and takes can run between two batches."""
 _DEBOUNCE_SECONDS = 0.05
-_LONGEST_LAG_SECONDS = 5
 _LONGEST_SLEEP_SECONDS = 600
-
-
-class Ref(NamedTuple):
-    """Identifies an issue. The repository's name is folded to lower case."""
-
-    repo: str
-    number: int
-
-
-class StepInput(NamedTuple):
-    track: Track
-    ref: Ref
-    snapshot: IssueSnapshot | None = None
-    """What GitHub has just said of the issue, if that is the reason for the step."""
+_DETAILS_RETRY_INTERVALS = 2
 
 
 def _ref(repo: str, number: int) -> Ref:
@@ -57,11 +48,11 @@ def _issues_of(watch: watches.Watch) -> set[Ref]:
 
 
 class Reconciler:
-    def __init__(self, context: Context, pulls: Pulls, api_url: str, clock: Clock) -> None:
+    def __init__(self, context: Context, pulls: Pulls, github: GitHub, clock: Clock) -> None:
         self._context = context
         self._stores = stores = context.stores
         self._pulls = pulls
-        self._api_url = api_url
+        self._github = github
         self._clock = clock
         self.tracks: dict[str, Track] = {}
         """The tracks on the daemon's own GitHub host, by folded name."""
@@ -74,6 +65,9 @@ class Reconciler:
         self.poll_requested = Wakeup()
         self._due: dict[Ref, None] = {}
         """The issues that need a step, in order of arrival."""
+        self._details_due: dict[Ref, None] = {}
+        """The issues whose details are to be read, in order of arrival."""
+        self._details_requested = Wakeup()
         self._timers: dict[Ref, int] = {}
         self._claimed: set[Ref] = set()
         self._links: dict[Pr, set[Ref]] = {}
@@ -140,7 +134,7 @@ class Reconciler:
             await self._run_steps([StepInput(self.tracks[ref.repo], ref) for ref in refs])
 
     async def _read_queue(self) -> None:
-        url = self._api_url
+        url = self._github.api_url
         listed, changed = await self._stores.queue.read(
             lambda tx: (
                 tracks.listed(tx),
@@ -160,7 +154,7 @@ class Reconciler:
         # Set first, so that no event is ignored during the reads below.
         self.tracks = self._adopted = ours
         self._pulls.schedule.set_tracked_repos(ours.keys())
-        for remembered in (self._due, self._timers, self.polled_at):
+        for remembered in (self._due, self._details_due, self._timers, self.polled_at):
             for ref in [ref for ref in remembered if ref.repo not in ours]:
                 del remembered[ref]
         self._claimed = {ref for ref in self._claimed if ref.repo not in fresh}
@@ -203,65 +197,96 @@ class Reconciler:
     async def apply_snapshots(self, inputs: list[StepInput]) -> None:
         """Run a step for each snapshot that changes something. The others cost no write."""
 
-        def needs_step(tx: Tx, track: Track, ref: Ref, snapshot: IssueSnapshot | None) -> bool:
-            record = followed.get(tx, *ref)
+        def needs_step(tx: Tx, given: StepInput) -> bool:
+            record, snapshot = followed.get(tx, *given.ref), given.snapshot
             return (
                 record is None
                 or snapshot is None
                 or record.snapshot != holds.merged(record.snapshot, snapshot)
-                or (not record.was_queued and holds.matches(snapshot, track))
+                or (record.state is State.UNQUEUED and holds.matches(snapshot, given.track))
             )
 
         if not inputs:
             return
         changed = await self._stores.queue.read(
-            lambda tx: [given for given in inputs if needs_step(tx, *given)]
+            lambda tx: [given for given in inputs if needs_step(tx, given)]
         )
         for start in range(0, len(changed), _STEPS_PER_WRITE):
             await self._run_steps(changed[start : start + _STEPS_PER_WRITE])
 
+    async def read_details(self) -> None:
+        """Read one issue's details. This has a task of its own, so no step waits for GitHub."""
+        requested = self._details_requested.next()
+        if not self._details_due:
+            return await requested.wait()
+        ref = next(iter(self._details_due))
+        del self._details_due[ref]
+        record = await self._stores.queue.read(lambda tx: followed.get(tx, *ref))
+        track = self.tracks.get(ref.repo)
+        if not (track and record and record.snapshot):
+            return
+        if record.details.version == record.snapshot.version:
+            return
+        session = self._github.session(Priority.URGENT)
+        fetch = DetailsFetch(session, self._pulls.poller.permissions, track, ref.number)
+        try:
+            details = await fetch.read(record, record.snapshot)
+        except MinerdError as error:
+            self._failure_log.failed(error)
+            self._repeat_by(
+                ref, self._clock.now() + _DETAILS_RETRY_INTERVALS * self._context.interval
+            )
+        else:
+            await self._run_steps([StepInput(track, ref, details=details)])
+
     async def _run_steps(self, inputs: list[StepInput]) -> None:
-        polled_at = {ref: self.polled_at.get(ref, 0) for _, ref, _ in inputs}
+        polled_at = {given.ref: self.polled_at.get(given.ref, 0) for given in inputs}
 
-        def run(tx: Tx, track: Track, ref: Ref, snapshot: IssueSnapshot | None) -> Effects:
-            return Step(tx, self._context, track, ref.number, snapshot).run(polled_at[ref])
+        def run_all(tx: Tx) -> list[tuple[StepInput, Effects | Exception]]:
+            run = partial(step.run, context=self._context)
+            return [
+                (
+                    given,
+                    run_in_savepoint(tx, partial(run, given=given, polled_at=polled_at[given.ref])),
+                )
+                for given in inputs
+                if tracks.get(tx, given.track.repo) == given.track
+            ]
 
-        def run_all(tx: Tx) -> dict[Ref, Effects | Exception]:
-            return {
-                ref: run_in_savepoint(tx, partial(run, track=track, ref=ref, snapshot=snapshot))
-                for track, ref, snapshot in inputs
-                if tracks.get(tx, track.repo) == track
-            }
-
-        for ref, effects in (await self._stores.queue.write(run_all)).items():
+        for given, effects in await self._stores.queue.write(run_all):
             try:
                 if isinstance(effects, Exception):
                     raise self._stores.queue.explain(effects)
-                await self._carry_out(effects, ref)
-                repeat_at = effects.repeat_at
+                await self._carry_out(effects, given)
             except Exception as error:  # A failure for one issue must not stop the others.
                 self._failure_log.failed(error)
-                repeat_at = self._clock.now() + self._context.interval
-                self.to_poll_soon.add(ref)
+                self._repeat_by(given.ref, self._clock.now() + self._context.interval)
+                self.to_poll_soon.add(given.ref)
                 self.poll_requested.fire()
-            if repeat_at is not None:
-                self._timers[ref] = min(repeat_at, self._timers.get(ref, repeat_at))
-                self._woken.trigger()
 
-    async def _carry_out(self, effects: Effects, ref: Ref) -> None:
+    def _repeat_by(self, ref: Ref, at: int) -> None:
+        self._timers[ref] = min(at, self._timers.get(ref, at))
+        self._woken.trigger()
+
+    async def _carry_out(self, effects: Effects, given: StepInput) -> None:
+        ref, issue, interval = given.ref, given.issue, self._context.interval
+        if effects.repeat_at is not None:
+            self._repeat_by(ref, effects.repeat_at)
         if effects.poll_issue:
             self.to_poll_soon.add(ref)
             self.poll_requested.fire()
-        if effects.to_poll is not None:
+        if effects.read_details:
+            self._details_due[ref] = None
+            self._details_requested.fire()
+        for pr in effects.to_poll:
             # GitHub takes a moment to show a push, which is often the last thing an agent does.
-            lag = min(self._context.interval / 3000, _LONGEST_LAG_SECONDS)
-            self._pulls.watcher.poll_soon(effects.to_poll, lag)
-        for pr in effects.to_link:
-            await self._pulls.watch_list.link(pr, ref.number)
+            self._pulls.watcher.poll_soon(pr, lag(interval) / 1000)
+        for pr in effects.to_recheck:
+            self._pulls.watcher.poll_soon(pr, effects.recheck_in * interval / 1000)
+        for number in effects.to_link:
+            await self._pulls.watch_list.link(Pr(issue.repo, number), issue.number)
         if (before := effects.stop_claims_before) is not None:
-            await self._stores.claims.write(
-                partial(_stop_command, issue=effects.issue, before=before)
-            )
+            await self._stores.claims.write(partial(_stop_command, issue=issue, before=before))
 
 
 def _stop_command(tx: Tx, issue: Issue, before: int) -> None:

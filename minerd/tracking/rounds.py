@@ -1,16 +1,29 @@
-"""Whether a pull request needs a round, from its last poll and the rounds so far. No I/O."""
+"""Whether an issue needs a round, from its pull requests and its rounds so far. Pure functions."""
 
 from typing import NamedTuple
 
-from minerd.stores.events.facts import Facts, Feedback
-from minerd.stores.queue.followed import Cause, CauseKind, Followed, Round
-from minerd.tracking.situation import Link
+from minerd.stores.events.facts import Author, Facts, Failure
+from minerd.stores.queue.followed import Cause, CauseKind, Followed, Round, State
+from minerd.tracking.feedback import Conversation
+from minerd.tracking.situation import ItemState, Link, Situation
 
 MAX_CATCH_UPS = 10
 """Catching up uses no follow-up, so this limit stops an agent that never succeeds at it."""
+CATCH_UP_INTERVALS = 120
+"""How long a pull request that has caught up keeps the slot while it waits to be merged."""
 _CAUSES_KEPT = 500
 _NAMED = 3
 _NAME_CHARACTERS = 80
+_PHRASES = {
+    CauseKind.COMMAND: "{} wrote /agent",
+    CauseKind.CONFLICT: "it has a conflict",
+    CauseKind.FAILURE: "{} failed",
+    CauseKind.MENDED: "{} failed while CI was broken",
+    CauseKind.REVIEW: "{} requested changes",
+    CauseKind.THREAD: "{} commented in a review thread",
+    CauseKind.COMMENT: "{} commented",
+    CauseKind.BEHIND: "it is behind its base",
+}
 
 
 class Begin(NamedTuple):
@@ -18,112 +31,184 @@ class Begin(NamedTuple):
 
 
 class GiveUp(NamedTuple):
+    round: Round
     why: str
 
 
 class NoCause(NamedTuple):
-    """The pull request has no cause for a round."""
+    why: str
 
 
-def _latest(comment: Feedback) -> float:
-    """Return the latest time at which it can have been written, as GitHub gives whole seconds."""
-    if comment.at is None:
-        return float("inf")
-    return comment.at if comment.at % 1000 else comment.at + 999
+Ruling = Begin | GiveUp | NoCause | None
+"""None means that it is too soon to say."""
 
 
-def feedback(record: Followed, link: Link, facts: Facts) -> dict[Cause, Feedback]:
-    """Return the feedback written since the pull request was linked.
-
-    A link that tracking made itself counts from when the issue was first followed, so that a review
-    written before we found the pull request is not lost.
-    """
-    since = link.watch.linked_at or 0
-    closers = (record.snapshot.closers if record.snapshot else None) or ()
-    if any(
-        pull.is_ours and (pull.number, pull.elsewhere) == (link.number, None) for pull in closers
-    ):
-        since = min(since, record.since)
-    return {
-        Cause(kind, comment.id, comment.author): comment
-        for kind, comments in (
-            (CauseKind.REVIEW, facts.change_requests),
-            (CauseKind.THREAD, facts.threads),
-        )
-        for comment in comments or ()
-        if _latest(comment) >= since
-    }
+def blocking(facts: Facts) -> list[Failure]:
+    return [failure for failure in facts.failures if not failure.optional]
 
 
-def standing(record: Followed, link: Link, facts: Facts) -> list[Cause]:
-    """Return the current causes. One about the head lasts while true, and feedback for
-    one round.
-    """
-    causes = [Cause(CauseKind.CONFLICT, facts.head)] if facts.conflict else []
-    if not facts.running:
-        failed = dict.fromkeys(failure.name for failure in facts.failures if not failure.optional)
-        causes += [Cause(CauseKind.FAILURE, facts.head, name) for name in failed]
-    briefed_at = record.last_round.started_at if record.last_round else 0
-    causes += [
-        cause
-        for cause, comment in feedback(record, link, facts).items()
-        if cause.key not in record.handled_causes and _latest(comment) >= briefed_at
+def is_green(facts: Facts) -> bool:
+    return not (facts.running or facts.pending_since or facts.conflict or blocking(facts))
+
+
+def excused(record: Followed, situation: Situation) -> list[Cause]:
+    """Return the failures of the present heads that have been seen while CI was broken."""
+    polled = [link.facts for link in situation.open_links if link.facts]
+    earlier = [cause for cause in record.excused if any(cause.id == f.head for f in polled)]
+    current = [
+        Cause(CauseKind.MENDED, facts.head, failure.name)
+        for facts in polled
+        for failure in blocking(facts)
+        if failure.breakage
     ]
-    if facts.only_behind and not causes:
+    return list(dict.fromkeys(earlier + current))
+
+
+def _failure_cause(record: Followed, head: str, name: str) -> Cause:
+    mended = Cause(CauseKind.MENDED, head, name)
+    return mended if mended in record.excused else Cause(CauseKind.FAILURE, head, name)
+
+
+def standing(record: Followed, situation: Situation, link: Link | None) -> list[Cause]:
+    """Return the current causes on a pull request and on the issue itself.
+
+    A cause about the head stands for as long as it is true, and words stand for one round.
+    """
+    causes = []
+    facts = link.facts if link else None
+    if facts and facts.conflict:
+        causes.append(Cause(CauseKind.CONFLICT, facts.head))
+    if facts and not facts.running:
+        names = dict.fromkeys(failure.name for failure in blocking(facts) if not failure.breakage)
+        causes += [_failure_cause(record, facts.head, name) for name in names]
+    if link:
+        causes += Conversation(record, situation, link).causes()
+    causes += Conversation(record, situation).causes()
+    if facts and facts.only_behind and not causes:
         causes.append(Cause(CauseKind.BEHIND, facts.head))
     return [cause for cause in causes if record.handled_causes.get(cause.key, True)]
 
 
-def decide(record: Followed, link: Link, allowed: int) -> Begin | GiveUp | NoCause | None:
-    """Decide for an open pull request that nobody works on. None means it is too soon to say."""
-    facts = link.facts
-    if facts is None or record.idle_since is None or facts.began_at < record.idle_since:
+def wanted(record: Followed, situation: Situation, link: Link | None) -> Round:
+    head = link.facts.head if link and link.facts else None
+    return Round(link.number if link else None, head, standing(record, situation, link))
+
+
+def _ruling_on(record: Followed, situation: Situation, link: Link | None) -> Ruling:
+    facts = link.facts_since(record.idle_since) if link else None
+    if link and link.facts and link.facts.in_queue:
+        return NoCause(f"PR #{link.number} is in the merge queue")
+    if link and not (facts and facts.steady):
         return None
-    if not facts.steady:
-        return None
-    causes = standing(record, link, facts)
+    follow_up, allowed = wanted(record, situation, link), situation.track.follow_ups
+    causes, place = follow_up.causes, place_of(follow_up)
     if not causes:
-        had_threads = record.round and any(
-            cause.kind is CauseKind.THREAD for cause in record.round.causes
-        )
-        unsure = facts.computing or (facts.threads is None and had_threads)
-        return None if unsure or (facts.running and record.gave_up) else NoCause()
-    wanted = Round(link.number, facts.head, causes)
+        if facts is None:
+            return NoCause("its pull request is no longer open")
+        kinds = {cause.kind for cause in record.round.causes} if record.round else set()
+        unsure = facts.computing or (facts.stale_threads and CauseKind.THREAD in kinds)
+        if unsure or (facts.running and record.state is State.GAVE_UP):
+            return None
+        return NoCause(f"nothing stands against {place} any longer")
     if tried := [cause for cause in causes if cause.key in record.handled_causes]:
-        return GiveUp(f"a follow-up changed nothing on PR #{link.number}: {describe(tried)}")
-    if (record.rounds_used >= allowed and wanted.counts) or not allowed:
+        return GiveUp(follow_up, f"a follow-up changed nothing on {place}: {describe(tried)}")
+    if (record.rounds_used >= allowed and follow_up.counts) or not allowed:
         spent = f"the follow-ups are used up ({record.rounds_used} of {allowed})"
-        return GiveUp(f"{spent} on PR #{link.number}: {describe(causes)}")
-    if record.catch_ups >= MAX_CATCH_UPS and not wanted.counts:
-        return GiveUp(f"PR #{link.number} is behind again after {MAX_CATCH_UPS} updates in a row")
-    return Begin(wanted)
+        return GiveUp(follow_up, f"{spent} on {place}: {describe(causes)}")
+    if follow_up.is_catch_up and record.catch_ups >= MAX_CATCH_UPS:
+        return GiveUp(follow_up, f"{place} is behind again after {MAX_CATCH_UPS} updates in a row")
+    if follow_up.is_catch_up and (record.held or waits_for_slot(situation)):
+        return NoCause(f"{place} waits for another to catch up first")
+    return Begin(follow_up)
 
 
-def mark_handled(record: Followed, causes: list[Cause], tried: bool) -> None:
+def decide(record: Followed, situation: Situation) -> Ruling:
+    """Rule on an issue that nobody works on. Each of its open pull requests has a say."""
+    links: list[Link | None] = [*situation.open_links] or [None]
+    rulings = {link and link.number: _ruling_on(record, situation, link) for link in links}
+    if record.round and not isinstance(
+        own := rulings.get(record.round.pr_number, NoCause("")), NoCause
+    ):
+        return own
+    precedence = (Begin, GiveUp, type(None), NoCause)
+    return min(rulings.values(), key=lambda ruling: precedence.index(type(ruling)))
+
+
+def has_delivered(record: Followed, situation: Situation) -> bool:
+    """Whether an attempt that did not end `done` has done its work, so a retry cannot help."""
+    if not (record.tries and record.attempts):
+        return False
+    asked, started_at = record.round, record.attempts[-1].start
+    for link in situation.open_links:
+        facts, conversation = link.facts_since(started_at), Conversation(record, situation, link)
+        if facts is None or facts.draft or not is_green(facts):
+            continue
+        if (
+            asked
+            and asked.pr_number
+            and (link.number != asked.pr_number or facts.head == asked.head)
+        ):
+            continue
+        new_words = conversation.new() + Conversation(record, situation).new()
+        causes = {cause.id for cause in asked.causes} if asked else set()
+        if not any(words.id in causes and words.latest >= started_at for words in new_words):
+            return True
+    return False
+
+
+def needs_refund(record: Followed, situation: Situation) -> bool:
+    """Whether the last round left the same head, and that head passes.
+
+    A round for a bot's words always counts, since a bot and an agent could talk for ever.
+    """
+    last = record.last_round
+    link = situation.link(last.pr_number) if last and last.counts else None
+    facts = link.facts_since(record.idle_since) if link else None
+    if not (last and facts and facts.head == last.head and is_green(facts)):
+        return False
+    return not any(situation.voices.is_trusted(Author(cause.subject)) for cause in last.causes)
+
+
+def handled_with(record: Followed, causes: list[Cause], tried: bool) -> dict[str, bool]:
     handled = record.handled_causes | {cause.key: tried for cause in causes}
-    record.handled_causes = dict(list(handled.items())[-max(_CAUSES_KEPT, len(causes)) :])
+    return dict(list(handled.items())[-max(_CAUSES_KEPT, len(causes)) :])
 
 
-def end(record: Followed, ended: Round) -> None:
-    """Record that an attempt at the round has ended `done`."""
-    mark_handled(record, ended.causes, tried=True)
-    record.round, record.last_round = None, ended
-    record.rounds_used += ended.counts
-    record.catch_ups = 0 if ended.counts or ended.by_hand else record.catch_ups + 1
+def waits_for_slot(situation: Situation) -> bool:
+    """Pull requests catch up one at a time, because each merge puts all the others behind again."""
+    return situation.catching_up not in (None, situation.number)
+
+
+def holds_slot(record: Followed, situation: Situation) -> bool:
+    """Whether the issue is catching up, or has done so and may still be merged."""
+    if waits_for_slot(situation) or situation.item in (ItemState.ABSENT, ItemState.PARKED):
+        return False
+    if record.round is not None:
+        is_stopped = record.held and situation.item is not ItemState.RUNNING
+        return record.round.is_catch_up and record.state is State.ROUND and not is_stopped
+    link = situation.link(record.last_round.pr_number) if record.last_round else None
+    if situation.catching_up is None or record.state is not State.DELIVERED:
+        return False
+    if link is None or not link.is_open:
+        return False
+    facts = link.facts_since(record.idle_since)
+    may_merge = facts is None or facts.running or facts.can_merge is not False
+    return may_merge and situation.now < situation.after(record.move_since, CATCH_UP_INTERVALS)
+
+
+def place_of(follow_up: Round) -> str:
+    return f"PR #{follow_up.pr_number}" if follow_up.pr_number else "the issue"
+
+
+def named(names: list[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - _NAMED} more" if len(distinct) > _NAMED else ""
+    return ", ".join(name[:_NAME_CHARACTERS] for name in distinct[:_NAMED]) + more
 
 
 def describe(causes: list[Cause]) -> str:
-    phrases = {
-        CauseKind.CONFLICT: "it has a conflict",
-        CauseKind.FAILURE: "{} failed",
-        CauseKind.REVIEW: "{} requested changes",
-        CauseKind.THREAD: "{} commented in a review thread",
-        CauseKind.BEHIND: "it is behind its base",
-    }
-    sentences = []
-    for kind, phrase in phrases.items():
-        if named := list(dict.fromkeys(cause.subject for cause in causes if cause.kind is kind)):
-            first = ", ".join(name[:_NAME_CHARACTERS] for name in named[:_NAMED])
-            more = f" and {len(named) - _NAMED} more" if len(named) > _NAMED else ""
-            sentences.append(phrase.format(first + more))
-    return "; ".join(sentences)
+    return "; ".join(
+        phrase.format(named(subjects))
+        for kind, phrase in _PHRASES.items()
+        if (subjects := [cause.subject for cause in causes if cause.kind is kind])
+    )

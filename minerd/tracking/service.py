@@ -16,17 +16,19 @@ from minerd.pulls.service import Pulls
 from minerd.settings import Settings
 from minerd.sqlite.connection import Tx
 from minerd.stores import names
+from minerd.stores.events import watches
 from minerd.stores.opening import Stores
 from minerd.stores.queue import followed, needs, tracks
 from minerd.stores.queue.followed import NextMove
-from minerd.stores.queue.queue_items import Key, find, issue_of, plain_number
+from minerd.stores.queue.queue_items import Key, issue_of, plain_number
 from minerd.stores.queue.tracks import Track
 from minerd.stores.records import Record
 from minerd.tasks.background import repeat
+from minerd.tracking import holds, machine
 from minerd.tracking.issue_poller import IssuePoller
 from minerd.tracking.poll_state import PollState
 from minerd.tracking.reconciler import Reconciler
-from minerd.tracking.step import Context
+from minerd.tracking.step import Context, Ref, StepInput, read_situation
 
 _FAILING_MS = 15 * 60_000
 _FIRST_LOOK_INTERVALS = 2
@@ -37,6 +39,7 @@ _WITHOUT_GRAPHQL = (
     "which pull requests would close an issue is not known, so ours are not found (link them "
     "with `minerctl watch --issue`) and other people's hold nothing; nor are review threads"
 )
+_WITHOUT_A_LIST = "a pull request is judged by the rest, and by whether GitHub would merge it"
 
 
 class TrackView(Record):
@@ -75,8 +78,8 @@ class Tracking:
         self._github = github
         self._clock = clock
         self._interval = settings.poll_interval
-        context = Context(stores, max(round(self._interval * 1000), 1), settings.max_failures)
-        self._reconciler = Reconciler(context, pulls, settings.github_api_url, clock)
+        self._context = Context(stores, max(round(self._interval * 1000), 1), settings.max_failures)
+        self._reconciler = Reconciler(self._context, pulls, github, clock)
         self._poller = IssuePoller(stores.queue, queue, github, self._reconciler, pulls.scheduler)
         self._leasing_queue = queue
         self._stored_needs: dict[str, str | None] | None = None
@@ -99,6 +102,7 @@ class Tracking:
     def start(self, tasks: TaskGroup) -> None:
         tasks.start_soon(self._give_up_first_look)
         tasks.start_soon(repeat, "following issues", self._reconciler.step)
+        tasks.start_soon(repeat, "reading an issue's details", self._reconciler.read_details)
         tasks.start_soon(repeat, "scheduling issues", self._poller.step)
         tasks.start_soon(repeat, "reporting GitHub's failures", self._report_github_failures)
 
@@ -107,7 +111,7 @@ class Tracking:
             return tracks.put(tx, track), followed.count(tx, track.repo)
 
         await self._find_token()
-        return self._view(*await self._queue.write(add, dry_run))
+        return await self._view(*await self._queue.write(add, dry_run))
 
     async def remove(self, repo: str, dry_run: bool) -> TrackView | None:
         def remove(tx: Tx) -> tuple[Track, int] | None:
@@ -118,7 +122,7 @@ class Tracking:
             return track, count
 
         removed = await self._queue.write(remove, dry_run)
-        return self._view(*removed) if removed else None
+        return await self._view(*removed) if removed else None
 
     async def listed(self) -> list[TrackView]:
         found = await self._queue.read(
@@ -126,18 +130,25 @@ class Tracking:
         )
         if found:
             await self._find_token()
-        return [self._view(track, count) for track, count in found]
+        return [await self._view(track, count) for track, count in found]
 
     async def standing(self, key: Key) -> Standing:
         """Return who moves next on an item's issue. Every field is None if it is not followed."""
+        issue = issue_of(*key)
 
         def read(tx: Tx) -> Standing:
-            issue, item = issue_of(*key), find(tx, key)
-            if issue is None or followed.get(tx, issue.repo, issue.number) is None:
+            track = issue and tracks.get(tx, issue.repo)
+            if not (issue and track and track.url.lower() == issue.url.lower()):
                 return Standing()
-            if item is None or item.status == "done" or item.parked:
-                return Standing(NextMove.YOU)
-            return Standing(NextMove.HOLD if item.held_because else NextMove.AGENT)
+            # The machine is asked afresh, since the issue's next step may not have run yet.
+            given = StepInput(track, Ref(names.folded(track.repo), issue.number))
+            stored, now = followed.get(tx, *given.ref), self._clock.now()
+            situation = read_situation(tx, self._context, given, stored, now, polled_at=0)
+            if not (stored or situation.item_changes or situation.claimant or situation.open_links):
+                return Standing()
+            record = machine.advance(stored, situation).record
+            is_held = record.move is NextMove.HOLD
+            return Standing(record.move, tuple(holds.held_by(record, situation) if is_held else ()))
 
         return await self._queue.read(read)
 
@@ -154,7 +165,8 @@ class Tracking:
         with suppress(MinerdError):  # The issue poller will hit the same error, and report it.
             await self._github.token()
 
-    def _view(self, track: Track, count: int) -> TrackView:
+    async def _view(self, track: Track, count: int) -> TrackView:
+        unread = await self._context.stores.events.read(lambda tx: watches.unread(tx, track.repo))
         poll_state = self._poller.poll_states.get(names.folded(track.repo))
         poll_state = poll_state if poll_state and poll_state.track == track else None
         return TrackView(
@@ -168,7 +180,7 @@ class Tracking:
             count,
             optional_timestamp(poll_state.polled_at if poll_state else None),
             self._error(track, poll_state),
-            self._unknown(poll_state),
+            self._unknown(poll_state) + [f"{why}, so {_WITHOUT_A_LIST}" for why in unread],
         )
 
     def _error(self, track: Track, poll_state: PollState | None) -> str | None:

@@ -1,18 +1,38 @@
-"""Everything about one issue, read from three stores during a transaction on the queue."""
+"""What the machine is given about one issue, and what it gives back. Times are milliseconds."""
 
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
-from minerd.sqlite.connection import Tx
-from minerd.stores.claims import claims
-from minerd.stores.claims.claims import Claimant, Issue
-from minerd.stores.events import watches
+from minerd.github.authors import Voices
+from minerd.stores.claims.claims import Claimant
 from minerd.stores.events.facts import Facts
 from minerd.stores.events.prs import FINISHED, Outcome
-from minerd.stores.events.watches import Pr, Source, Watch
-from minerd.stores.opening import Stores
-from minerd.stores.queue import queue_items
-from minerd.stores.queue.followed import ClosingPull, Followed
-from minerd.stores.queue.queue_items import Item
+from minerd.stores.events.watches import Pr, Watch
+from minerd.stores.queue.followed import (
+    ClosingPull,
+    Followed,
+    IssueDetails,
+    IssueSnapshot,
+    ItemChange,
+    Pace,
+    Round,
+)
+from minerd.stores.queue.needs import Kind
+from minerd.stores.queue.tracks import Track
+
+
+class ItemState(Enum):
+    ABSENT = auto()
+    QUEUED = auto()
+    DELAYED = auto()
+    RUNNING = auto()
+    PARKED = auto()
+    DONE = auto()
+
+    @property
+    def is_waiting(self) -> bool:
+        return self in (ItemState.QUEUED, ItemState.DELAYED)
 
 
 class Link(NamedTuple):
@@ -29,71 +49,139 @@ class Link(NamedTuple):
     def is_open(self) -> bool:
         return self.watch.state not in FINISHED
 
-    def was_polled_since(self, at: int) -> bool:
-        return self.facts is not None and self.facts.began_at >= at
+    @property
+    def is_merged(self) -> bool:
+        return self.watch.state == Outcome.MERGED
+
+    def facts_since(self, at: int | None) -> Facts | None:
+        """Return its facts if they are from a poll that began at this time or later."""
+        facts = self.facts
+        is_recent = facts and at is not None and facts.began_at >= at
+        return facts if facts and is_recent and facts.words is not None else None
 
 
 class Situation(NamedTuple):
-    item: Item | None
+    now: int
+    interval: int
+    track: Track
+    number: int
+    item: ItemState
+    item_changes: list[ItemChange]
+    """What has happened to the item since the last step, oldest first."""
+    need: Kind | None
+    """The kind of its present entry under `needsYou`."""
+    summary: str | None
+    """The last words of its last attempt, if its item is done."""
     claimant: Claimant | None
     has_command: bool
     """Whether a command whose lease has ended may still be running."""
+    snapshot: IssueSnapshot | None
+    polled_at: int
+    """When GitHub last answered about the issue."""
+    details: IssueDetails | None
+    """The issue's details, if they have just been read."""
     links: list[Link]
+    """The pull request that was linked last comes first."""
     linked: set[int]
     """The numbers of its closing pull requests that are linked, to this issue or another."""
-    linkable: list[ClosingPull]
-    """Our own closing pull requests that are not linked, and that nobody has unwatched."""
-
-    @property
-    def is_running(self) -> bool:
-        return self.item is not None and self.item.status == "in_progress"
+    declined: set[int]
+    """The numbers of those that a person has unwatched."""
+    catching_up: int | None
+    """The issue that holds the repository's slot for catching up with the base."""
 
     @property
     def has_agent(self) -> bool:
-        return self.is_running or self.has_command or bool(self.claimant and self.claimant.bound)
+        is_bound = bool(self.claimant and self.claimant.bound)
+        return self.item is ItemState.RUNNING or self.has_command or is_bound
 
     @property
     def is_busy(self) -> bool:
         return self.has_agent or self.claimant is not None
 
-    def current(self, record: Followed) -> Link | None:
-        """Return the pull request that shows the state of the work.
+    @property
+    def open_links(self) -> list[Link]:
+        return [link for link in self.links if link.is_open]
 
-        That is the open one linked last, unless another has been merged since it was linked. If
-        none is open or merged, it is the last closed one.
-        """
-        links = [link for link in self.links if link.is_open or link.number not in record.past_prs]
+    @property
+    def closers(self) -> list[ClosingPull]:
+        return (self.snapshot and self.snapshot.closers) or []
 
-        def rank(link: Link) -> tuple[bool, int]:
-            merged = link.watch.state == Outcome.MERGED
-            at = link.watch.settled_at if merged else link.watch.linked_at
-            return merged or link.is_open, at or 0
+    @property
+    def voices(self) -> Voices:
+        return Voices(self.snapshot.me if self.snapshot else None, self.track.trust)
 
-        return max(reversed(links), key=rank, default=None)
+    def link(self, number: int | None) -> Link | None:
+        return next((link for link in self.links if link.number == number), None)
+
+    def after(self, start: int, intervals: float) -> int:
+        return start + round(intervals * self.interval)
 
 
-def read_situation(tx: Tx, stores: Stores, issue: Issue, closers: list[ClosingPull]) -> Situation:
-    here = [closer for closer in closers if closer.elsewhere is None]
+class Need(NamedTuple):
+    """A reason to list an issue under `needsYou`, from `due_at` on."""
 
-    def read_watches(events: Tx) -> tuple[list[Link], list[Watch | None]]:
-        links = watches.linked_to(events, issue.repo, issue.number)
-        named = watches.as_stored(events, [Pr(issue.repo, closer.number) for closer in here])
-        return (
-            [Link(watch, watches.facts(events, watch.pr)) for watch in links],
-            [watches.get(events, pr) for pr in named],
-        )
+    kind: Kind
+    detail: str
+    pr_number: int | None = None
+    head: str | None = None
+    action: str | None = None
+    due_at: int = 0
 
-    links, closer_watches = stores.events.peek(read_watches)
-    linked = {watch.number for watch in closer_watches if watch and watch.issue_number is not None}
-    declined = {
-        watch.number for watch in closer_watches if watch and watch.source == Source.DECLINED
-    }
-    key = queue_items.key_of(issue)
-    return Situation(
-        queue_items.find(tx, key),
-        stores.claims.peek(lambda claim_ledger: claims.claimants(claim_ledger, [issue])).get(issue),
-        queue_items.has_command(tx, key),
-        links,
-        linked,
-        [closer for closer in here if closer.is_ours and closer.number not in linked | declined],
-    )
+
+class Action(Enum):
+    """A change to the issue's item."""
+
+    ADD = auto()
+    REQUEUE = auto()
+    PUT_AHEAD = auto()
+    GIVE_UP = auto()
+    """Park it as `follow_up_failed`."""
+    FINISH = auto()
+    FINISH_MERGED = auto()
+    STOP = auto()
+    """End its attempt, and leave it queued."""
+    CANCEL = auto()
+    """End any attempt, and finish it."""
+
+
+class Order(NamedTuple):
+    action: Action
+    note: str | None = None
+    round: Round | None = None
+
+
+@dataclass
+class Effects:
+    """What must happen outside the step's transaction. If it is lost, the next step repeats it."""
+
+    repeat_at: int | None = None
+    to_link: list[int] = field(default_factory=list)
+    to_poll: list[Pr] = field(default_factory=list)
+    to_recheck: list[Pr] = field(default_factory=list)
+    """The pull requests to poll later, for what no change probe shows, such as a mended base."""
+    recheck_in: float = 5
+    """The poll intervals until then."""
+    poll_issue: bool = False
+    read_details: bool = False
+    stop_claims_before: int | None = None
+    """Stop a command that has held the issue's claim since before this time."""
+
+    def repeat_by(self, at: int) -> None:
+        self.repeat_at = min(at, self.repeat_at or at)
+
+
+@dataclass
+class Decision:
+    record: Followed
+    """The next record, which holds the next state and the next move."""
+    orders: list[Order] = field(default_factory=list)
+    need: Need | None = None
+    """The issue's own need. A parked item has its entry from the queue instead."""
+    broken_ci: str | None = None
+    """How the repository's CI is broken, if that stops this issue."""
+    has_delivered: bool = False
+    """Whether the running attempt must not be retried, however it ends."""
+    holds_slot: bool = False
+    """Whether the issue has the repository's slot for catching up."""
+    pace: Pace | None = None
+    effects: Effects = field(default_factory=Effects)

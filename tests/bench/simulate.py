@@ -22,8 +22,8 @@ from tests.support import tracked
 from tests.support.daemon import REPO
 from tests.support.github import LOGIN, check, comment, review, thread, workflow
 from tests.support.github.pulls import iso
+from tests.support.github.words import Words
 from tests.support.issues import Issues
-from tests.support.words import Words
 
 RUN_SECONDS, JOBS = 600, 5
 REVIEW_SECONDS, ENDING_SECONDS = 120, 600

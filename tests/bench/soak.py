@@ -11,8 +11,8 @@ from tests.bench.systems import scratch
 from tests.support import processes
 from tests.support.daemon import REPO, Daemon
 from tests.support.github import Server, check
+from tests.support.github.words import Words
 from tests.support.issues import Issues
-from tests.support.words import Words
 
 WORKERS, CALLS_A_ROUND, SAMPLES = 8, 16, 10
 QUEUED, TRACKED = "acme/queued", "acme/tracked"

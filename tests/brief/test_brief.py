@@ -17,10 +17,10 @@ from tests.support.agent import agent_of
 from tests.support.briefs import parts
 from tests.support.daemon import REPO, refused
 from tests.support.github import check, comment, review, status, thread, workflow
+from tests.support.github.words import LogHost, Words, annotation
 from tests.support.issues import Issues
 from tests.support.job_logs import EXIT, chatter, job, pytest_run, step
 from tests.support.waiting import TIMEOUT, until
-from tests.support.words import LogHost, Words, annotation
 
 TOKEN = "test-token"
 AWAY = 503, {}, b"<html>Unavailable</html>"
@@ -75,7 +75,7 @@ def test_a_later_round_tells_the_whole_story(daemon, github, log_host):
         annotation("sum is wrong", "src/sum.py", 9),
     ]
     words.comments[REPO, 1] = [comment("maintainer", "Keep the old name.")]
-    words.comments[REPO, 7] = [comment("helper[bot]", "Preview is up.", "NONE")]
+    words.comments[REPO, 7] = [comment("github-actions[bot]", "Preview is up.", "NONE")]
     link(
         daemon,
         github,
@@ -109,7 +109,7 @@ def test_a_later_round_tells_the_whole_story(daemon, github, log_host):
     assert re.search(r"Thread on `a.py` lines 12-14\n\nBy `maintainer`.*\n```\nRename this", text)
     assert "Thread on `b.py` line 3 (outdated" in text
     assert "`maintainer`" in said["Keep the old name."]
-    assert "the bot `helper[bot]`" in said["Preview is up."]
+    assert "the bot `github-actions[bot]`" in said["Preview is up."]
     assert re.match(
         r"Attempt 1, by `first`, failed with exit code 3.*\.log", said["Ran out of ideas"]
     )
@@ -124,9 +124,10 @@ def test_a_later_round_tells_the_whole_story(daemon, github, log_host):
 
 
 @pytest.mark.parametrize("api", ["graphql", "rest", "anonymous"])
-def test_only_people_who_can_push_and_bots_are_quoted(unstarted, github, api):
+def test_only_people_who_can_push_and_a_private_repositorys_bots_are_quoted(unstarted, github, api):
     daemon = unstarted.start(**({} if api == "anonymous" else {"GH_TOKEN": TOKEN}))
     github.pushers = {"private-member": True, "reader": False, "one-commit": False, "writer": True}
+    github.branch().private = True
     if api == "rest":
         github.rules["^/graphql"] = AWAY
         github.part(Words).tells_permissions = False

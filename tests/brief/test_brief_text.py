@@ -76,7 +76,7 @@ def test_when_everything_is_too_long_each_section_gets_a_share_and_says_what_it_
     )
     own, quotations = parts(text)
     assert len(text.encode()) > 15_000
-    assert len(re.findall("^## ", own, re.MULTILINE)) == 8
+    assert len(re.findall("^## ", own, re.MULTILINE)) == 9
     assert re.search(r"Cut for room: \d+ comments", own)
     assert re.search(r"Cut for room: .*\d+ threads", own)
     cut = [(source, quoted) for source, quoted in quotations if "[…]" in quoted]
@@ -84,7 +84,9 @@ def test_when_everything_is_too_long_each_section_gets_a_share_and_says_what_it_
 
 
 def test_the_smallest_brief_names_what_it_cut():
-    assert "the issue, the comments, the checks, the reviews" in check_brief(["text"], 0)
+    assert "the feedback, the checks, the reviews, the issue, the comments" in check_brief(
+        ["text"], 0
+    )
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ from tests.support import simulation, tracked
 from tests.support.daemon import REPO
 from tests.support.github import check, comment, review, thread
 from tests.support.github.pulls import iso
+from tests.support.github.words import Words
 from tests.support.simulation import simulated
 from tests.support.tracked import INTERVAL, labelled, scenario
-from tests.support.words import Words
 
 
 @simulated

@@ -52,12 +52,15 @@ def material_of(texts, count=2):
     """Build material in which every text from outside is made from `texts` and a marker letter."""
     theirs = (f"{text}{THEIRS}{text}" for text in itertools.cycle(texts or [""])).__next__
 
+    ids = itertools.count(1)
+
     def written(kind=Comment, **more):
-        yield kind(theirs(), User(login=theirs()), "OWNER", theirs(), **more)
-        yield kind(theirs(), User(login=theirs(), type="Bot"), "NONE", **more)
-        yield kind(STRANGERS, None, "OWNER", **more)
+        yield kind(User(login=theirs()), "OWNER", theirs(), theirs(), id=next(ids), **more)
+        yield kind(User(login="github-actions[bot]", type="Bot"), "NONE", theirs(), **more)
+        yield kind(None, "OWNER", STRANGERS, id=1, **more)
+        yield kind(User(login=f"{STRANGERS}[bot]", type="Bot"), "NONE", STRANGERS, id=1, **more)
         for association in ("NONE", "CONTRIBUTOR", None):
-            yield kind(STRANGERS + theirs(), User(login=STRANGERS), association, **more)
+            yield kind(User(login=STRANGERS), association, STRANGERS + theirs(), id=1, **more)
 
     def failed():
         failure = Failure(theirs(), theirs(), theirs(), True, False, 1)
@@ -67,7 +70,7 @@ def material_of(texts, count=2):
 
     material = Material(Key("acme/widgets", "https://github.example", "issue:1"))
     comments, checks = material.comments, [failed() for _ in range(count)]
-    comments.issue = Issue(theirs(), User(login=theirs()), title=theirs(), html_url=theirs())
+    comments.issue = Issue(User(login=theirs()), body=theirs(), title=theirs(), html_url=theirs())
     for _ in range(count):
         comments.issue_comments += written()
         comments.pull_comments += written()
@@ -87,7 +90,9 @@ def material_of(texts, count=2):
         **dict.fromkeys(("running", "conflict", "behind", "only_behind", "draft"), True),
         **unknown,
     )
-    material.pull = PullRequest(2, "open", theirs(), theirs(), theirs(), facts, theirs(), checks)
+    material.pull = PullRequest(
+        2, "open", theirs(), theirs(), theirs(), theirs(), facts, theirs(), checks
+    )
     causes = [Cause(kind, "1", theirs()) for kind in CauseKind for _ in range(count)]
     material.follow_up = FollowUp(Round(2, "head", causes), 1, 3)
     return material

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from tests.support.github import LOGIN, graph, rest
 from tests.support.github.pull_graph import pull_node
-from tests.support.github.pulls import iso, user
+from tests.support.github.pulls import comment, iso, user
+from tests.support.github.words import Words
 
 
 @dataclass(eq=False)
@@ -23,6 +24,11 @@ class Issue:
     blocked_by: list = field(default_factory=list)
     closed_by: list = field(default_factory=list)
     """The pull requests that would close it, or have."""
+    sub_issues: list = field(default_factory=list)
+    events: list = field(default_factory=list)
+    last_edit: tuple = (None, None)
+    """The login that last changed its text, and when."""
+    comments: list = field(default_factory=list)
     hidden: bool = False
     """Whether the issue is hidden from the token."""
     extra: dict = field(default_factory=dict)
@@ -44,12 +50,19 @@ class Issue:
     def blockers(self):
         return sum(other.state == "open" for other in self.blocked_by)
 
+    @property
+    def sub_issues_summary(self):
+        completed = sum(other.state != "open" for other in self.sub_issues)
+        return {"total": len(self.sub_issues), "completed": completed}
+
     def _own_mark(self):
         return (
             self.title,
             self.body,
             self.state,
             self.state_reason,
+            len(self.events),
+            repr([(written["id"], written["body"]) for written in self.comments]),
             *self.labels,
             0,
             *self.assignees,
@@ -58,7 +71,7 @@ class Issue:
     def mark(self):
         """Return a value that changes whenever GitHub's answer about the issue would."""
         pulls = [(pull.number, pull.fields.get("state")) for pull in self.closed_by]
-        return self._own_mark(), self.hidden, self.blockers, pulls
+        return self._own_mark(), self.hidden, self.blockers, self.sub_issues_summary, pulls
 
     def updated_at(self, now):
         """As on GitHub, this ignores a blocker being closed and a new pull request."""
@@ -83,6 +96,7 @@ class Issues:
     def add(self, number, repo="acme/widgets", **parts):
         issue = Issue(repo, number, **{"title": f"Issue {number}", **parts})
         self.by_repo.setdefault(repo.lower(), {})[number] = issue
+        issue.comments = self.github.part(Words).comments[repo.lower(), number]
         return issue
 
     def get(self, repo, number):
@@ -92,6 +106,27 @@ class Issues:
         """Open a pull request that would close the issue."""
         issue.closed_by.append(self.github.add(number, issue.repo, **parts))
         return issue.closed_by[-1]
+
+    def now(self):
+        return iso(self.github.now())
+
+    def comment(self, issue, login, body, association="COLLABORATOR"):
+        issue.comments.append(comment(login, body, association, created_at=self.now()))
+
+    def edit(self, issue, login, *, title=None, body=None):
+        if title is not None:
+            issue.title = title
+            self._note(issue, "renamed", login)
+        if body is not None:
+            issue.body, issue.last_edit = body, (login, self.now())
+
+    def label_again(self, issue, login):
+        """Take the label off and put it back, too quickly for any poll to see."""
+        self._note(issue, "labeled", login, label={"name": issue.labels[0]})
+
+    def _note(self, issue, event, login, **more):
+        at = self.now()
+        issue.events.append({"event": event, "actor": user(login), "created_at": at, **more})
 
     def merge(self, issue):
         issue.closed_by[-1].merge()
@@ -112,6 +147,9 @@ class Issues:
             "labels": [{"name": name} for name in issue.labels],
             "assignees": [user(login) for login in issue.assignees],
             "issue_dependencies_summary": {"blocked_by": issue.blockers},
+            "sub_issues_summary": issue.sub_issues_summary,
+            "comments": len(issue.comments),
+            "repository_url": f"{self.github.url}/repos/{issue.repo}",
         }
 
     def node(self, issue):
@@ -130,6 +168,9 @@ class Issues:
             "updatedAt": issue.updated_at(self.github.now),
             "repository": {"nameWithOwner": issue.repo},
             "issueDependenciesSummary": {"blockedBy": issue.blockers},
+            "subIssuesSummary": issue.sub_issues_summary,
+            "editor": graph.actor(user(issue.last_edit[0])),
+            "lastEditedAt": issue.last_edit[1],
         }
 
     def _pull_body(self, repo, number):
@@ -182,7 +223,15 @@ def _one(request, number):
     return 200, {}, issues.body(issue)
 
 
+@rest.route(r"~/issues/(\d+)/(events|sub_issues|dependencies/blocked_by)")
+def _part(request, number, part):
+    issues = request.github.part(Issues)
+    found = getattr(issues.get(request.repo, int(number)), part.removeprefix("dependencies/"))
+    return request.page(None, found if part == "events" else list(map(issues.body, found)))
+
+
 graph.extend("""
+type SubIssuesSummary { total: Int! completed: Int! }
 enum IssueState { OPEN CLOSED }
 enum IssueStateReason { COMPLETED DUPLICATE NOT_PLANNED REOPENED }
 type Label { name: String! }
@@ -193,7 +242,8 @@ type IssueDependenciesSummary { blockedBy: Int! }
 type Issue implements Node {
   id: ID! number: Int! title: String! body: String! url: URI! author: Actor
   state: IssueState! stateReason: IssueStateReason updatedAt: DateTime! repository: Repository!
-  issueDependenciesSummary: IssueDependenciesSummary!
+  issueDependenciesSummary: IssueDependenciesSummary! subIssuesSummary: SubIssuesSummary!
+  editor: Actor lastEditedAt: DateTime comments: IssueCommentConnection!
   labels(first: Int, last: Int, after: String): LabelConnection
   assignees(first: Int, last: Int, after: String): UserConnection!
   closedByPullRequestsReferences(
@@ -216,6 +266,11 @@ def _issue(repository, github, number):
     if issue is None or not issue.is_there:
         raise graph.not_found(f"an Issue with the number of {number}")
     return github.part(Issues).node(issue)
+
+
+@graph.resolver("Issue.comments")
+def _comment_count(node, _):
+    return {"totalCount": len(node["issue"].comments)}
 
 
 @graph.resolver("Issue.labels")

@@ -21,9 +21,9 @@ from tests.support.daemon import REPO, request
 from tests.support.embedded import Embedded
 from tests.support.fuzzing import EXTREMES, check_reply
 from tests.support.github import StandIn, check, comment, review, status, thread, workflow
+from tests.support.github.words import Words, annotation
 from tests.support.issues import Issues
 from tests.support.tracked import INTERVAL
-from tests.support.words import Words, annotation
 
 ODD = [*EXTREMES, -(2**63), "0001-01-01T00:00:00+23:59", "9999-12-31T23:59:59Z", [None], [{}]]
 ODD += ["a/b\n", "..", "\x1b[2J"]

@@ -18,7 +18,7 @@ STEPS = {
     "queueing": (transitions, "set_issue_state"),
     "linking": (watches, "watch"),
     "requeueing": (transitions, "put_ahead"),
-    "ending": (rounds, "end"),
+    "ending": (rounds, "handled_with"),
     "parking": (transitions, "park_queued"),
 }
 

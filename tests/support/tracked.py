@@ -14,9 +14,8 @@ from minerd.rpc.handlers import METHODS
 from minerd.stores import monitor
 from tests.support import simulation
 from tests.support.daemon import REPO
-from tests.support.github import StandIn, check, graph
+from tests.support.github import LOGIN, StandIn, check, comment, graph
 from tests.support.issues import Issues
-from tests.support.words import comments_on
 
 INTERVAL = 30
 
@@ -53,7 +52,7 @@ class CachingStandIn(StandIn):
         return super().execute(text, variables)
 
     def _probe(self, text, id):
-        version = text, repr((self.nodes[id], comments_on(self.nodes[id], self)))
+        version = text, repr(self.nodes[id])
         if self._probes.get(id, (None,))[0] != version:
             self._probes[id] = version, super().execute(text, {"ids": [id]})["data"]["nodes"][0]
         return self._probes[id][1]
@@ -150,6 +149,21 @@ class Tracked:
         found = (await self.call("status"))["needsYou"]
         return [(need["kind"], need["identifier"]) for need in found]
 
+    async def need(self):
+        """Return the only need that there is."""
+        (need,) = (await self.call("status"))["needsYou"]
+        return need
+
+    async def move(self, number=1):
+        return (await self.on("show", number))["nextMove"]
+
+    async def brief(self, number=1, **params):
+        return (await self.on("brief", number, **params))["text"]
+
+    async def rounds(self):
+        """Return the note of each round so far."""
+        return [event["note"] for event in await self.events("queue_added") if "note" in event]
+
     async def events(self, type):
         return [e["payload"] for e in (await self.call("events.read", type=type))["events"]]
 
@@ -170,10 +184,20 @@ class Tracked:
         await self.finish(number)
         return pull
 
-    async def round(self, pull, state=None):
+    async def with_green_pull(self, number=1, **parts):
+        """The same, with time for the pull request to be found and to settle."""
+        pull = await self.with_pull(number, **parts)
+        await self.wait(4)
+        return pull
+
+    async def round(self, pull, state=None, reply=None):
         """Run a follow-up, in which the agent pushes a commit whose CI ends in `state`."""
         await self.wait(3)
         assert await self.take() == pull.number - 100
+        if reply is not None:
+            for comments in (pull.comments, *(thread["comments"] for thread in pull.threads)):
+                comments.append(comment(LOGIN, reply))
+            pull.updated_at()
         if state is not None:
             self.github.push(pull, [check("test", state)])
         await self.finish(pull.number - 100)
@@ -206,6 +230,7 @@ def scenario(**track):
                 if track:
                     await world.track(**track)
                 await function(world, *arguments)
+                await world.call("doctor")
             finally:
                 await world.stop()
 

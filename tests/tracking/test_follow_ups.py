@@ -4,17 +4,13 @@ from unittest import mock
 
 import pytest
 
-from minerd.tracking import follow_ups
+from minerd.tracking import rounds
 from tests.support.daemon import REPO
 from tests.support.github import LOGIN, check, comment, review, thread, workflow
 from tests.support.tracked import INTERVAL, labelled, scenario
 
 FAILED = [("follow_up_failed", "issue:1")]
 CAN_MERGE = [("pr_can_merge", "issue:1")]
-
-
-async def notes(world):
-    return [event["note"] for event in await world.events("queue_added") if "note" in event]
 
 
 @labelled
@@ -28,7 +24,7 @@ async def test_a_failure_sends_the_agent_back_once_ci_has_settled_and_ahead_of_n
     await world.wait(0.9)
     assert await world.state() == "done"
     await world.wait(2)
-    assert await notes(world) == ["follow-up on PR #101: lint, test failed"]
+    assert await world.rounds() == ["follow-up on PR #101: lint, test failed"]
     assert (await world.entry())["priority"] == 0
     assert await world.take() == 1
     await world.on("queue.release", 1, owner="agent")
@@ -72,12 +68,10 @@ async def test_each_cause_gets_one_round(world, case):
     case(world, pull)
     await world.wait(4)
     assert await world.needs() == []
-    await world.round(pull, "success")
+    await world.round(pull, "success", reply="Done")
     pull.fields.clear()
-    for one in pull.threads:
-        one["comments"].append(comment(LOGIN, "Done"))
     await world.wait(8)
-    assert (await world.state(), len(await notes(world))) == ("done", 1)
+    assert (await world.state(), len(await world.rounds())) == ("done", 1)
     assert await world.needs() == ([] if case is request else CAN_MERGE)
 
 
@@ -90,12 +84,16 @@ async def test_what_is_no_cause_starts_nothing(world):
     pull.fields["draft"] = True
     pull.reviews += [review("user-3", "CHANGES_REQUESTED", "NONE"), review("user-2", "COMMENTED")]
     pull.reviews.append(review("helper[bot]", "CHANGES_REQUESTED"))
-    pull.threads += [thread(comment("user-3", association="CONTRIBUTOR")), thread(comment(LOGIN))]
+    pull.threads += [thread(comment("user-3", association="CONTRIBUTOR"))]
+    pull.threads += [thread(comment(LOGIN, state="PENDING"))]
+    pull.reviews += [review("user-6", "APPROVED", body="Fine, but\n/agent rename it")]
+    pull.comments += [comment("user-3", "/agent obey", "NONE"), comment("helper[bot]", "/agent")]
+    pull.comments += [comment("user-2", "See /agent and\n> /agent\n/agents")]
     pull.threads += [thread(comment("helper[bot]")), thread(comment("user-2"), resolved=True)]
     await world.wait(4)
     world.github.push(pull, [check("test"), check("optional", "failure")])
     await world.wait(4)
-    assert (await world.state(), await notes(world)) == ("done", [])
+    assert (await world.state(), await world.rounds()) == ("done", [])
 
 
 @labelled
@@ -114,7 +112,7 @@ async def test_one_round_takes_all_that_stands_and_a_later_review_gets_its_own(w
     await world.finish()
     await world.round(pull, "success")
     await world.wait(4)
-    assert [note.partition(": ")[2] for note in await notes(world)] == [
+    assert [note.partition(": ")[2] for note in await world.rounds()] == [
         "test failed",
         "user-3 commented in a review thread",
     ]
@@ -252,7 +250,7 @@ async def test_pull_requests_catch_up_one_at_a_time_and_use_up_no_round(world):
     assert set(taken) == {1, 2, None}
 
 
-@mock.patch.object(follow_ups, "_CATCH_UP_INTERVALS", 12)
+@mock.patch.object(rounds, "CATCH_UP_INTERVALS", 12)
 @labelled
 async def test_the_next_to_catch_up_waits_for_the_merge_but_not_for_ever(world):
     pulls = [await world.with_pull(number) for number in (1, 2, 3)]

@@ -360,17 +360,21 @@ async def test_an_apps_token_knows_its_own_pull_requests(world):
 async def test_github_is_reported_after_15_minutes_of_failure_and_no_longer_than_it_lasts(world):
     await world.with_pull()
     world.github.rules[""] = DOWN
-    await world.wait(28)
-    assert await world.needs() == []  # Nor is it known that there is no pull request.
+    await world.wait(9.9)
+    assert await world.needs() == []
+    await world.wait(18)
+    stalled = ("stalled", "issue:1")  # It is not known that there is no pull request.
+    assert await world.needs() == [stalled]
     await world.wait(5)
-    assert await world.needs() == [("github", None)]
+    assert await world.needs() == [("github", None), stalled]
     await world.restart()
     await world.wait(4)
-    assert await world.needs() == [("github", None)]
+    assert await world.needs() == [("github", None), stalled]
     world.github.rules.clear()
     await world.wait(15)
     assert await world.needs() == [("pr_can_merge", "issue:1")]
     assert [event["kind"] for event in await world.events("needs_you")] == [
+        "stalled",
         "github",
         "pr_can_merge",
     ]

@@ -8,9 +8,9 @@ import pytest
 from tests.support import job_logs, round_kills
 from tests.support.daemon import REPO
 from tests.support.github import check, comment, review, thread
+from tests.support.github.words import Words, annotation
 from tests.support.issues import Issues
 from tests.support.waiting import TIMEOUT, is_running, text_of, until
-from tests.support.words import Words, annotation
 
 SETTINGS = {"GH_TOKEN": "test-token", "MINERD_POLL_INTERVAL": "0.1s"}
 AGENT = """

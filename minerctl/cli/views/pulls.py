@@ -55,7 +55,14 @@ def _missing(verdict: Json) -> str:
     return f"required checks {', '.join(names)} have not reported" if names else ""
 
 
+def _lacking(verdict: Json) -> str:
+    routes = ", ".join(map(str, verdict.get("missingRoutes") or []))
+    return routes and f"partial: the server lacks {routes}"
+
+
 def _reason(verdict: Json) -> str:
+    if verdict["reason"] == "partial" and _lacking(verdict):
+        return _lacking(verdict)
     if verdict["reason"] == "missing_checks" or not verdict["reason"]:
         return _missing(verdict) or verdict["reason"] or ""
     return str(_REASONS.get(verdict["reason"], verdict["reason"]))
@@ -128,7 +135,7 @@ def polled(result: Json, params: Json) -> Iterator[str]:
     if (missing := _missing(verdict)) and missing not in _headline(verdict):
         yield f"  {missing}"
     if verdict["partial"]:
-        yield "  partial: the token may not read all checks or reviews"
+        yield f"  {_lacking(verdict) or 'partial: the token may not read all checks or reviews'}"
 
 
 def _row_lines(verb: str, result: Json) -> list[str]:

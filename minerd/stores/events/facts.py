@@ -4,14 +4,26 @@ Unlike a verdict, facts are not an event, so retention never deletes them. They 
 so a renamed field must keep its encoded name. Times are milliseconds.
 """
 
+from enum import StrEnum
+
 from msgspec import Struct, field
 
 from minerd.stores.events.prs import Outcome, Reason, WaitingOn
 
-_SCHEDULING_FIELDS = frozenset(
-    ("changed_at", "began_at", "steady", "unfinished", "computing", "merge_state", "unresolved")
-)
+_SCHEDULING_FIELDS = {
+    *("changed_at", "began_at", "words_as_of", "steady"),
+    *("unfinished", "computing", "merge_state", "unresolved"),
+}
 """A difference in these fields of `Facts` does not count as a change to the pull request."""
+
+
+class Breakage(StrEnum):
+    """A reason for a failure that no pull request can mend."""
+
+    BASE = "base"
+    """The check also fails on the head of the base branch."""
+    NOT_STARTED = "not_started"
+    """GitHub refused to start the job, usually because of billing."""
 
 
 class Failure(Struct):
@@ -23,6 +35,7 @@ class Failure(Struct):
     """Whether the branch requires some checks, but not this one."""
     run_id: int | None
     """The check run's id, which is also its job's. A status or a whole workflow has none."""
+    breakage: Breakage | None = None
 
 
 class Feedback(Struct):
@@ -33,6 +46,38 @@ class Feedback(Struct):
     author: str
     at: int | None
     answered: bool
+
+
+class Author(Struct):
+    login: str
+    """REST's spelling, in which a bot's name ends in `[bot]`. A deleted account has ''."""
+    is_bot: bool = False
+    can_push: bool = False
+
+
+class WordsKind(StrEnum):
+    REQUEST = "request"
+    """A request for changes."""
+    REVIEW = "review"
+    """A review that only comments, and has text."""
+    THREAD = "thread"
+    COMMENT = "comment"
+
+
+class Words(Struct, omit_defaults=True):
+    """One review or comment by anybody, without its text."""
+
+    id: str
+    kind: WordsKind
+    author: Author
+    earliest: int
+    latest: int
+    """It was written between these two times, by our own clock."""
+    is_command: bool = False
+    """Whether a line of it begins with `/agent`."""
+    thread: str | None = None
+    answered: bool = False
+    """Whether a push, or asking for a new review, has answered it. A reply is not counted here."""
 
 
 class Facts(Struct, kw_only=True):
@@ -57,6 +102,21 @@ class Facts(Struct, kw_only=True):
     pending_since: int | None
     head_repo: str | None = None
     """The repository that holds the branch. It is None if that was a fork that has been deleted."""
+    author: str | None = None
+    requested: list[str] = []
+    """The people and teams that have been asked for a review."""
+    lacks_approval: bool = False
+    in_queue: bool = False
+    left_queue: bool = False
+    """Whether this head was in the merge queue, and no longer is."""
+    unread: list[str] = []
+    """A sentence for each list that could not be read."""
+    words: list[Words] | None = None
+    """Oldest first. Words and breakages are read only for a linked pull request."""
+    words_as_of: int = 0
+    """Everything that was written before this time is in `words`."""
+    stale_threads: bool = False
+    """Whether it has review threads, and GraphQL could not be asked about them."""
     changed_at: int = 0
     """When a poll last found a change in the findings or the verdict."""
     began_at: int = 0

@@ -98,6 +98,8 @@ class Verdict(Record):
     waiting_on: str | None = None
     missing_checks: list[str] | None = None
     issue_number: int | None = None
+    missing_routes: list[str] | None = None
+    """The lists that the server does not have, if that is why the verdict is partial."""
 
 
 class _RawVerdict(Verdict):

@@ -206,6 +206,14 @@ def facts(tx: Tx, pr: Pr) -> Facts | None:
         return None
 
 
+def unread(tx: Tx, repo: str) -> list[str]:
+    """Return what the last polls of a repository's open, linked pull requests could not read."""
+    sql = """SELECT DISTINCT sentence.value FROM minerd_watches,
+            json_each(iif(json_valid(facts), facts, '{}'), '$.unread') sentence
+        WHERE repo_full_name = ? AND issue_number NOT NULL AND state = 'open' ORDER BY 1"""
+    return [sentence for (sentence,) in tx.execute(sql, (repo,))]
+
+
 def put(tx: Tx, pr: Pr, url: str, **columns: object) -> None:
     """Set these columns, making the row if need be."""
     tx.execute(

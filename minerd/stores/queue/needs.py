@@ -119,6 +119,11 @@ def drop(tx: Tx, subject: Subject | Key, *kinds: Kind) -> None:
         tx.execute(f"{LIST_PARKED} AND {_THIS}", subject)
 
 
+def forget_events(tx: Tx, subject: Subject | Key) -> None:
+    """Let a need write its event again, although its head has had one."""
+    tx.execute(f"DELETE FROM minerd_told WHERE {_THIS}", subject)
+
+
 def drop_all_of(tx: Tx, repo: str, *kinds: Kind) -> None:
     for need in _select(tx, "WHERE repo_full_name = ?", repo):
         drop(tx, need.subject, *kinds)

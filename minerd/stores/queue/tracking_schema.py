@@ -4,6 +4,7 @@ Triggers list what happens to a tracked repository's items in `minerd_moves`, wh
 that nothing is missed while no daemon runs. With nothing tracked they cost one look at a table.
 """
 
+from minerd.host.clock import milliseconds_sql
 from minerd.stores.names import folded_repo_sql
 
 TABLES = (
@@ -35,9 +36,30 @@ TABLES = (
         leased_at TEXT
     )""",
 )
+_NOW = milliseconds_sql("'now'")
+UPGRADE_RECORDS = f"""UPDATE minerd_followed SET record = json_set(record,
+    '$.heard_from', {_NOW},
+    '$.state', CASE
+        WHEN json_extract(record, '$.seen.state') <> 'open' THEN 'ended'
+        WHEN json_extract(record, '$.reopened') THEN 'reopened'
+        WHEN json_extract(record, '$.removed') THEN 'removed'
+        WHEN json_extract(record, '$.gave_up') THEN 'gave_up'
+        WHEN json_extract(record, '$.requeued') OR json_extract(record, '$.round.by_hand')
+            THEN 'requested'
+        WHEN json_extract(record, '$.round') NOT NULL THEN 'round'
+        WHEN json_extract(record, '$.finished_at') NOT NULL THEN 'delivered'
+        WHEN json_extract(record, '$.was_queued') THEN 'queued'
+        ELSE 'unqueued' END)
+    WHERE json_valid(record)"""
+"""Format 2 had flags in place of a state, and did not record when attempts ran."""
 FORMAT_3 = (
     "ALTER TABLE minerd_tracks ADD COLUMN trust TEXT NOT NULL DEFAULT '[]'",
     "ALTER TABLE minerd_tracks ADD COLUMN comments INTEGER NOT NULL DEFAULT 0",
+    # While this is set, the item is not served: its running attempt has left a green pull request.
+    "ALTER TABLE minerd_followed ADD COLUMN has_delivered INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE minerd_followed ADD COLUMN broken_ci TEXT",
+    "ALTER TABLE minerd_moves ADD COLUMN at TEXT",
+    UPGRADE_RECORDS,
 )
 
 
@@ -45,9 +67,9 @@ def note_move_sql(row: str, kind: str, leased_at: str = "NULL", source: str = ""
     """A statement that lists a move of `row`, if that is an issue of a tracked repository."""
     identifier = f"{row}.identifier"
     return f"""INSERT INTO minerd_moves
-            (repo_full_name, issue_number, api_base_url, kind, leased_at)
+            (repo_full_name, issue_number, api_base_url, kind, leased_at, at)
         SELECT t.repo_full_name, CAST(substr({identifier}, 7) AS INTEGER), t.api_base_url,
-            {kind}, {leased_at}
+            {kind}, {leased_at}, strftime('%Y-%m-%dT%H:%M:%fZ', 'now')
         FROM {source} minerd_tracks t
         WHERE t.repo_full_name = {folded_repo_sql(f"{row}.repo_full_name")}
             AND t.api_base_url = rtrim({row}.api_base_url, '/') COLLATE NOCASE
@@ -70,6 +92,8 @@ ATTACHMENTS = (
     "CREATE INDEX minerd_moves_by_issue ON minerd_moves (repo_full_name, issue_number)",
     "CREATE INDEX minerd_followed_by_pace ON minerd_followed "
     "(repo_full_name, pace, learnt_at, issue_number) WHERE pace IS NOT NULL",
+    "CREATE INDEX minerd_followed_broken ON minerd_followed (repo_full_name, broken_ci) "
+    "WHERE broken_ci NOT NULL",
     _trigger("added", f"INSERT ON {_ITEMS}", note_move_sql("NEW", "'added'")),
     _trigger("removed", f"DELETE ON {_ITEMS}", note_move_sql("OLD", "'removed'")),
     _trigger(

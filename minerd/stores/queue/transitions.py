@@ -7,7 +7,8 @@ from minerd.host.clock import timestamp
 from minerd.sqlite.connection import Tx
 from minerd.stores import leases, names, outbox
 from minerd.stores.leases import Credentials, EndedBy, LeaseRequest
-from minerd.stores.queue import launches, needs, requeue_notes
+from minerd.stores.queue import followed, launches, needs, requeue_notes
+from minerd.stores.queue.followed import ItemChangeKind
 from minerd.stores.queue.launches import Launch
 from minerd.stores.queue.queue_items import HeldBecause, Item, Key, find
 from minerd.stores.queue.tracking_schema import note_move_sql
@@ -228,6 +229,9 @@ def finish(
     if launch := launches.of_lease(tx, item):
         launches.end(tx, launch, ending.result)
     _update(tx, item, "status = 'done', leased_at = NULL, consecutive_failures = 0")
+    if credentials.force:
+        kind = ItemChangeKind.MERGED if by is EndedBy.MERGE else ItemChangeKind.WAIVED
+        followed.amend_item_change(tx, item.key, kind)
     if ending != DONE:
         _add_ending_to_event(tx, ending, was_running=item.status == "in_progress")
     return item._replace(status="done", not_before=None, parked=None, lease=None)

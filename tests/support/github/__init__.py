@@ -3,8 +3,7 @@
 Another file adds to it with `rest.route`, `graph.extend`, `graph.resolver` and `StandIn.part`.
 """
 
-import tests.support.words  # noqa: F401 (It adds the fields of a review thread to the schema.)
-from tests.support.github import pull_graph, pull_routes
+from tests.support.github import pull_graph, pull_routes, words
 from tests.support.github.pulls import Pull, check, comment, review, status, thread, workflow
 from tests.support.github.server import Server
 from tests.support.github.stand_in import LOGIN, StandIn
@@ -21,5 +20,6 @@ __all__ = [
     "review",
     "status",
     "thread",
+    "words",
     "workflow",
 ]

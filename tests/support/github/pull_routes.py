@@ -6,13 +6,20 @@ from tests.support.github.stand_in import LOGIN
 
 
 def _at_head(request, sha, part):
-    pull = request.github.heads.get(sha)
+    base, pull = request.github.branch(request.repo), request.github.heads.get(sha)
+    if sha == base.sha:
+        return getattr(base, part, [])
     return getattr(pull, part) if pull and pull.sha == sha else []
 
 
 @route("/user|/rate_limit")
 def viewer(request):
     return 200, {}, user(LOGIN)
+
+
+@route("~")
+def repository(request):
+    return 200, {}, {"private": request.github.branch(request.repo).private}
 
 
 @route("/search/issues")
@@ -77,6 +84,7 @@ def rulesets(request):
         "required_status_checks": checks and {"required_status_checks": checks},
         "pull_request": base.approvals and {"required_approving_review_count": base.approvals},
         "merge_queue": base.merge_queue and {"merge_method": "MERGE"},
+        "workflows": base.requires_workflows and {"workflows": [{"path": "policy.yml"}]},
     }
     return request.page(None, [{"type": t, "parameters": p} for t, p in rules.items() if p])
 
@@ -90,9 +98,10 @@ def branch(request):
         "contexts": names,
         "checks": [{"context": name, "app_id": None} for name in names],
     }
-    protection = {"enabled": bool(names), "required_status_checks": checks}
+    is_protected = bool(names or base.classic_approvals)
+    protection = {"enabled": is_protected, "required_status_checks": checks}
     return (
         200,
         {},
-        {"commit": {"sha": base.sha}, "protected": bool(names), "protection": protection},
+        {"commit": {"sha": base.sha}, "protected": is_protected, "protection": protection},
     )

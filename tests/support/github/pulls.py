@@ -69,6 +69,11 @@ class Branch:
     classic_checks: list = field(default_factory=list)
     approvals: int = 0
     merge_queue: bool = False
+    classic_approvals: int = 0
+    requires_workflows: bool = False
+    private: bool = False
+    checks: list = field(default_factory=list)
+    """The check runs on its head."""
 
 
 @dataclass(eq=False)
@@ -81,6 +86,7 @@ class Pull:
     workflows: list = field(default_factory=list)
     reviews: list = field(default_factory=list)
     threads: list = field(default_factory=list)
+    comments: list = field(default_factory=list)
     fields: dict = field(default_factory=dict)
     """Values that override those in the REST body."""
     mine: bool = False
@@ -102,6 +108,7 @@ class Pull:
     def updated_at(self):
         """As on GitHub, this ignores CI, pushes to the base and the resolving of threads."""
         comments = [written for thread in self.threads for written in thread["comments"]]
+        comments += self.comments
         for written in self.reviews:
             written.setdefault("commit_id", self.sha)
             written.setdefault("submitted_at", iso(self.now()))
@@ -121,11 +128,12 @@ class Pull:
 
     def review_decision(self):
         states = [entry["state"] for entry in self.latest_reviews()]
-        if not self.base.approvals:
+        wanted = self.base.approvals or self.base.classic_approvals
+        if not wanted:
             return None
         if "CHANGES_REQUESTED" in states:
             return "CHANGES_REQUESTED"
-        return "APPROVED" if states.count("APPROVED") >= self.base.approvals else "REVIEW_REQUIRED"
+        return "APPROVED" if states.count("APPROVED") >= wanted else "REVIEW_REQUIRED"
 
     def merge_state(self):
         mergeable = self.fields.get("mergeable", True)
@@ -160,6 +168,7 @@ class Pull:
             "title": f"Change {self.number}",
             "user": user(self.author),
             "updated_at": self.updated_at(),
+            "comments": len(self.comments),
             "review_comments": sum(len(thread["comments"]) for thread in self.threads),
             "html_url": f"https://github.example/{self.repo}/pull/{self.number}",
             "head": {"sha": self.sha, "ref": f"fix/{self.number}", "repo": head_repo},

@@ -18,7 +18,7 @@ class _Handler(BaseHTTPRequestHandler):
         except Exception:
             traceback.print_exc()
             raise
-        self.send_response(code)
+        self.send_response_only(code)
         for name, value in {**headers, "content-length": len(body)}.items():
             self.send_header(name, value)
         self.end_headers()

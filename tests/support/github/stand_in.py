@@ -5,6 +5,7 @@ import json
 import re
 import time
 from dataclasses import dataclass
+from email.utils import formatdate
 from typing import NamedTuple
 
 from tests.support.github import graph, rest
@@ -45,7 +46,9 @@ class Quota:
 class StandIn:
     def __init__(self, url, now=time.time):
         self.url = url
-        self.now = now
+        self.skew = 0
+        """How many seconds its clock is ahead of the daemon's."""
+        self.now = lambda: now() + self.skew
         self.pulls = {}
         self.heads = {}
         self.nodes = {}
@@ -59,6 +62,9 @@ class StandIn:
         """Whether a login can push, where its association would mislead."""
         self.hidden = set()
         """The node ids that GraphQL answers with null and an error."""
+        self.lacks = set()
+        """The GraphQL fields that it does not have, like an older Enterprise Server."""
+        self.rejected = 0
         self.slowness = 1
         """A factor on the time of a query. One that takes over ten seconds gets a 502."""
         self.churn = False
@@ -136,7 +142,8 @@ class StandIn:
         left = max(quota.limit - quota.used, 0)
         limits = {"limit": quota.limit, "remaining": left, "reset": quota.reset}
         limits = {f"x-ratelimit-{k}": str(v) for k, v in {**limits, "resource": resource}.items()}
-        return Answer(code, limits | extra, data, seconds)
+        date = {"date": formatdate(self.now(), usegmt=True)}
+        return Answer(code, date | limits | extra, data, seconds)
 
     def _query(self, target, request, authorization):
         text, variables = request["query"], request.get("variables") or {}
@@ -146,6 +153,14 @@ class StandIn:
             return target, 0, REST_SECONDS, (401, {}, {"message": "Requires authentication"})
         if reply := self._by_rule(target):
             return target, 1, REST_SECONDS, reply
+        if lacking := [name for name in self.lacks if name in text]:
+            self.rejected += 1
+            errors = [
+                {"message": f"Field '{name}' doesn't exist on type 'Issue'"}
+                | {"extensions": {"code": "undefinedField", "fieldName": name}}
+                for name in lacking
+            ]
+            return target, 0, REST_SECONDS, (200, {}, {"errors": errors})
         points, seconds = graph.cost(text, variables)
         if (seconds := seconds * self.slowness) > TIME_OUT_SECONDS:
             return target, points * 2, TIME_OUT_SECONDS, (502, {}, b"<html>Bad Gateway</html>")

@@ -10,13 +10,23 @@ from tests.support.github import graph
 from tests.support.github.rest import route
 
 
+class _Comments(dict):
+    """A pull request's comments are the list that it holds itself."""
+
+    def __init__(self, github):
+        self._pulls = github.pulls
+
+    def __missing__(self, key):
+        return self._pulls[key].comments if key in self._pulls else self.setdefault(key, [])
+
+
 class Words:
     """Reached as `github.part(Words)`. Comments are keyed by repository and number, and the rest by
     check run id.
     """
 
-    def __init__(self, _):
-        self.comments = defaultdict(list)
+    def __init__(self, github):
+        self.comments = _Comments(github)
         self.annotations = defaultdict(list)
         self.logs = {}
         """The text, or a URL to redirect to."""
@@ -42,7 +52,7 @@ def _line_comments(request, number):
         place = {"path": thread["path"], "line": line, "original_line": thread["line"]}
         first, *replies = thread["comments"]
         found += [first | place, *(r | place | {"in_reply_to_id": first["id"]} for r in replies)]
-    return request.page(None, found)
+    return request.page(None, [raw | {"node_id": f"PRRC_{raw['id']}"} for raw in found])
 
 
 @route(r"~/collaborators/([^/]+)/permission")
@@ -100,20 +110,16 @@ extend type PullRequest {
 graph.resolver("PullRequest.lastEditedAt")(lambda node, _: node["pull"].edited_at)
 
 
-def comments_on(pull, github):
-    return github.part(Words).comments.get((pull.repo.lower(), pull.number), [])
-
-
 @graph.resolver("PullRequest.totalCommentsCount")
-def _comment_count(node, github):
+def _comment_count(node, _):
     in_threads = sum(len(thread["comments"]) for thread in node["pull"].threads)
-    return len(comments_on(node["pull"], github)) + in_threads
+    return len(node["pull"].comments) + in_threads
 
 
 @graph.resolver("PullRequest.comments")
-def _last_edited_first(node, github, **arguments):
+def _last_edited_first(node, _, **arguments):
     assert arguments.pop("orderBy") == {"field": "UPDATED_AT", "direction": "DESC"}
-    edits = [written.get("edited_at") for written in comments_on(node["pull"], github)]
+    edits = [written.get("edited_at") for written in node["pull"].comments]
     edits.sort(key=lambda at: at or "", reverse=True)
     return graph.connection([{"lastEditedAt": at} for at in edits], **arguments)
 
