@@ -117,9 +117,8 @@ class Picker:
                 # The groups are sorted by their first items, so no later one can beat this.
                 if item.pending_id == group.first_id and not least_tried:
                     break
-        if (
-            self._tx.total_changes != changes
-        ):  # The search has parked items, or marked them as claimed.
+        # The search may have parked items, or marked them as claimed.
+        if self._tx.total_changes != changes:
             groups = self._open_groups(repo)
         if own := self._first_own([group for group in groups if group.state is State.CLAIMED]):
             candidates.append(own)

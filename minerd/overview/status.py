@@ -135,9 +135,8 @@ class Overview:
             page = await portfolio.page(self._stores, where.repo, after, limit, _PAGE_BYTES)
         rows, cursor, more = page if with_rows else ([], None, False)
         states = await self._stores.runs.read(lambda tx: runs.listed(tx, where))
-        if (
-            after is not None
-        ):  # The first page had every run state, so later ones have only their own.
+        # The first page had every run state, so later ones have only their own.
+        if after is not None:
             on_page = {row.repo_full_name.lower() for row in rows}
             states = [state for state in states if str(state.repo_full_name).lower() in on_page]
         first_claims, claim_count = await self._stores.claims.read(of_claims)

@@ -171,7 +171,6 @@ def tests_pass(copy, names):
 def is_caught(copy, path, change):
     file = copy / "minerd" / path
     source = file.read_text()
-    assert change.old in source, f"{path} no longer has {change.old!r}"
     file.write_text(source.replace(change.old, change.new, 1))
     passed = tests_pass(copy, change.tests.split())
     file.write_text(source)
@@ -180,6 +179,9 @@ def is_caught(copy, path, change):
 
 def main(word=""):
     chosen = [(path, b) for path, breaks in BREAKS.items() for b in breaks if word in b.description]
+    for path, change in chosen:
+        source = (CHECKOUT / "minerd" / path).read_text()
+        assert change.old in source, f"{path} no longer has {change.old!r}"
     missed = 0
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder) / "checkout"
