@@ -5,7 +5,7 @@ import shlex
 from minerctl import refs
 from minerd.host.clock import timestamp
 from minerd.sqlite.connection import Tx
-from minerd.stores.queue import followed, queue_items
+from minerd.stores.queue import followed, launches, queue_items
 from minerd.stores.queue.needs import Kind, NeedRow, Subject
 from minerd.stores.queue.queue_items import Key
 from minerd.stores.records import Record
@@ -49,13 +49,21 @@ def described(tx: Tx, need: NeedRow, api_url: str) -> Need:
         kind=need.kind,
         repo_full_name=subject.repo or None,
         identifier=subject.identifier or None,
-        detail=need.detail,
+        detail=_detail(tx, need),
         since=timestamp(need.since),
         title=_title(tx, subject),
         url=_page(need, api_url),
         pr_number=need.pr_number,
         action=need.action or usual_action.format(item=_operands(subject, api_url)),
     )
+
+
+def _detail(tx: Tx, need: NeedRow) -> str:
+    """An agent's last words are added only now, since they come after it has parked its item."""
+    summary = need.kind is Kind.PARKED and launches.last_summary(tx, Key(*need.subject))
+    if summary and summary not in need.detail:
+        return f"{need.detail} (the agent said: {summary})"
+    return need.detail
 
 
 def _title(tx: Tx, subject: Subject) -> str | None:
