@@ -1,11 +1,11 @@
 """The checks at the start of `minerd work`, so that a wrong setup costs no item an attempt."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 
 from minerctl import refs
 from minerctl.errors import MinerdError
@@ -13,7 +13,6 @@ from minerd.fleet.adapter import Adapter
 from minerd.fleet.messages import one_line
 from minerd.fleet.options import Options
 
-_UNKNOWN_FLAG = "--minerdcheck"
 _CHECK_SECONDS = 60
 
 
@@ -39,23 +38,22 @@ def prepare(options: Options) -> None:
 
 
 def _check_flags(adapter: type[Adapter], flags: list[str]) -> None:
-    """Have the program parse the user's flags. One that it cannot know keeps it from starting."""
+    """A program refuses an empty prompt. If the flags change its complaint, they are at fault."""
+    with suppress(subprocess.TimeoutExpired):
+        usual, complaint = _complaint(adapter, []), _complaint(adapter, flags)
+        if usual and usual[-1] not in complaint:
+            news = one_line(" ".join(line for line in complaint if line not in usual))
+            raise _usage_error(f"{adapter.program} cannot run with the flags after --: {news}")
+
+
+def _complaint(adapter: type[Adapter], flags: list[str]) -> list[str]:
+    """The lines that the program prints to stderr when it is given no prompt."""
     with tempfile.TemporaryDirectory() as folder:
-        try:
-            done = subprocess.run(
-                adapter.command([*flags, _UNKNOWN_FLAG], None),
-                cwd=folder,
-                input=b"",
-                capture_output=True,
-                timeout=_CHECK_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            return
-    complaint = done.stderr.decode(errors="replace").partition("Usage:")[0]
-    names = {flag.partition("=")[0].lstrip("-") for flag in flags if flag.startswith("-")}
-    if done.returncode and names & {word.lstrip("-") for word in re.findall(r"[\w-]+", complaint)}:
-        complaint = one_line(re.sub(f",? ?-*{_UNKNOWN_FLAG.lstrip('-')}", "", complaint))
-        raise _usage_error(f"{adapter.program} refuses the flags after --: {complaint}")
+        command = adapter.command(flags, None)
+        done = subprocess.run(
+            command, cwd=folder, input=b"", capture_output=True, timeout=_CHECK_SECONDS
+        )
+    return done.stderr.decode(errors="replace").partition("Usage:")[0].strip().splitlines()
 
 
 def _make_folder(root: str) -> None:

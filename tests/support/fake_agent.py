@@ -126,8 +126,10 @@ def gemini(session, runs, work):
 
 def main(program, *flags):
     folder = os.environ["FAKE_AGENT"]
-    if unknown := [flag for flag in flags if flag in ("--bogus", "--minerdcheck")]:
-        sys.exit(f"error: unknown option '{unknown[0]}'")
+    if "--bogus" in flags:
+        sys.exit("error: unknown option '--bogus'")
+    if not (prompt := sys.stdin.read()):
+        sys.exit("No prompt provided via stdin.")
     marker = "resume" if program == "codex" else "--resume"
     resumed = flags[flags.index(marker) + 1] if marker in flags else None
     session = resumed or f"session-{os.urandom(4).hex()}"
@@ -138,7 +140,8 @@ def main(program, *flags):
         runs = os.path.getsize(record)
 
     def work():
-        done = subprocess.run(["sh", f"{folder}/plan.sh"], stdout=subprocess.PIPE, text=True)
+        plan = ["sh", f"{folder}/plan.sh"]
+        done = subprocess.run(plan, input=prompt, stdout=subprocess.PIPE, text=True)
         output, _, message = done.stdout.rstrip().rpartition("\n")
         return done.returncode, output, message or "Done."
 

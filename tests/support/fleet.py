@@ -43,6 +43,10 @@ def fleets(daemon):
     return daemon.call("status")["fleets"]
 
 
+def needs(daemon):
+    return {need["kind"]: need for need in daemon.call("status")["needsYou"]}
+
+
 def install(daemon, name, script):
     """Put a shell script first on the PATH of all that the test starts."""
     (daemon.root / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")

@@ -1,5 +1,6 @@
 """Real git repositories that stand in for those on GitHub."""
 
+import socket
 import subprocess
 from pathlib import Path
 
@@ -70,3 +71,21 @@ class Origin:
         return self.commit(
             "main", {".gitmodules": f'[submodule "{name}"]\npath = {name}\nurl = {relative}\n'}
         )
+
+
+def serve(daemon):
+    """Serve the origins over loopback, for fetching and pushing. Return the URLs' template."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    place = ("--listen=127.0.0.1", f"--port={port}", f"--base-path={daemon.root}/origins")
+    server = daemon.spawn(
+        "git", "daemon", *place, "--export-all", "--enable=receive-pack", "--verbose"
+    )
+    assert "Ready" in server.stderr.readline()
+    return f"git://127.0.0.1:{port}/{{repo}}.git"
+
+
+def show_pull(github, pull, branch, *checks):
+    """Have the stand-in for GitHub show a new head of the pull request, on a real branch."""
+    github.push(pull, list(checks))
+    pull.fields["head"] = {"sha": pull.sha, "ref": branch, "repo": {"full_name": pull.repo}}

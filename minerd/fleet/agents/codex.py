@@ -23,13 +23,16 @@ class Codex(Adapter):
     @staticmethod
     def command(flags: list[str], session_id: str | None) -> list[str]:
         return [
-            *("codex", "exec", "--json"),
+            *("codex", "exec"),
             *default_flag(flags, ["--sandbox", "workspace-write"], *_CHOOSES_SANDBOX),
             # Without these two, the sandbox allows no commit, no push and no `minerctl`.
             *("--add-dir", ".git"),
             *("-c", "sandbox_workspace_write.network_access=true"),
             *("-c", 'approval_policy="never"'),
+            # A login shell may reset the PATH, which leads to `minerctl` and the user's tools.
+            *("-c", "allow_login_shell=false"),
             *flags,
+            "--json",
             *(["resume", session_id] if session_id else []),
             "-",
         ]

@@ -19,7 +19,9 @@ _POLICY = os.path.join(os.path.dirname(__file__), "gemini-policy.toml")
 # After an API error, the exit code is the HTTP status modulo 256.
 _TOO_MANY_REQUESTS, _UNAUTHORIZED, _BAD_REQUEST = 429 % 256, 401 % 256, 400 % 256
 _NO_LOGIN = 41
-_RESET = re.compile(r"reset after (?:(\d+)h)? ?(?:(\d+)m)? ?(?:(\d+)[.\d]*s)?")
+_RESET = re.compile(
+    r"(?:reset|retry) (?:after|in) (?:(\d{1,9})h)? ?(?:(\d{1,9})m(?!s))? ?(?:(\d{1,9})[.\d]*s)?"
+)
 _LONGEST_MESSAGE = 100_000
 
 
