@@ -13,6 +13,7 @@ OTHERS = {
     "cli": sizes.measure_cli,
     "idle": sizes.measure_idle,
     "fleet": fleet.measure,
+    "workspace": fleet.measure_workspace,
     "rows": sizes.measure_rows,
     "bulk": crowds.measure_bulk,
     "history": sizes.measure_history,

@@ -1,16 +1,24 @@
-"""The cost of `minerd work`: its rate beside pueue's, and its wake-ups while its agents sleep."""
+"""The cost of `minerd work`: its rate, its wake-ups while its agents sleep, and a workspace."""
 
 import json
+import os
 import shutil
 import subprocess
 import time
 from datetime import datetime
 from functools import partial
+from statistics import median
+from unittest import mock
 
 from minerctl.supervision.processes import children
-from tests.bench.report import medians, row
+from minerd.fleet.workspaces.git import delete
+from minerd.fleet.workspaces.mirror import Mirror
+from minerd.fleet.workspaces.workspace import Workspace
+from tests.bench.report import interleaved, medians, row, skipped
 from tests.bench.systems import scratch, unstarted
+from tests.support.daemon import REPO
 from tests.support.fleet import Work, fill
+from tests.support.origin import Origin, git, serve
 from tests.support.processes import context_switches
 from tests.support.waiting import until
 
@@ -36,21 +44,12 @@ def idle_wakeups(seconds=30):
         try:
             work.await_line("started", JOBS)
             time.sleep(3)  # The work that follows a start is not idling.
-            parts = {
-                "daemon": [daemon.process.pid],
-                "fleet": [work.process.pid],
-                "supervisors": children(work.process.pid),
-            }
-
-            def counts():
-                return {name: sum(map(context_switches, pids)) for name, pids in parts.items()}
-
-            before = counts()
+            pids = [daemon.process.pid, work.process.pid, *children(work.process.pid)]
+            before = sum(map(context_switches, pids))
             time.sleep(seconds)
-            rates = {name: (count - before[name]) / seconds for name, count in counts().items()}
+            return (sum(map(context_switches, pids)) - before) / seconds
         finally:
             work.stop()
-    return {**rates, "total": sum(rates.values())}
 
 
 def pueue(commands):
@@ -96,6 +95,48 @@ def measure(rounds, commands=500):
     if shutil.which("pueue") and shutil.which("pueued"):
         measures["pueue"] = partial(pueue, commands)
     else:
-        print("| Skipped: pueue is not installed | | | |")
+        skipped("pueue is not installed")
     title = f"`minerd work`, {commands} commands that do nothing, {JOBS} at a time, against pueue"
     row(title, "/s", *medians(rounds, **measures))
+    row(f"Wake-ups while {JOBS} agents sleep (once)", "/s", idle_wakeups())
+
+
+def _megabytes_in(folder):
+    """`du` counts a file with several hard links once."""
+    return int(subprocess.check_output(["du", "-sk", folder]).split()[0]) * 1024 / 1e6
+
+
+def measure_workspace(rounds, files=2000, file_bytes=100_000):
+    """All the data is in the latest commit, which is the case that favours a plain clone most."""
+    with unstarted() as daemon, mock.patch.dict(os.environ, daemon.env, clear=True):
+        origin, root = Origin(daemon.root), daemon.root / "workspaces"
+        for number in range(files):
+            (origin.clone / f"{number}.bin").write_bytes(os.urandom(file_bytes))
+        git(origin.clone, "add", ".")
+        origin.commit("main", {})
+        template = serve(daemon)
+        item = {"repoFullName": REPO, "apiBaseUrl": "http://127.0.0.1", "identifier": "issue:1"}
+        workspace = Workspace.of(root, item)
+        workspace.lock()
+        mirror = Mirror(workspace.path.parent, item, template)
+        mirror.update(None)
+
+        def cost_of(make):
+            os.sync()
+            before, began = _megabytes_in(root), time.perf_counter()
+            make()
+            seconds, added = time.perf_counter() - began, _megabytes_in(root) - before
+            assert len(list(workspace.path.glob("*.bin"))) == files
+            delete(workspace.path)
+            return seconds, added
+
+        runs = interleaved(
+            rounds,
+            ours=partial(cost_of, lambda: workspace.prepare(mirror, None, 0)),
+            clone=partial(cost_of, lambda: git(root, "clone", mirror.url, workspace.path)),
+        )
+    ours, clone = (map(median, zip(*costs, strict=True)) for costs in runs.values())
+    seconds, megabytes = zip(ours, clone, strict=True)
+    size = files * file_bytes // 10**6
+    row(f"A new workspace of a mirrored {size} MB repository, against `git clone`", " s", *seconds)
+    row("The disk that it adds", " MB", *megabytes)

@@ -93,8 +93,7 @@ class Night:
                 continue
             is_probe = self.breaker.since is not None
             lease_request = {"owner": f"agent-{len(self.launches)}", "ttlSeconds": 2 * HOUR}
-            launch = {"launch": {"probe": is_probe, "maxLaunches": 20}, "leastTried": is_probe}
-            taken = await self.call("queue.next", lease_request | launch)
+            taken = await self.call("queue.next", {**lease_request, "leastTried": is_probe})
             if taken["entry"] is None:
                 await asyncio.sleep(30)
                 continue
