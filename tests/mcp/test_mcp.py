@@ -16,6 +16,7 @@ from minerd.mcp import cli, server, tools
 from minerd.mcp.leases import Leases
 from tests.support.agent import Relay, agent_of
 from tests.support.daemon import CHECKOUT, QUEUE, REPO, refused
+from tests.support.fleet import fill, results
 from tests.support.github import check
 from tests.support.issues import Issues
 from tests.support.waiting import is_running, until
@@ -70,20 +71,23 @@ async def the_tools_describe_themselves(agent):
         assert tool.output_schema["properties"]
         assert hints[name].destructive_hint is False
         assert not re.search(r"force|purge|remove|\$ref", json.dumps(tool.input_schema))
+        assert all(
+            "type" in kind for kind in tool.input_schema["properties"].values() if "enum" in kind
+        )
         assert all(f"`{word}`" in documented for word in (name, *tool.input_schema["properties"]))
 
 
 async def subagents_get_one_winner(agent, daemon):
-    results = []
+    replies = []
 
     async def ask():
-        results.append(await agent.client.call_tool("claim", {"ref": ONE, "note": "mine"}))
+        replies.append(await agent.client.call_tool("claim", {"ref": ONE, "note": "mine"}))
 
     async with anyio.create_task_group() as subagents:
         for _ in range(8):
             subagents.start_soon(ask)
-    (winner,) = [result.structured_content for result in results if not result.is_error]
-    for refusal in (result.content[0].text for result in results if result.is_error):
+    (winner,) = [result.structured_content for result in replies if not result.is_error]
+    for refusal in (result.content[0].text for result in replies if result.is_error):
         assert re.fullmatch(r"claim_held: .* is held by .*`take_next` finds a free one", refusal)
         assert "--" not in refusal
     (claim,) = daemon.claims(status="active")
@@ -95,7 +99,8 @@ async def subagents_get_one_winner(agent, daemon):
 
 
 async def each_way_to_finish_a_taken_item(agent, daemon):
-    assert (await agent.use("take_next"))["reason"] == "empty"
+    # Gemini CLI adds this argument to every call.
+    assert (await agent.use("take_next", wait_for_previous=True))["reason"] == "empty"
     ends = {"done": "done", "later": "delayed", "park": "parked", "release": "queued"}
     for number, (result, state) in enumerate(ends.items(), 11):
         await agent.use("add", ref=f"{REPO} {number}", priority=2)
@@ -341,6 +346,33 @@ def test_leases_end_with_an_agent_that_is_killed(daemon):
     until(lambda: not is_running(pid) and not holders(daemon))
 
 
+HOST_IN_AN_ATTEMPT = f"""
+import anyio, os, sys
+from mcp import Client, StdioServerParameters
+
+async def main():
+    env = {{name: os.environ[name] for name in ("PATH", "PYTHONPATH", "MINERD_STATE_DIR")}}
+    async with Client(StdioServerParameters(command="minerd", args=["mcp"], env=env)) as client:
+        async def use(tool, **arguments):
+            return (await client.call_tool(tool, arguments)).structured_content
+
+        held, taken = await use("claim", ref="{ONE}"), await use("take_next")
+        assert held["token"] == taken["token"] == int(os.environ["MINERD_LEASE_TOKEN"])
+        await use("finish", ref="{ONE}", token=held["token"], result="park", note="Which API?")
+        print((await use("take_next"))["reason"])
+
+anyio.run(main)
+"""
+
+
+def test_in_an_attempt_the_tools_act_on_its_lease(daemon):
+    """The host passes on none of the attempt's variables, as Codex does."""
+    fill(daemon, 2)
+    done = daemon.ctl("run", "--next", "--", sys.executable, "-c", HOST_IN_AN_ATTEMPT)
+    assert done.stdout == "attempt_over\n", done
+    assert (results(daemon, 1), results(daemon, 2)) == (["parked"], [])
+
+
 def test_the_paragraph_for_agents_with_only_a_shell(daemon, github):
     github.add(34, checks=[check("test")])
     paragraph = (CHECKOUT / "docs/mcp.md").read_text().partition("```markdown")[2]
@@ -350,6 +382,9 @@ def test_the_paragraph_for_agents_with_only_a_shell(daemon, github):
         typed = re.sub(r"\bN\b", "1", command.replace("OWNER/REPO", REPO).replace("#PR", "#34"))
         assert daemon.run(*typed.split()).returncode == 0, typed
     assert daemon.event_types("claim") == ["claim_acquired", "claim_released"]
+    daemon.on("claim", 1, owner="other")
+    assert "`claim_held`" in paragraph
+    assert "claim_held" in daemon.ctl("claim", ONE, "--owner", "NAME").stderr
 
 
 def test_without_the_sdk_it_says_how_to_install_it(unstarted):
