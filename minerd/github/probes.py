@@ -23,7 +23,7 @@ class Fingerprint(NamedTuple):
     written: int | None = None
     """The count of reviews and comments, since a new one may leave `updatedAt` as it is."""
     edited_at: int = 0
-    """The time of the latest edit that the probe could see. Release 0.2.0 stored neither."""
+    """When a comment was last edited, if the probe asked. Release 0.2.0 stored neither field."""
 
     def __str__(self) -> str:
         return " ".join(map(str, self))
@@ -78,16 +78,19 @@ class _Ref(Shape):
     target: _Commit | None = None
 
 
-class _Editable(Shape):
+class _Reviews(Shape):
+    total_count: int = 0
+
+
+class _Comment(Shape):
     last_edited_at: str | None = None
 
 
-class _Latest(Shape):
-    total_count: int = 0
-    nodes: list[_Editable | None] = field(default_factory=list)
+class _Comments(Shape):
+    nodes: list[_Comment | None] = field(default_factory=list)
 
 
-class ChangeProbe(_Editable, kw_only=True):
+class ChangeProbe(Shape):
     id: str
     state: str
     head_ref_oid: str
@@ -100,8 +103,8 @@ class ChangeProbe(_Editable, kw_only=True):
     base_ref: _Ref | None = None
     status_check_rollup: _Rollup | None = None
     total_comments_count: int | None = None
-    reviews: _Latest | None = None
-    comments: _Latest | None = None
+    reviews: _Reviews | None = None
+    comments: _Comments | None = None
 
     @property
     def base(self) -> str | None:
@@ -125,13 +128,13 @@ class ChangeProbe(_Editable, kw_only=True):
         own = (self.state, self.head_ref_oid, self.updated_at, self.is_draft)
         around = (self.review_decision, self.is_in_merge_queue, passed + pending, failed)
         text = repr((own, around, pending > 0))
-        reviews, comments = self.reviews or _Latest(), self.comments or _Latest()
-        editable = filter(None, (self, *reviews.nodes, *comments.nodes))
+        reviews, comments = self.reviews or _Reviews(), self.comments or _Comments()
+        edits = [parse_timestamp(node.last_edited_at) or 0 for node in comments.nodes if node]
         return Fingerprint(
             digest=hashlib.sha256(text.encode()).hexdigest()[:16],
             passed=passed,
             written=reviews.total_count + (self.total_comments_count or 0),
-            edited_at=max(parse_timestamp(node.last_edited_at) or 0 for node in editable),
+            edited_at=max(edits, default=0),
         )
 
     def needs_attention(self) -> bool:
@@ -140,17 +143,13 @@ class ChangeProbe(_Editable, kw_only=True):
 
 
 # The reviews leave out a pending one, or submitting it would not change their count.
-_PROBED = """id state title updatedAt lastEditedAt isDraft isInMergeQueue reviewDecision
+_PROBED = """id state title updatedAt isDraft isInMergeQueue reviewDecision
     headRefOid headRefName baseRef { target { oid } } totalCommentsCount
-    reviews(last: 1, states: [APPROVED, CHANGES_REQUESTED, COMMENTED]) {
-      totalCount nodes { lastEditedAt }
-    }
+    reviews(states: [APPROVED, CHANGES_REQUESTED, COMMENTED]) { totalCount }
     statusCheckRollup { contexts(first: 1) {
       checkRunCountsByState { state count } statusContextCountsByState { state count }
     } }"""
-CHANGE_PROBES: Batch[ChangeProbe] = Batch(
-    "ChangeProbes", "PullRequest", _PROBED, ChangeProbe, connections=2
-)
+CHANGE_PROBES: Batch[ChangeProbe] = Batch("ChangeProbes", "PullRequest", _PROBED, ChangeProbe)
 _LAST_TOUCHED_COMMENT = """
     comments(first: 1, orderBy: {field: UPDATED_AT, direction: DESC}) { nodes { lastEditedAt } }"""
 THOROUGH_PROBES: Batch[ChangeProbe] = Batch(
@@ -158,9 +157,9 @@ THOROUGH_PROBES: Batch[ChangeProbe] = Batch(
     "PullRequest",
     _PROBED + _LAST_TOUCHED_COMMENT,
     ChangeProbe,
-    connections=3,
+    connections=2,
 )
-"""These also see a comment being edited, which matters only where it can start a round."""
+"""These also see a comment being edited, as when its author adds `/agent` to it."""
 
 
 class _Thread(Shape):

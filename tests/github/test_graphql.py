@@ -46,4 +46,4 @@ def test_the_stand_in_charges_points_as_github_documents(queries):
     text = f"query Q($ids: [ID!]!) {{ nodes(ids: $ids) {{ ... on PullRequest {{ {threads} }} }} }}"
     assert graph.cost(text, {"ids": ["a"] * 100}).points == (100 + 100 * 50) // 100
     sweep = next(text for text in QUERIES if text.startswith("query ChangeProbes("))
-    assert graph.cost(sweep, {"ids": ["a"] * 100}) == (2, pytest.approx(4.3))
+    assert graph.cost(sweep, {"ids": ["a"] * 100}) == (1, pytest.approx(2.8))

@@ -52,11 +52,9 @@ def test_words_that_leave_updated_at_alone_still_bring_a_poll(is_followed):
 
         changes = [
             lambda: pull.reviews.append(review("user-2", "COMMENTED")),
-            lambda: pull.reviews[0].update(edited_at=now()),
             lambda: pull.threads.append(thread(comment("user-2"))),
             lambda: pull.threads[0]["comments"].append(comment("user-1")),
             lambda: comments.extend([comment("user-2"), comment("user-2")]),
-            lambda: setattr(pull, "edited_at", now()),
             lambda: setattr(pull, "in_queue", True),
             lambda: setattr(pull, "in_queue", False),
         ]

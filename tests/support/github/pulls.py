@@ -93,7 +93,6 @@ class Pull:
     author: str = "user-1"
     fork: str | None = None
     in_queue: bool = False
-    edited_at: str | None = None
     computing: bool = False
     """Set by a push to the base. The next question about mergeability gets "unknown"."""
     base: Branch = field(default_factory=Branch)

@@ -100,14 +100,12 @@ enum OrderDirection { ASC DESC }
 input IssueCommentOrder { field: IssueCommentOrderField! direction: OrderDirection! }
 type IssueComment { lastEditedAt: DateTime }
 type IssueCommentConnection { nodes: [IssueComment] totalCount: Int! pageInfo: PageInfo! }
-extend type PullRequestReview { lastEditedAt: DateTime }
 extend type PullRequest {
-  lastEditedAt: DateTime totalCommentsCount: Int
+  totalCommentsCount: Int
   comments(first: Int, last: Int, orderBy: IssueCommentOrder): IssueCommentConnection!
-  reviews(first: Int, last: Int, states: [PullRequestReviewState!]): PullRequestReviewConnection
+  reviews(states: [PullRequestReviewState!]): PullRequestReviewConnection
 }
 """)
-graph.resolver("PullRequest.lastEditedAt")(lambda node, _: node["pull"].edited_at)
 
 
 @graph.resolver("PullRequest.totalCommentsCount")
@@ -125,9 +123,8 @@ def _last_edited_first(node, _, **arguments):
 
 
 @graph.resolver("PullRequest.reviews")
-def _reviews(node, _, states, **paging):
-    found = [review for review in node["pull"].reviews if review["state"] in states]
-    return graph.connection([{"lastEditedAt": raw.get("edited_at")} for raw in found], **paging)
+def _review_count(node, _, states):
+    return {"totalCount": sum(review["state"] in states for review in node["pull"].reviews)}
 
 
 class _LogHandler(BaseHTTPRequestHandler):
