@@ -25,8 +25,11 @@ _MAX_UNSWEPT = 10
 """With no more watched pull requests than this, REST alone is cheap enough."""
 _SETTLED_SECONDS, _SECONDS_PER_PR, _LONGEST_SECONDS = 110, 0.53, 25 * 60
 """Without the sweep, the longest wait between polls grows with the list, within these bounds."""
-_RUNNING_PER_INTERVAL = 7
-"""Without the sweep, a long list polls this many with running CI in an interval."""
+_RUNNING_PER_INTERVAL = 3
+"""Without the sweep, a long list polls this many with running CI in an interval.
+
+More would use up the quota, and the new and the settled pull requests would never be polled.
+"""
 _STUCK_SECONDS = 2 * 3600
 _CLOSED_SECONDS = _NEWCOMER_SECONDS = 50 * 60
 _CLOSED_INTERVALS = 100

@@ -4,8 +4,9 @@ It holds the time at which each subject is due for each job, and starts one job 
 quota allows. What is due when is decided by `schedule` for pull requests, and by the issue poller
 for issues. Times are the event loop's, in seconds.
 
-When more is due than GitHub's limits allow, the jobs share what there is by the table below: the
-next to run is the one whose `max_wait` ends first. So no backlog of one job can starve another.
+When more is due than there is time for, the next job to run is the one whose `max_wait` ends first,
+so the backlog of one job cannot starve another. When the hourly quota runs short, routine polls
+wait for everything else.
 """
 
 import heapq
@@ -48,6 +49,7 @@ class Job(Enum):
     REQUESTED_ISSUES = "polling issues that have changed"
     URGENT_ISSUES = "polling busy issues"
     ROUTINE_ISSUES = "polling issues"
+    ISSUE_DETAILS = "reading an issue's details"
 
 
 class _Rule(NamedTuple):
@@ -67,18 +69,19 @@ class _Rule(NamedTuple):
 
 _RULES = {
     Job.URGENT_POLL: _Rule(max_wait=0, at_once=2),
-    Job.ROUTINE_POLL: _Rule(max_wait=0.6, priority=Priority.ROUTINE, at_once=2),
-    Job.FIRST_POLL: _Rule(max_wait=0.8, priority=Priority.ROUTINE, at_once=2),
+    Job.ROUTINE_POLL: _Rule(max_wait=0.1, priority=Priority.ROUTINE, at_once=2),
+    Job.FIRST_POLL: _Rule(max_wait=0.3, priority=Priority.ROUTINE, at_once=2),
     Job.RETRY_POLL: _Rule(max_wait=1, priority=Priority.RETRY),
-    Job.FIRST_PROBE: _Rule(max_wait=0.3),
+    Job.FIRST_PROBE: _Rule(max_wait=0),
     Job.URGENT_PROBE: _Rule(max_wait=0.3, gap=0.4, spares_points=True),
     Job.ROUTINE_PROBE: _Rule(max_wait=0.6, gap=0.3, spares_points=True),
     Job.MERGEABILITY: _Rule(max_wait=2, gap=1, spares_points=True),
     Job.PULL_LIST: _Rule(max_wait=0, gap=0.25),
-    Job.ISSUE_LIST: _Rule(max_wait=1, gap=0.25),
+    Job.ISSUE_LIST: _Rule(max_wait=1),
     Job.REQUESTED_ISSUES: _Rule(max_wait=0.6, gap=0.1),
     Job.URGENT_ISSUES: _Rule(max_wait=1.2, gap=0.5, spares_points=True),
     Job.ROUTINE_ISSUES: _Rule(max_wait=3, gap=0.5, spares_points=True),
+    Job.ISSUE_DETAILS: _Rule(max_wait=0.1),
 }
 _EARLY_INTERVALS = 0.5
 """A batch that has room also takes the subjects that are due within this time."""

@@ -81,9 +81,9 @@ class IssuePoller:
         for job in _ROTATION:
             scheduler.serve(job, self._ask, self._rotation_size)
 
-    async def step(self) -> None:
-        """Schedule a look at each new track, and the polls that the reconciler has requested."""
-        woken = self._reconciler.poll_requested.next()
+    async def sync_tracks(self) -> None:
+        """Schedule a look at each new track, and take the removed ones off the schedule."""
+        adopted = self._reconciler.tracks_adopted.next()
         before, self.poll_states = self.poll_states, {}
         for repo, track in self._reconciler.tracks.items():
             state = before.pop(repo, None)
@@ -95,10 +95,8 @@ class IssuePoller:
             self._scheduler.set_due(Job.ISSUE_LIST, repo, NEVER)
             numbers, state.paces = state.paces, {}
             self._plan(repo, state, numbers)
-        self._request(self._reconciler.to_poll_soon, AT_ONCE)
-        self._reconciler.to_poll_soon.clear()
         await self._queue.end_first_look(before)
-        await woken.wait()
+        await adopted.wait()
 
     def _request(self, refs: Iterable[Ref], due_at: float) -> None:
         for ref in sorted(refs):

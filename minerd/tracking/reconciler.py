@@ -10,6 +10,7 @@ from minerd.github.slots import Priority
 from minerd.host.clock import Clock
 from minerd.pulls.poller import lag
 from minerd.pulls.recorder import PollRecorded
+from minerd.pulls.scheduler import AT_ONCE, Job
 from minerd.pulls.service import Pulls
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Changed, Database
@@ -60,14 +61,9 @@ class Reconciler:
         """The tracks whose issues have all been marked due once in this run."""
         self.polled_at: dict[Ref, int] = {}
         """When GitHub last answered about each issue. The issue poller maintains this."""
-        self.to_poll_soon: set[Ref] = set()
-        """The issues that the issue poller should ask about ahead of their usual pace."""
-        self.poll_requested = Wakeup()
+        self.tracks_adopted = Wakeup()
         self._due: dict[Ref, None] = {}
         """The issues that need a step, in order of arrival."""
-        self._details_due: dict[Ref, None] = {}
-        """The issues whose details are to be read, in order of arrival."""
-        self._details_requested = Wakeup()
         self._timers: dict[Ref, int] = {}
         self._claimed: set[Ref] = set()
         self._links: dict[Pr, set[Ref]] = {}
@@ -81,6 +77,7 @@ class Reconciler:
         stores.queue.subscribe(tracks.TracksChanged, lambda _: self._reload())
         stores.events.subscribe(PollRecorded, self._on_poll_recorded)
         stores.events.subscribe(ListChanged, self._on_list_changed)
+        pulls.scheduler.serve(Job.ISSUE_DETAILS, self._read_details)
 
     def _reload(self) -> None:
         self._stale_stores.add(self._stores.queue)
@@ -154,7 +151,7 @@ class Reconciler:
         # Set first, so that no event is ignored during the reads below.
         self.tracks = self._adopted = ours
         self._pulls.schedule.set_tracked_repos(ours.keys())
-        for remembered in (self._due, self._details_due, self._timers, self.polled_at):
+        for remembered in (self._due, self._timers, self.polled_at):
             for ref in [ref for ref in remembered if ref.repo not in ours]:
                 del remembered[ref]
         self._claimed = {ref for ref in self._claimed if ref.repo not in fresh}
@@ -167,7 +164,7 @@ class Reconciler:
         for watch in await self._stores.events.read(watches.with_links) if fresh else ():
             if watch.watched and any(ref.repo in fresh for ref in _issues_of(watch)):
                 self._stale_links.add(watch.pr.key)
-        self.poll_requested.fire()
+        self.tracks_adopted.fire()
 
     async def _read_claims(self) -> None:
         listed = list(self.tracks.values())
@@ -214,13 +211,9 @@ class Reconciler:
         for start in range(0, len(changed), _STEPS_PER_WRITE):
             await self._run_steps(changed[start : start + _STEPS_PER_WRITE])
 
-    async def read_details(self) -> None:
-        """Read one issue's details. This has a task of its own, so no step waits for GitHub."""
-        requested = self._details_requested.next()
-        if not self._details_due:
-            return await requested.wait()
-        ref = next(iter(self._details_due))
-        del self._details_due[ref]
+    async def _read_details(self, job: Job, refs: list[Ref]) -> None:
+        """Read one issue's details. This is a job of its own, so no step waits for GitHub."""
+        (ref,) = refs
         record = await self._stores.queue.read(lambda tx: followed.get(tx, *ref))
         track = self.tracks.get(ref.repo)
         if not (track and record and record.snapshot):
@@ -261,8 +254,7 @@ class Reconciler:
             except Exception as error:  # A failure for one issue must not stop the others.
                 self._failure_log.failed(error)
                 self._repeat_by(given.ref, self._clock.now() + self._context.interval)
-                self.to_poll_soon.add(given.ref)
-                self.poll_requested.fire()
+                self._pulls.scheduler.set_due(Job.REQUESTED_ISSUES, given.ref, AT_ONCE)
 
     def _repeat_by(self, ref: Ref, at: int) -> None:
         self._timers[ref] = min(at, self._timers.get(ref, at))
@@ -273,11 +265,9 @@ class Reconciler:
         if effects.repeat_at is not None:
             self._repeat_by(ref, effects.repeat_at)
         if effects.poll_issue:
-            self.to_poll_soon.add(ref)
-            self.poll_requested.fire()
+            self._pulls.scheduler.set_due(Job.REQUESTED_ISSUES, ref, AT_ONCE)
         if effects.read_details:
-            self._details_due[ref] = None
-            self._details_requested.fire()
+            self._pulls.scheduler.set_due(Job.ISSUE_DETAILS, ref, AT_ONCE)
         for pr in effects.to_poll:
             # GitHub takes a moment to show a push, which is often the last thing an agent does.
             self._pulls.watcher.poll_soon(pr, lag(interval) / 1000)

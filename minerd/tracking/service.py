@@ -102,8 +102,7 @@ class Tracking:
     def start(self, tasks: TaskGroup) -> None:
         tasks.start_soon(self._give_up_first_look)
         tasks.start_soon(repeat, "following issues", self._reconciler.step)
-        tasks.start_soon(repeat, "reading an issue's details", self._reconciler.read_details)
-        tasks.start_soon(repeat, "scheduling issues", self._poller.step)
+        tasks.start_soon(repeat, "reading the tracks", self._poller.sync_tracks)
         tasks.start_soon(repeat, "reporting GitHub's failures", self._report_github_failures)
 
     async def add(self, track: Track, dry_run: bool) -> TrackView:
@@ -236,7 +235,7 @@ class Tracking:
 
     async def _report_github_failures(self) -> None:
         if self._stored_needs is None and not self._reconciler.tracks:
-            return await self._reconciler.poll_requested.next().wait()
+            return await self._reconciler.tracks_adopted.next().wait()
         tracking, details = bool(self._reconciler.tracks), self._github_needs()
 
         def store(tx: Tx) -> None:

@@ -22,7 +22,6 @@ from tests.support import tracked
 from tests.support.daemon import REPO
 from tests.support.github import LOGIN, check, comment, review, thread, workflow
 from tests.support.github.pulls import iso
-from tests.support.github.words import Words
 from tests.support.issues import Issues
 
 RUN_SECONDS, JOBS = 600, 5
@@ -164,7 +163,9 @@ class Tracks:
         self.idle = self.issues[:followed]
         for issue in self.idle:
             number = issues + issue.number
-            self.github.part(Issues).open_pull(issue, number, checks=[check("job")])
+            pull = self.github.part(Issues).open_pull(issue, number, checks=[check("job")])
+            # GitHub does not promise that a review moves this, so the worse case is measured.
+            pull.fields["updated_at"] = iso(self.github.now())
 
     async def call(self, method, issue=None, **params):
         await self.world.daemon_is_up.wait()
@@ -190,7 +191,7 @@ class Tracks:
     async def round(self, issue, write):
         """Write feedback, and let a free agent answer it as soon as its item is queued."""
         pull, began = issue.closed_by[0], self.world.seconds()
-        write(self.github, pull, iso(self.github.now()))
+        write(pull, iso(self.github.now()))
         self.world.unseen[issue].append(change := ("feedback", began, None))
         while (await self.call("show", issue))["entry"]["status"] != "queued":
             await asyncio.sleep(2)
@@ -207,24 +208,23 @@ class Tracks:
         self.idle.append(issue)
 
 
-def request_changes(github, pull, at):
+def request_changes(pull, at):
     pull.reviews.append(review("user-2", "CHANGES_REQUESTED", submitted_at=at))
 
 
-def review_as_owner(github, pull, at):
+def review_as_owner(pull, at):
     pull.reviews.append(review(LOGIN, "COMMENTED", "OWNER", body="Too slow.", submitted_at=at))
 
 
-def open_thread_as_owner(github, pull, at):
+def open_thread_as_owner(pull, at):
     pull.threads.append(thread(comment(LOGIN, "This deletes data.", "OWNER", created_at=at)))
 
 
-def command_as_owner(github, pull, at):
-    written = comment(LOGIN, "/agent Add a test.", "OWNER", created_at=at)
-    github.part(Words).comments[pull.repo, pull.number].append(written)
+def command_as_owner(pull, at):
+    pull.comments.append(comment(LOGIN, "/agent Add a test.", "OWNER", created_at=at))
 
 
-FEEDBACK = (request_changes,)
+FEEDBACK = (request_changes, review_as_owner, open_thread_as_owner, command_as_owner)
 
 
 def busiest(amounts, window):

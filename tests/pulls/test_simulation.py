@@ -20,3 +20,11 @@ def test_with_110_the_sweep_keeps_them_fresh_and_cheap_even_when_every_read_coun
     assert figures["most_counted_in_an_hour_after_warm_up"] <= 300
     assert figures["most_response_seconds_in_a_minute"] <= 60
     assert figures["most_requests_at_once"] == 1
+
+
+def test_with_tracking_on_feedback_starts_an_attempt_within_two_intervals():
+    figures = simulate(prs=16, running=1, hours=0.45, tracks=2, issues=20, followed=6)
+    assert figures["feedback"] >= 4
+    assert figures["feedback_worst_seconds"] <= 60
+    assert figures["settled_worst_seconds"] <= 60
+    assert figures["most_requests_at_once"] == 1
