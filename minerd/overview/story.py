@@ -22,6 +22,7 @@ from minerd.stores.opening import Stores
 from minerd.stores.queue import launches, needs, queue_items
 from minerd.stores.queue.followed import NextMove
 from minerd.stores.queue.launches import Details, Usage
+from minerd.stores.queue.needs import Subject
 from minerd.stores.queue.queue_items import Entry, Key
 from minerd.stores.records import Record
 from minerd.tracking.service import Tracking
@@ -61,6 +62,7 @@ class Story(Record):
     next_move: NextMove | None
     held_by: tuple[str, ...]
     need: Need | None
+    """Its own, or else that of the broken CI which has stopped it."""
     prs: list[Row]
     attempts: list[Attempt]
     events: list[Event]
@@ -131,9 +133,12 @@ class Stories:
         def of_queue(tx: Tx) -> tuple[Entry | None, Need | None]:
             item = queue_items.find(tx, key)
             need = needs.get(tx, item.key if item else key)
+            if need is None and standing.next_move is NextMove.YOU:
+                need = needs.get(tx, Subject.ci(key.repo, self._api_url))
             return item and item.record(), need and described(tx, need, self._api_url)
 
         key = await self.resolve(key)
+        standing = await self._tracking.standing(key)
         entry, need = await self._stores.queue.read(of_queue)
         claim, prs = None, []
         if issue := queue_items.issue_of(*key):
@@ -148,7 +153,6 @@ class Stories:
         latest, more = await self._stores.events.read(
             lambda tx: events.about(tx, key, subjects, None, _EVENTS)
         )
-        standing = await self._tracking.standing(key)
         return Story(
             identifier=key.identifier,
             entry=entry,

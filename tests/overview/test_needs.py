@@ -9,7 +9,9 @@ from minerd.stores.queue.queue_items import Key
 from tests.release import pinned
 from tests.support.daemon import REPO
 from tests.support.embedded import URL, embedded
+from tests.support.github import check
 from tests.support.tracked import labelled
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -82,6 +84,17 @@ async def test_a_mergeable_pull_request_has_its_issues_title(world):
     assert need["title"]
 
 
+@labelled
+async def test_show_gives_the_repositorys_need_to_an_issue_that_broken_ci_has_stopped(world):
+    world.github.branch(REPO).checks = [check("test", "failure")]
+    await world.with_green_pull(state="failure")
+    world.issues.add(2, labels=["agent"])
+    await world.wait()
+    stopped, queued = await world.on("show", 1), await world.on("show", 2)
+    assert (stopped["nextMove"], stopped["need"]["kind"]) == ("you", "ci_broken")
+    assert (queued["nextMove"], queued["need"]) == ("agent", None)
+
+
 def test_a_need_that_a_release_stored_gains_its_pull_request(unstarted, github):
     pinned.copy_files("stores", unstarted.state, github.url, "0.2.0")
     github.rules[""] = (503, {}, {})
@@ -91,6 +104,9 @@ def test_a_need_that_a_release_stored_gains_its_pull_request(unstarted, github):
     assert "logs" in failure["action"]
     assert (mergeable["prNumber"], mergeable["url"]) == (103, f"{github.url}/acme/gears/pull/103")
     assert mergeable["title"]
+    # Tracking goes over each issue before its first look, and must leave the need as it is.
+    until(lambda: all(track["lastError"] for track in daemon.call("track.list")["tracks"]))
+    assert daemon.call("status")["needsYou"][-1] == mergeable
 
 
 @pytest.mark.parametrize(
