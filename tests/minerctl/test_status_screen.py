@@ -114,7 +114,7 @@ def test_every_row_is_shown_or_counted_however_small_the_screen(room):
     text = "\n".join(lines)
     for noun, row in ("needing you", " parked "), ("at work", " worker"), ("PRs", "  open  "):
         assert text.count(row) + int(re.search(rf"(\d+) {noun}", lines[-1])[1]) == 500
-        assert text.count(row) or room < 12
+        assert text.count(row) or room < 12 or noun == "PRs"  # Their rows give way to needs.
 
 
 def mixed_needs():
@@ -131,7 +131,7 @@ def mixed_needs():
     return status
 
 
-@pytest.mark.parametrize(("columns", "room", "titles"), [(80, 22, 7), (100, 28, 10)])
+@pytest.mark.parametrize(("columns", "room", "titles"), [(80, 22, 8), (100, 28, 12)])
 def test_questions_and_failures_keep_their_titles_while_mergeable_ones_are_folded(
     columns, room, titles
 ):

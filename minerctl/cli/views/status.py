@@ -31,7 +31,7 @@ _PULL_HEADINGS = (
     Minor("WATCHED"),
     "DETAIL",
 )
-_DONE_NAMED = 3
+_DONE_NAMED = _PULLS_GUARANTEED = 3
 _CURSOR_HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 
 
@@ -242,5 +242,5 @@ def _terminal_pulls(overview: Overview) -> Section:
     summary = [f"{counted(outcomes.total(), 'pull request')}: {totals}"] if totals else []
     rows = [_pull_row(row, age(row["lastPolledAt"]), detail(row)) for row in overview.pulls]
     # A pull request that needs a person is among the needs, so these rows give way to them.
-    guaranteed = 1 if overview.needs else 3
+    guaranteed = max(_PULLS_GUARANTEED - overview.need_count, 0)
     return Section(rows, _PULL_HEADINGS, noun="PR{s}", guaranteed=guaranteed, summary=summary)

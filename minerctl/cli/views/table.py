@@ -12,9 +12,10 @@ _BOLD, _DIM, _RED, _GREEN, _YELLOW = "1", "2", "31", "32", "33"
 _COLOURS = {
     **dict.fromkeys(("success", "ready", "active", "ok", "ready to merge"), _GREEN),
     **dict.fromkeys(("failure", "needs-work", "parked", "FAIL", "failed", "timed_out"), _RED),
-    **dict.fromkeys(("follow-up failed", "CI broken", "agent unavailable"), _RED),
+    **dict.fromkeys(("follow-up failed", "CI broken", "GitHub"), _RED),
+    **dict.fromkeys(("agent unavailable", "fleet resting"), _RED),
     **dict.fromkeys(("pending", "in_progress", "delayed", "held", "warn", "running"), _YELLOW),
-    **dict.fromkeys(("stalled", "no PR", "PR stuck", "PR closed"), _YELLOW),
+    **dict.fromkeys(("stalled", "no PR", "PR stuck", "PR closed", "issue changed"), _YELLOW),
     **dict.fromkeys(("merged", "closed", "done", "released", "expired", "pr"), _DIM),
 }
 _NARROWEST = 6
