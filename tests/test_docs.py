@@ -53,7 +53,7 @@ def test_every_setting_is_documented():
     literal = re.findall(r'"((?:MINERD|LOOPOVER|GITTENSORY|GH|GITHUB)_[A-Z_]*[A-Z])"', source)
     options = [name for option in settings.OPTIONS for name in (option.flag, option.variable)]
     stores = [settings.store_variables(name)[0] for name in settings.STORE_NAMES]
-    text = page("settings") + page("fleet") + page("README")
+    text = page("settings") + page("attempts") + page("README")
     assert missing([*literal, *options, *stores], text) == []
 
 
