@@ -14,8 +14,8 @@
     ENDED       Is done, because the issue was closed, deleted or transferred.
     REOPENED    Comes back, as soon as the agent that was last on it has gone.
 
-`TRANSITIONS` gives the state that follows each trigger. A trigger that a state does not list leaves
-it as it is. Holds and claims are not states: they keep an item back, whatever its state.
+`_TABLE` gives the state that follows each trigger. A state that it does not list for a trigger
+stays as it is. Holds and claims are not states: they keep an item back, whatever its state.
 """
 
 from enum import Enum, auto
@@ -38,7 +38,7 @@ from minerd.stores.queue.followed import (
 from minerd.stores.queue.needs import Kind
 from minerd.tracking import holds, next_move, reading, rounds
 from minerd.tracking.feedback import Conversation
-from minerd.tracking.situation import Action, Decision, ItemState, Link, Order, Situation
+from minerd.tracking.situation import Action, Decision, ItemState, Link, Need, Order, Situation
 
 
 class Trigger(Enum):
@@ -61,32 +61,29 @@ class Trigger(Enum):
     """A reopened issue has no item, and does not match its track."""
 
 
-_FROM_OUTSIDE = {
-    Trigger.REQUEST: State.REQUESTED,
-    Trigger.WAIVE: State.WAIVED,
-    Trigger.REMOVE: State.REMOVED,
-    Trigger.CLOSE: State.ENDED,
-}
-_UNFINISHED = _FROM_OUTSIDE | {Trigger.FINISH: State.DELIVERED, Trigger.PARK: State.PARKED}
-_SET_ASIDE = _FROM_OUTSIDE | {Trigger.QUEUE: State.REQUESTED, Trigger.PARK: State.PARKED}
-_TAKES_ROUNDS = {Trigger.CAUSE: State.ROUND, Trigger.GIVE_UP: State.GAVE_UP}
-_WITHDRAWS = {Trigger.NO_CAUSE: State.DELIVERED}
+_AT_WORK = {State.QUEUED, State.REQUESTED, State.ROUND}
+_SET_ASIDE = {State.GAVE_UP, State.PARKED, State.REMOVED}
+_DONE = {State.DELIVERED, State.WAIVED}
+_OPEN = set(State) - {State.ENDED}
 
-TRANSITIONS: dict[State, dict[Trigger, State]] = {
-    State.UNQUEUED: _UNFINISHED | {Trigger.QUEUE: State.QUEUED},
-    State.QUEUED: _UNFINISHED,
-    State.REQUESTED: _UNFINISHED,
-    State.ROUND: _UNFINISHED | _TAKES_ROUNDS | _WITHDRAWS,
-    State.DELIVERED: _SET_ASIDE | _TAKES_ROUNDS,
-    State.GAVE_UP: _SET_ASIDE | _UNFINISHED | _WITHDRAWS | {Trigger.CAUSE: State.ROUND},
-    State.PARKED: _SET_ASIDE | _UNFINISHED,
-    State.WAIVED: _SET_ASIDE | _TAKES_ROUNDS,
-    State.REMOVED: _SET_ASIDE | _UNFINISHED,
-    State.ENDED: {Trigger.REOPEN: State.REOPENED},
-    State.REOPENED: _FROM_OUTSIDE | {Trigger.QUEUE: State.QUEUED, Trigger.LAPSE: State.UNQUEUED},
-}
+_TABLE = (
+    # On this trigger, these states become this one.
+    (Trigger.QUEUE, {State.UNQUEUED, State.REOPENED}, State.QUEUED),
+    (Trigger.QUEUE, _SET_ASIDE | _DONE, State.REQUESTED),
+    (Trigger.REQUEST, _OPEN, State.REQUESTED),
+    (Trigger.FINISH, _OPEN - _DONE - {State.REOPENED}, State.DELIVERED),
+    (Trigger.PARK, _OPEN - {State.REOPENED}, State.PARKED),
+    (Trigger.WAIVE, _OPEN, State.WAIVED),
+    (Trigger.REMOVE, _OPEN, State.REMOVED),
+    (Trigger.CAUSE, _DONE | {State.ROUND, State.GAVE_UP}, State.ROUND),
+    (Trigger.GIVE_UP, _DONE | {State.ROUND}, State.GAVE_UP),
+    (Trigger.NO_CAUSE, {State.ROUND, State.GAVE_UP}, State.DELIVERED),
+    (Trigger.CLOSE, _OPEN, State.ENDED),
+    (Trigger.REOPEN, {State.ENDED}, State.REOPENED),
+    (Trigger.LAPSE, {State.REOPENED}, State.UNQUEUED),
+)
+_NEXT_STATE = {(state, trigger): to for trigger, states, to in _TABLE for state in states}
 
-_AT_WORK = (State.QUEUED, State.REQUESTED, State.ROUND)
 _ITEM_AFTER = {
     Action.ADD: ItemState.QUEUED,
     Action.REQUEUE: ItemState.QUEUED,
@@ -132,9 +129,12 @@ class _Machine:
         reading.plan(self.decision, self.situation)
         return self.decision
 
+    def _accepts(self, trigger: Trigger) -> bool:
+        return (self.record.state, trigger) in _NEXT_STATE
+
     def _fire(self, trigger: Trigger) -> None:
         record = self.record
-        state = TRANSITIONS[record.state].get(trigger, record.state)
+        state = _NEXT_STATE.get((record.state, trigger), record.state)
         if state is not record.state:
             record.state, record.tries, record.round = state, 0, None
 
@@ -150,7 +150,8 @@ class _Machine:
             case ItemChangeKind.ADDED | ItemChangeKind.REQUEUED:
                 self.effects.poll_issue = True
                 if record.state is not State.ENDED:
-                    self._request([], None, approves_text=True)
+                    links = [] if record.state is State.UNQUEUED else situation.open_links
+                    self._request([], links, approves_text=True)
             case ItemChangeKind.TAKEN:
                 self._end_attempt(change.leased_at or situation.now)
                 self._begin_attempt(min(change.leased_at or situation.now, situation.now))
@@ -183,9 +184,8 @@ class _Machine:
 
     def _begin_attempt(self, at: int) -> None:
         attempts = [*self.record.attempts, Span(at)]
-        if (
-            len(attempts) > _ATTEMPTS_KEPT
-        ):  # Joining the oldest two keeps the agent's words its own.
+        if len(attempts) > _ATTEMPTS_KEPT:
+            # The oldest two are joined, since dropping one would make its words the owner's.
             attempts[:2] = [Span(attempts[0].start, attempts[1].end)]
         self.record.attempts, self.record.idle_since = attempts, None
 
@@ -249,16 +249,14 @@ class _Machine:
         record.rounds_used = record.catch_ups = record.tries = 0
         record.last_round = None
 
-    def _request(self, commands: list[Cause], link: Link | None, approves_text: bool) -> None:
-        """Note that a person wants one more attempt, which is not counted."""
+    def _request(self, commands: list[Cause], links: list[Link], approves_text: bool) -> None:
+        """Note that a person wants one more attempt, which is not counted, on one of the links."""
         record, situation = self.record, self.situation
-        is_first = record.state is State.UNQUEUED
         commands = self._commands_of_round() + commands
         self._fire(Trigger.REQUEST)
         self._restart()
         if approves_text and record.snapshot and record.snapshot.text:
             record.approved_text = record.snapshot.text
-        links = [] if is_first else [link] if link and link.is_open else situation.open_links
         options = [rounds.wanted(record, situation, link) for link in links]
         chosen = max(options, key=lambda option: bool(option.causes), default=Round(None, None, []))
         if chosen.pr_number or commands:
@@ -404,7 +402,7 @@ class _Machine:
         on_pulls = [(link, Conversation(record, situation, link).commands()) for link in links]
         link, commands = next((found for found in on_pulls if found[1]), (None, {}))
         commands = commands | Conversation(record, situation).commands()
-        targets = [link] if link else situation.open_links
+        targets = [link] if link and link.is_open else situation.open_links
         if not commands or any(target.facts and target.facts.in_queue for target in targets):
             return
         record.handled_causes = rounds.handled_with(record, list(commands), tried=True)
@@ -412,7 +410,7 @@ class _Machine:
             self._order(Action.REQUEUE, rounds.describe(list(commands)))
         # A command approves an edit only if its writer can have read the new text.
         approves_text = any(words.earliest >= record.changed_at for words in commands.values())
-        self._request(list(commands), link, approves_text)
+        self._request(list(commands), targets, approves_text)
         record.held = holds.held_because(record, self.situation)
 
     def _update_round(self) -> None:
@@ -423,21 +421,20 @@ class _Machine:
                 causes = self._commands_of_round() + wanted.causes
                 self._set_round(replace(wanted, causes=causes, by_hand=True))
             return
-        triggers = TRANSITIONS[record.state]
-        match rounds.decide(record, situation) if Trigger.CAUSE in triggers else None:
+        if not self._accepts(Trigger.CAUSE):
+            return
+        match rounds.decide(record, situation):
             case rounds.Begin(wanted):
                 if record.state is not State.ROUND:
-                    note = (
-                        f"follow-up on {rounds.place_of(wanted)}: {rounds.describe(wanted.causes)}"
-                    )
-                    self._order(Action.REQUEUE, note, wanted)
+                    place, why = rounds.place_of(wanted), rounds.describe(wanted.causes)
+                    self._order(Action.REQUEUE, f"follow-up on {place}: {why}", wanted)
                     self._order(Action.PUT_AHEAD)
                 self._fire(Trigger.CAUSE)
                 self._set_round(wanted)
-            case rounds.GiveUp(wanted, why) if Trigger.GIVE_UP in triggers:
+            case rounds.GiveUp(wanted, why) if self._accepts(Trigger.GIVE_UP):
                 self._order(Action.GIVE_UP, why, wanted)
                 self._fire(Trigger.GIVE_UP)
-            case rounds.NoCause(why) if Trigger.NO_CAUSE in triggers:
+            case rounds.NoCause(why) if self._accepts(Trigger.NO_CAUSE):
                 self._order(Action.FINISH, why)
                 self._fire(Trigger.NO_CAUSE)
 
@@ -454,24 +451,25 @@ class _Machine:
         record, situation, now = self.record, self.situation, self.situation.now
         move = next_move.whose_move(record, situation)
         if move is not NextMove.NONE and not reading.is_followed(record, situation):
-            record.move = None
+            record.move = record.broken_ci = None
             return
         was_worked_on = any(c.kind is ItemChangeKind.TAKEN for c in situation.item_changes)
         if move is not record.move or was_worked_on or record.move_since > now:
             record.move, record.move_since = move, now
-        self._choose_need()
-        had_need = situation.need not in (None, Kind.STALLED)
-        has_need = self.decision.need is not None and self.decision.need.kind is not Kind.STALLED
-        if move is NextMove.YOU and had_need and not has_need:
-            # A need that has just ended gives the next poll its time, as a new move does.
+        had_reason = record.broken_ci or situation.need not in (None, Kind.STALLED)
+        record.broken_ci = next_move.broken_ci(record, situation)
+        need = self._due_need()
+        has_reason = record.broken_ci or (need and need.kind is not Kind.STALLED)
+        if move is NextMove.YOU and had_reason and not has_reason:
+            # When a need ends, a round or a closing often follows, so `stalled` waits again.
             record.move_since = now
-            self._choose_need()
-        self.decision.broken_ci = next_move.broken_ci(record, situation)
+            need = self._due_need()
+        self.decision.need = need
 
-    def _choose_need(self) -> None:
-        self.decision.need = None
+    def _due_need(self) -> Need | None:
+        """Return the first need that is due, and plan a step for those before it."""
         for need in next_move.needs(self.record, self.situation):
             if need.due_at <= self.situation.now:
-                self.decision.need = need
-                return
+                return need
             self.effects.repeat_by(need.due_at)
+        return None

@@ -84,7 +84,7 @@ def needs(record: Followed, situation: Situation) -> Iterator[Need]:
         polled = [(link, link.facts) for link in situation.open_links if link.facts]
         for find in (_ignored, _stuck, _can_merge):
             yield from filter(None, (find(record, situation, *pull) for pull in polled))
-    if move is NextMove.YOU and not broken_ci(record, situation):
+    if move is NextMove.YOU and not record.broken_ci:
         yield from (_with_pr if situation.open_links else _without_pr)(record, situation)
 
 

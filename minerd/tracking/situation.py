@@ -177,8 +177,6 @@ class Decision:
     orders: list[Order] = field(default_factory=list)
     need: Need | None = None
     """The issue's own need. A parked item has its entry from the queue instead."""
-    broken_ci: str | None = None
-    """How the repository's CI is broken, if that stops this issue."""
     has_delivered: bool = False
     """Whether the running attempt must not be retried, however it ends."""
     holds_slot: bool = False

@@ -117,15 +117,7 @@ def run(tx: Tx, context: Context, given: StepInput, polled_at: int) -> Effects:
     if decision.holds_slot != (situation.catching_up == number):
         tracks.set_updating(tx, track.repo, number if decision.holds_slot else None)
     followed.forget_item_changes(tx, track.repo, number)  # This includes the step's own changes.
-    followed.put(
-        tx,
-        track,
-        number,
-        record,
-        pace=decision.pace,
-        has_delivered=decision.has_delivered,
-        broken_ci=decision.broken_ci,
-    )
+    followed.put(tx, track, number, record, decision.pace, decision.has_delivered)
     _write_repository_need(tx, track, decision)
     return decision.effects
 
@@ -182,5 +174,5 @@ def _write_repository_need(tx: Tx, track: Track, decision: Decision) -> None:
         needs.put(tx, subject, Kind.CI_BROKEN, detail)
     else:
         needs.drop(tx, subject, Kind.CI_BROKEN)
-    if decision.broken_ci:
+    if decision.record.broken_ci:
         decision.effects.recheck_in *= max(stopped // _RECHECKED_AT_FULL_PACE, 1)

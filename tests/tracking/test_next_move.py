@@ -282,6 +282,7 @@ async def test_a_red_base_is_one_need_and_its_mending_gives_one_free_round(world
     base.checks = [check("test")]
     await world.wait(7)
     assert ({await world.take(), await world.take()}, await world.needs()) == ({1, 2}, [])
+    assert [event["kind"] for event in await world.events("needs_you")] == ["ci_broken"]
     world.github.push(pulls[0], [check("test", "failure")])
     await world.finish(1)
     await world.finish(2)

@@ -197,6 +197,8 @@ class Followed(Struct, omit_defaults=True):
     """How many attempts have started in this state."""
     move: NextMove | None = None
     move_since: int = 0
+    broken_ci: str | None = None
+    """How the repository's CI is broken, if that stops this issue."""
 
     # What GitHub last said.
     snapshot: IssueSnapshot | None = field(default=None, name="seen")
@@ -282,23 +284,17 @@ def get(tx: Tx, repo: str, number: int) -> Followed | None:
 
 
 def put(
-    tx: Tx,
-    track: Track,
-    number: int,
-    record: Followed,
-    *,
-    pace: Pace | None,
-    has_delivered: bool,
-    broken_ci: str | None,
+    tx: Tx, track: Track, number: int, record: Followed, pace: Pace | None, has_delivered: bool
 ) -> None:
-    """Store the record, unless it is unchanged. The other values are for queries to select by."""
+    """Store the record, unless it is unchanged. The other columns are for queries to select by."""
     encoded = msgspec.json.encode(record).decode()
+    values = (pace, record.changed_at, encoded, has_delivered, record.broken_ci)
     tx.execute(
         """INSERT INTO minerd_followed VALUES (?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (repo_full_name, issue_number)
         DO UPDATE SET (pace, learnt_at, record, has_delivered, broken_ci) = (?4, ?5, ?6, ?7, ?8)
-        WHERE (pace, record, has_delivered, broken_ci) IS NOT (?4, ?6, ?7, ?8)""",
-        (track.repo, number, track.url, pace, record.changed_at, encoded, has_delivered, broken_ci),
+        WHERE (pace, record, has_delivered) IS NOT (?4, ?6, ?7)""",
+        (track.repo, number, track.url, *values),
     )
 
 
