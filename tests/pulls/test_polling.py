@@ -81,6 +81,13 @@ def test_a_token_that_may_not_read_checks_gives_a_partial_verdict(daemon, github
     assert (payload["ciState"], payload["outcome"], payload["partial"]) == ("success", "open", True)
 
 
+def test_a_route_that_the_server_lacks_is_named_and_the_token_is_not_blamed(daemon, github):
+    github.add(1, checks=[check("test")])
+    github.rules["/status"] = (404, {}, {"message": "Not Found"})
+    shown = daemon.ctl("poll", f"{REPO}#1").stdout
+    assert "the server lacks commits/{ref}/status" in shown and "token" not in shown
+
+
 def test_the_grace_period_runs_from_when_the_head_was_first_seen(daemon, github):
     pull = github.add(1)
     assert daemon.on("poll", 1)["payload"]["ciState"] == "pending"

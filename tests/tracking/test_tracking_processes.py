@@ -13,9 +13,10 @@ from tests.support.issues import Issues
 from tests.support.waiting import TIMEOUT, is_running, text_of, until
 
 SETTINGS = {"GH_TOKEN": "test-token", "MINERD_POLL_INTERVAL": "0.1s"}
+FORK = "user-1/widgets"
 AGENT = """
 cat > "reading$MINERD_ATTEMPT"
-echo "$$ $MINERD_PR $MINERD_BRANCH" > "began$MINERD_ATTEMPT"
+echo "$$ $MINERD_PR $MINERD_HEAD_REPO $MINERD_BRANCH" > "began$MINERD_ATTEMPT"
 # It also ends when the test's folder goes, since its supervisor outlives a fleet that is killed.
 while [ -e "began$MINERD_ATTEMPT" ] && [ ! -e "pushed$MINERD_ATTEMPT" ]; do sleep 0.02; done
 """
@@ -48,14 +49,14 @@ def test_two_commands_take_a_labelled_issue_to_a_merge(unstarted, github, issues
 
     def attempt(number, *expected):
         variables = text_of(daemon.root / f"began{number}").split()[1:]
-        assert variables == ([] if number == 1 else ["7", "fix/7"])
+        assert variables == ([] if number == 1 else ["7", FORK, "fix/7"])
         brief = (daemon.root / f"reading{number}").read_text()
         assert [text for text in expected if text not in brief] == [], brief
         return (daemon.root / f"pushed{number}").touch
 
     issue.labels = ["agent"]
     finish = attempt(1, "The total is wrong", "It leaves out the tax.")
-    pull = issues.open_pull(issue, 7, checks=[unit := check("unit", "in_progress")])
+    pull = issues.open_pull(issue, 7, fork=FORK, checks=[unit := check("unit", "in_progress")])
     finish()
     until(lambda: [pr["ciState"] for pr in story(daemon)["prs"]] == ["pending"])
 

@@ -1,0 +1,76 @@
+"""An upgrade keeps the rounds that a release stored, and starts none for words from before it."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.release import pinned, scene
+from tests.release.scene import CAN_MERGE, ROUND_QUEUED, TRACKED
+from tests.support.github import LOGIN, check, comment, review, thread
+from tests.support.issues import Issues
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.parametrize("release", pinned.WITH_TRACKING)
+
+
+def item(number):
+    return {"repoFullName": TRACKED, "identifier": f"issue:{number}"}
+
+
+def upgrade_a_minute_later(daemon, github, options):
+    github.now = lambda earlier=github.now: earlier() + 60
+    return daemon.start(**options | scene.SETTINGS | {"CLOCK_OFFSET": options["CLOCK_OFFSET"] + 60})
+
+
+def write_in_every_way(github, pull, text):
+    pull.threads += [thread(comment(who, text)) for who in (LOGIN, "user-2")]
+    pull.reviews += [review(who, "COMMENTED", body=text) for who in (LOGIN, "user-2")]
+    pull.comments.append(comment(LOGIN, f"/agent {text}"))
+    pull.updated_at()
+    issues = github.part(Issues)
+    issues.comment(issues.get(TRACKED, CAN_MERGE), LOGIN, f"/agent {text}")
+
+
+def test_only_words_from_after_the_upgrade_start_an_agent(unstarted, github, release):
+    pinned.copy_files("stores", unstarted.state, github.url, release)
+    options = pinned.at_time_of_writing(release, github)
+    pull = scene.as_recorded(github)[CAN_MERGE]
+    pull.now = lambda: github.now()
+    write_in_every_way(github, pull, "Before")
+    daemon = upgrade_a_minute_later(unstarted, github, options)
+
+    def details():
+        return [need["detail"] for need in daemon.call("status")["needsYou"]]
+
+    until(lambda: "PR #103 can be merged, but it has unresolved review threads (2)" in details())
+    until(lambda: github.count(f"issues/{CAN_MERGE}/comments"))
+    assert daemon.call("show", **item(CAN_MERGE))["entry"]["status"] == "done"
+
+    pull.threads.append(thread(comment(LOGIN, "After")))
+    until(lambda: daemon.call("show", **item(CAN_MERGE))["nextMove"] == "agent")
+    to_answer = daemon.call("brief", **item(CAN_MERGE))["text"].split("\n## ")[2]
+    assert ("After" in to_answer, "Before" in to_answer) == (True, False)
+
+
+def test_a_stored_round_for_a_review_keeps_its_cause_and_its_number(unstarted, github, release):
+    pinned.copy_files("stores", unstarted.state, github.url, release)
+    options = pinned.at_time_of_writing(release, github)
+    pull = scene.as_recorded(github)[ROUND_QUEUED]
+    pull.checks = [check("unit")]
+    pull.reviews.append(request := review("user-2", "CHANGES_REQUESTED", body="Round it down"))
+    pull.updated_at()
+    causes = [{"kind": "review", "id": str(request["id"]), "subject": "user-2"}]
+    with closing(sqlite3.connect(unstarted.state / "portfolio-queue.sqlite3")) as queue, queue:
+        queue.execute(
+            """UPDATE minerd_followed SET record = json_set(record,
+                '$.used', 2, '$.round.causes', json(?)) WHERE issue_number = ?""",
+            (json.dumps(causes), ROUND_QUEUED),
+        )
+    daemon = upgrade_a_minute_later(unstarted, github, options)
+    until(lambda: github.count(f"pulls/{pull.number}/reviews") > 3)
+    assert daemon.take(repoFullName=TRACKED, waitSeconds=20) == f"issue:{ROUND_QUEUED}"
+    brief = daemon.call("brief", **item(ROUND_QUEUED))["text"]
+    assert "follow-up 3 of 3: changes were requested by `user-2`" in brief
+    assert "Round it down" in brief.split("## What you are to answer")[1].split("\n## ")[0]
