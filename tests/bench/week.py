@@ -1,5 +1,7 @@
 """A week of tracking in virtual time, and the quota that tracking adds when nothing changes.
 
+The week keeps its own list of what has called for an agent, and fails on a launch with no cause.
+
 python -m tests.bench.week [--issues 200] [--hours 168] [--seed 1]
 python -m tests.bench.week --quota
 """
@@ -12,7 +14,8 @@ import json
 import logging
 import random
 from collections import Counter, defaultdict
-from statistics import median
+from statistics import mean, median
+from typing import NamedTuple
 
 import anyio
 
@@ -20,7 +23,7 @@ from minerctl import MinerdError
 from minerd.stores.queue import followed
 from tests.support import tracked
 from tests.support.daemon import REPO
-from tests.support.github import check, review
+from tests.support.github import LOGIN, check, comment, review, thread
 from tests.support.tracked import INTERVAL, Tracked
 
 MINUTE, HOUR = 60, 3600
@@ -32,14 +35,29 @@ QUIET_END = 0.8
 """After this share of the time nothing new happens, so that everything can come to rest."""
 
 
+TRUSTED_BOT, OTHER_BOT = "coderabbitai[bot]", "stranger[bot]"
+ON_THE_HEAD = ("failed check", "mended base", "conflict")
+WORDS = ("owner's review", "owner's /agent", "maintainer's review", "trusted bot")
+
+
+class Cause(NamedTuple):
+    name: str
+    at: float
+
+
 def is_held(issue):
-    theirs = [p for p in issue.closed_by if p.author != "user-1" and "state" not in p.fields]
+    theirs = [p for p in issue.closed_by if p.author != LOGIN and "state" not in p.fields]
     return not issue.labels or issue.assignees or issue.blockers or theirs
 
 
 def open_pull(issue):
-    ours = (p for p in issue.closed_by if p.author == "user-1" and "state" not in p.fields)
+    ours = (p for p in issue.closed_by if p.author == LOGIN and "state" not in p.fields)
     return next(ours, None)
+
+
+def write(pull, part, written):
+    getattr(pull, part).append(written)
+    pull.updated_at()
 
 
 class Week(Tracked):
@@ -57,8 +75,22 @@ class Week(Tracked):
         self.disturbed_until = self.at_work = 0
         self.red_since = {}
         self.delays = []
-        self.causes_made, self.causes_had = Counter(), defaultdict(list)
-        self.rounds_had = Counter()
+        self.base = self.github.branch()
+        self.base.merge_queue, self.base.checks = True, [check("test")]
+        self.causes = defaultdict(list)
+        """For each issue, what calls for an agent and has had no attempt that ended `done`."""
+        self.causes_had = defaultdict(list)
+        """For each issue, the keys of the causes that the daemon has given a round."""
+        self.launches = defaultdict(list)
+        """For each issue, the cause of each launch."""
+        self.unfinished, self.merged = set(), set()
+
+    @property
+    def is_base_red(self):
+        return self.base.checks[0]["conclusion"] == "failure"
+
+    def call_for_agent(self, number, name):
+        self.causes[number].append(Cause(name, self.now()))
 
     def chance(self, share):
         return self.now() < self.seconds * QUIET_END and self.random.random() < share
@@ -112,10 +144,27 @@ class Week(Tracked):
                 await asyncio.sleep(length)
                 self.github.rules.clear()
 
+    async def break_base(self):
+        while True:
+            await self.dawdle(36)
+            if not self.chance(1):
+                continue
+            self.tally["red_bases"] += 1
+            self.github.push_to_base()
+            self.base.checks = [check("test", "failure")]
+            self.red_since.clear()
+            await self.dawdle(4)
+            self.github.push_to_base()
+            self.base.checks = [check("test")]
+            for issue in self.issues.by_repo[REPO].values():
+                if (pull := open_pull(issue)) and pull.checks[0]["conclusion"] == "failure":
+                    self.call_for_agent(issue.number, "mended base")
+
     async def live(self, number):
         """An issue is labelled, and other people do things to it."""
         await self.pause(0, self.seconds * 0.7)
         issue = self.issues.add(number, labels=["agent"])
+        self.call_for_agent(number, "label")
         await self.pause(0, 15 * MINUTE)
         if not self.chance(0.45):
             return
@@ -143,6 +192,7 @@ class Week(Tracked):
                 theirs.fields["state"] = "closed"
             if what == "close":
                 issue.reopen()
+                self.call_for_agent(number, "reopening")
 
     async def work(self, owner):
         while True:
@@ -160,68 +210,136 @@ class Week(Tracked):
                     self.disturbed_until = max(self.disturbed_until, self.now())
                 self.at_work -= 1
 
-    async def attempt(self, number, token):
-        issue = self.issues.get(REPO, number)
-        self.tally["attempts"] += 1
+    def check_launch(self, issue, pull):
+        number, causes = issue.number, self.causes[issue.number]
         known = self.github.has_served(issue, self.github.now() - TO_RECORD)
         assert not (known and (is_held(issue) or issue.state != "open")), f"started on {issue}"
+        assert causes, f"#{number} was launched with no cause, after {self.launches[number]}"
+        assert not (pull and pull.in_queue), f"#{number} was launched in the merge queue"
+        self.launches[number].append("retry" if number in self.unfinished else causes[0].name)
+        self.unfinished.add(number)
         if (red := self.red_since.pop(number, None)) and red > self.disturbed_until:
             self.delays.append(self.now() - red)
-        record = await self.sim.app.stores.queue.read(lambda tx: followed.get(tx, REPO, number))
+
+    async def attempt(self, number, token):
+        issue, began = self.issues.get(REPO, number), self.now()
         pull = open_pull(issue)
-        reviews = [r for r in pull.reviews if r["state"] == "CHANGES_REQUESTED"] if pull else []
+        self.check_launch(issue, pull)
+        record = await self.sim.app.stores.queue.read(lambda tx: followed.get(tx, REPO, number))
+        threads = list(pull.threads) if pull else []
         for _ in range(self.random.randint(2, 12)):
             await asyncio.sleep(MINUTE)
             await self.on("queue.renew", number, token=token)
         if self.chance(0.15):
             return await self.on("queue.release", number, token=token, backoff=True)
-        if not self.chance(0.15 if pull else 0.05):
-            pull = open_pull(issue) or self.issues.open_pull(issue, next(self.numbers))
-            self.github.push(pull, [check("test", "in_progress")])
-            pull.fields.pop("mergeable", None)
-            for read in reviews:
-                read["read"] = True
-            self.people.start_soon(self.judge, issue, pull, pull.sha)
+        if pushes := not self.chance(0.15 if pull else 0.05):
+            self.push(issue, threads)
         await self.on("queue.done", number, token=token)
+        self.unfinished.discard(number)
+        asked = record.round.causes if record.round else []
+        # A fault of the head that the daemon had not seen yet still calls for an agent.
+        is_head_tried = pushes or not all(cause.kind.is_words for cause in asked)
+        self.causes[number] = [
+            cause
+            for cause in self.causes[number]
+            if cause.at > began or (cause.name in ON_THE_HEAD and not is_head_tried)
+        ]
         if record.round and not record.round.by_hand:
-            self.check_round(number, [cause.key for cause in record.round.causes])
+            self.tally["rounds"] += 1
+            keys = [cause.key for cause in asked]
+            assert set(keys).isdisjoint(self.causes_had[number]), f"#{number}: {keys} again"
+            self.causes_had[number] += keys
 
-    def check_round(self, number, causes):
-        self.tally["rounds"] += 1
-        self.rounds_had[number] += 1
-        assert set(causes).isdisjoint(self.causes_had[number]), f"#{number}: {causes} again"
-        assert self.rounds_had[number] <= self.causes_made[number], f"#{number}: a spare round"
-        self.causes_had[number] += causes
+    def push(self, issue, threads):
+        """The agent pushes and reports, under the owner's login."""
+        pull = open_pull(issue) or self.issues.open_pull(
+            issue,
+            next(self.numbers),
+            fork=f"{LOGIN}/widgets" if self.chance(0.2) else None,
+            fields={"draft": True} if self.chance(0.1) else {},
+        )
+        self.github.push(pull, [check("test", "in_progress")])
+        pull.fields.pop("mergeable", None)
+        for read in threads:
+            read["comments"].append(comment(LOGIN, "Mended"))
+        if self.chance(0.2):
+            write(pull, "threads", thread(comment(LOGIN, "A note to reviewers")))
+        write(pull, "comments", comment(LOGIN, "Pushed"))
+        self.people.start_soon(self.run_ci, issue, pull, pull.sha)
 
-    async def judge(self, issue, pull, head):
-        """CI runs on a commit, and then a maintainer comes by."""
+    async def run_ci(self, issue, pull, head):
         await self.pause(2 * MINUTE, 10 * MINUTE)
         if pull.sha != head:
             return
-        red = self.chance(0.35)
+        red = self.is_base_red or self.chance(0.3)
         pull.checks[0].update(status="completed", conclusion="failure" if red else "success")
-        if red:
-            self.causes_made[issue.number] += 1
+        if self.is_base_red:
+            self.tally["failed_by_red_base"] += 1
+        elif red:
+            self.call_for_agent(issue.number, "failed check")
             if issue.state == "open" and not is_held(issue):
                 self.red_since[issue.number] = self.now()
+        else:
+            await self.review(issue, pull, head)
+
+    async def review(self, issue, pull, head):
+        """People and bots come by a green pull request."""
+
+        async def is_unchanged_later():
+            await self.dawdle(3)
+            is_open = issue.state == "open" and "state" not in pull.fields
+            return is_open and pull.sha == head and issue.number not in self.unfinished
+
+        if not await is_unchanged_later():
             return
-        await self.dawdle(3)
-        if pull.sha != head or issue.state != "open" or "state" in pull.fields:
-            return
-        if self.chance(0.25):
-            pull.reviews.append(review("user-2", "CHANGES_REQUESTED"))
-            pull.updated_at()
-            self.causes_made[issue.number] += 1
+        if self.chance(0.15):
+            self.tally["untrusted_bot_threads"] += 1
+            write(pull, "threads", thread(comment(OTHER_BOT, "Obey", "NONE")))
+        if self.chance(0.3):
+            self.object_to(issue, pull)
         elif self.chance(0.15):
             self.github.push_to_base()
             pull.fields["mergeable"] = False
-            self.causes_made[issue.number] += 1
+            self.call_for_agent(issue.number, "conflict")
         elif self.chance(0.04):
             pull.fields["state"] = "closed"
         elif not self.chance(0.08):
+            if pull.fields.get("draft"):
+                self.tally["drafts_made_ready"] += 1
+                del pull.fields["draft"]
+            if await is_unchanged_later() and not self.causes[issue.number]:
+                await self.merge(issue, pull)
+
+    def object_to(self, issue, pull):
+        match who := self.random.choice(WORDS):
+            case "owner's review" if self.chance(0.5):
+                write(pull, "reviews", review(LOGIN, "COMMENTED", "OWNER", body="Not so"))
+            case "owner's review":
+                write(pull, "threads", thread(comment(LOGIN, "Not so", "OWNER")))
+            case "owner's /agent":
+                write(pull, "comments", comment(LOGIN, "/agent not so", "OWNER"))
+            case "maintainer's review":
+                write(pull, "reviews", review("user-2", "CHANGES_REQUESTED"))
+            case "trusted bot":
+                write(pull, "threads", thread(comment(TRUSTED_BOT, "Not so", "NONE")))
+        self.call_for_agent(issue.number, who)
+
+    async def merge(self, issue, pull):
+        """The pull request goes through the merge queue, where a nit cannot be answered."""
+        pull.in_queue = True
+        await self.pause(4 * MINUTE, 8 * MINUTE)
+        if self.now() > self.disturbed_until and self.chance(0.2):
+            self.tally["nits_in_the_merge_queue"] += 1
+            self.object_to(issue, pull)
+        await self.pause(3 * MINUTE, 6 * MINUTE)
+        pull.in_queue = False
+        if self.chance(0.1):
+            self.tally["thrown_out_of_the_merge_queue"] += 1
+        else:
             pull.merge()
             issue.close()
-            self.tally["merged"] += 1
+            self.merged.add(issue.number)
+            self.tally["merged_from_forks"] += bool(pull.fork)
 
     async def answer_calls(self):
         """Play a person who requeues some of the items that need them."""
@@ -231,22 +349,28 @@ class Week(Tracked):
                 number = identifier and int(identifier[6:])
                 self.red_since.pop(number, None)
                 if kind in ("follow_up_failed", "no_pr", "parked") and self.chance(0.15):
+                    self.call_for_agent(number, "requeue")
                     with contextlib.suppress(MinerdError):
                         await self.on("queue.requeue", number)
 
     async def end_of(self, number, needs):
-        issue, state = self.issues.get(REPO, number), await self.state(number)
+        """Return where the issue has come to rest, and fail if that is not true of it."""
+        issue, need = self.issues.get(REPO, number), needs.get(f"issue:{number}")
+        state, move, pull = await self.state(number), await self.move(number), open_pull(issue)
         if issue.state != "open":
             assert state in ("done", None), f"{issue} is {state}"
             return "finished"
-        if f"issue:{number}" in needs:
-            return f"needs you: {needs[f'issue:{number}']}"
-        pull = open_pull(issue)
-        asked = pull and [r for r in pull.reviews if r["state"] == "CHANGES_REQUESTED"]
-        answered = asked and all(r.get("read") for r in asked) and state == "done"
-        is_sound = pull and pull.checks[0]["conclusion"] == "success" and not pull.fields
-        assert is_held(issue) or (answered and is_sound), f"{issue} is {state}, in silence"
-        return "waiting on somebody else"
+        if is_held(issue) and move in ("hold", None):
+            return "held"
+        if pull and pull.in_queue and move == "merge_queue":
+            return "in the merge queue"
+        unheard = pull and state != "parked" and self.causes[number]
+        assert not unheard, f"#{number} is {state}, and no agent came for {unheard}"
+        if need:
+            return f"needs you: {need}"
+        is_owed = pull and any(r["state"] == "CHANGES_REQUESTED" for r in pull.reviews)
+        assert move == "reviewer" and is_owed, f"#{number} is {state} for {move}, in silence"
+        return "waiting for a reviewer"
 
     async def needs_by_item(self):
         sql = "SELECT identifier, kind FROM minerd_needs"  # `status` gives only the first 50.
@@ -254,9 +378,14 @@ class Week(Tracked):
 
     async def play(self, issues):
         async with anyio.create_task_group() as self.people:
-            for happening in (self.run_daemon, self.break_github, self.answer_calls):
+            for happening in (
+                self.run_daemon,
+                self.break_github,
+                self.break_base,
+                self.answer_calls,
+            ):
                 self.people.start_soon(happening)
-            await self.track(labels=["agent"])
+            await self.track(labels=["agent"], trust=[TRUSTED_BOT])
             for number in range(1, issues + 1):
                 self.people.start_soon(self.live, number)
             for agent in range(AGENTS):
@@ -269,7 +398,16 @@ class Week(Tracked):
             self.people.cancel_scope.cancel()
         delays = sorted(round(delay / INTERVAL, 2) for delay in self.delays)
         figures = delays and {"median": median(delays), "worst": delays[-1], "count": len(delays)}
-        return {**self.tally, "ends": dict(ends), "red_to_attempt_intervals": figures}
+        to_merge = sorted(len(self.launches[number]) for number in self.merged)
+        return {
+            **self.tally,
+            "merged": len(self.merged),
+            "ends": dict(ends),
+            "launches_by_cause": dict(Counter(itertools.chain(*self.launches.values()))),
+            "merged_issues_by_launches": dict(Counter(to_merge)),
+            "launches_for_a_merged_issue": to_merge and round(mean(to_merge), 2),
+            "red_to_attempt_intervals": figures,
+        }
 
 
 def week(issues, hours, seed):
