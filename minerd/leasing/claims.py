@@ -62,7 +62,8 @@ class Claims:
         if isinstance(outcome, Refused):
             raise outcome.answer
         claim, acquired = outcome
-        return claim.record(), acquired, await links.for_command(self._events, issue, request)
+        link = await links.for_command(self._queue, self._events, issue, request)
+        return claim.record(), acquired, link
 
     async def renew(
         self, issue: Issue, holder: Credentials, ttl: int | None, dry_run: bool

@@ -8,6 +8,7 @@ from minerd.sqlite.database import Database
 from minerd.stores.claims.claims import Issue
 from minerd.stores.events import watches
 from minerd.stores.leases import LeaseRequest
+from minerd.stores.queue import followed
 
 
 class Link(NamedTuple):
@@ -16,12 +17,19 @@ class Link(NamedTuple):
     head_repo: str | None = None
 
 
-async def for_command(events: Database, issue: Issue | None, request: LeaseRequest) -> Link:
-    if issue is not None and request.supervised:
-        # The lease has been granted, so its holder must get a reply even if this read fails.
-        with suppress(StoreError):
-            if link := await events.read(
-                lambda tx: watches.open_link(tx, issue.repo, issue.number)
-            ):
-                return Link(*link)
+async def for_command(
+    queue: Database, events: Database, issue: Issue | None, request: LeaseRequest
+) -> Link:
+    """Of several, choose as the brief does: the one that the round is about, or else the latest."""
+    if issue is None or not request.supervised:
+        return Link()
+    # The lease has been granted, so its holder must get a reply even if a read fails.
+    with suppress(StoreError):
+        links = await events.read(lambda tx: watches.open_links(tx, issue.repo, issue.number))
+        if len(links) > 1:
+            record = await queue.read(lambda tx: followed.get(tx, issue.repo, issue.number))
+            wanted = record and record.round and record.round.pr_number
+            links.sort(key=lambda link: link.pr_number == wanted)
+        if links:
+            return Link(*links[-1])
     return Link()

@@ -137,7 +137,7 @@ class Queue:
         if any(item.claimed for item in outcome.items):
             # Until the caller's own claim has become a mirror, it would outlive the item's lease.
             await self._coordinator.flush_mirrors()
-        link = await links.for_command(self._events, outcome.items[0].issue, request)
+        link = await links.for_command(self._store, self._events, outcome.items[0].issue, request)
         return outcome._replace(link=link)
 
     async def end_first_look(self, repos: Iterable[str]) -> None:

@@ -98,6 +98,32 @@ def test_two_lines_take_a_label_to_a_merge(daemon, github, issues, origin, start
     assert row.split()[:3] == [ONE, "#7", "merged"] and row.endswith("The total is wrong")
 
 
+def test_a_workspace_is_on_the_branch_of_the_round_and_starts_over_after_a_close(
+    daemon, github, issues, origin
+):
+    daemon.ok("track", REPO, "--label", "agent")
+    script = 'echo "$(git branch --show-current) $(git rev-parse HEAD) $MINERD_HEAD_REPO"'
+    work = Work(daemon, script, "--workspace", "--clone-url", origin.template)
+    work.await_line(" done ")
+    fork = Origin(daemon.root, "other/widgets")
+    origin.commit("later", {}, on="main")
+    older = issues.open_pull(issues.get(REPO, 1), 7, fork="other/widgets")
+    show_pull(github, older, "main", check("unit"))
+    until(lambda: len(story(daemon, 1)["prs"]) == 1)
+    newer = issues.open_pull(issues.get(REPO, 1), 8)
+    show_pull(github, newer, "later", check("unit"))
+    until(lambda: [pr["ciState"] for pr in story(daemon, 1)["prs"]] == ["success"] * 2)
+    show_pull(github, older, "main", check("unit", "failure"))
+    work.await_line(" done ", 2)
+    assert attempts(daemon)[1]["summary"] == f"main {fork.head('main')} other/widgets"
+    older.fields["state"] = newer.fields["state"] = "closed"
+    until(lambda: [pr["state"] for pr in story(daemon, 1)["prs"]] == ["closed"] * 2)
+    moved = origin.commit("main", {"new": ""})
+    daemon.on("queue.requeue", 1)
+    until(lambda: attempts(daemon)[-1]["summary"] == f"issue-1-2 {moved}")
+    work.stop()
+
+
 def test_a_limit_and_a_lost_login_are_named_and_resume_wakes_the_fleet(daemon, start):
     fill(daemon, 1)
     plan = f"case $MINERD_ATTEMPT in 1) exit {LIMIT};; 2) exit {BAD_LOGIN};; *) exit {DENIED}; esac"

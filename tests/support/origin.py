@@ -88,4 +88,5 @@ def serve(daemon):
 def show_pull(github, pull, branch, *checks):
     """Have the stand-in for GitHub show a new head of the pull request, on a real branch."""
     github.push(pull, list(checks))
-    pull.fields["head"] = {"sha": pull.sha, "ref": branch, "repo": {"full_name": pull.repo}}
+    repo = {"full_name": pull.fork or pull.repo}
+    pull.fields["head"] = {"sha": pull.sha, "ref": branch, "repo": repo}

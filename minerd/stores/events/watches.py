@@ -175,13 +175,14 @@ class OpenLink(NamedTuple):
     """The repository that holds the branch, if a poll has shown it."""
 
 
-def open_link(tx: Tx, repo: str, issue_number: int) -> OpenLink | None:
-    """Return the issue's latest unfinished pull request."""
-    for link in reversed(linked_to(tx, repo, issue_number)):
-        if link.state not in prs.FINISHED:
-            polled = facts(tx, link.pr)
-            return OpenLink(link.number, link.branch, polled.head_repo if polled else None)
-    return None
+def open_links(tx: Tx, repo: str, issue_number: int) -> list[OpenLink]:
+    """Return the issue's unfinished pull requests, the latest last."""
+    links = [link for link in linked_to(tx, repo, issue_number) if link.state not in prs.FINISHED]
+    polled = {link: facts(tx, link.pr) for link in links}
+    return [
+        OpenLink(link.number, link.branch, known.head_repo if known else None)
+        for link, known in polled.items()
+    ]
 
 
 def as_stored(tx: Tx, named: list[Pr]) -> list[Pr]:
