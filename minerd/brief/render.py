@@ -112,7 +112,7 @@ def _pull(material: Material, pull: PullRequest) -> Iterator[str]:
             yield f"Push to its branch{where}; do not open another."
         if pull.facts:
             when = f"When it was last polled, at {inline(pull.as_of)}" if pull.as_of else "Now"
-            found = "\n".join(_standing(pull.facts)) or "- No failure, conflict or request stands."
+            found = "\n".join(_standing(pull.facts)) or "- It has no failed check and no conflict."
             yield f"{when}, with its head at {inline(pull.facts.head[:12])}:\n{found}"
     if pull.url:
         yield f"Address: {inline(pull.url)}"

@@ -24,6 +24,10 @@ def cause_of(words: Words) -> Cause:
     return Cause(_CAUSE_OF[words.kind], words.id, words.author.login)
 
 
+def _command_of(words: Words) -> Cause:
+    return Cause(CauseKind.COMMAND, words.id, words.author.login)
+
+
 class Conversation(NamedTuple):
     """The words on one pull request, or on the issue itself if there is no `link`."""
 
@@ -52,7 +56,8 @@ class Conversation(NamedTuple):
             for start, end in record.attempts
         )
 
-    def _has_voice(self, words: Words) -> bool:
+    def _is_by_maintainer(self, words: Words) -> bool:
+        """Whether the author is a person whose words count. Less is heard of a trusted bot."""
         voices, author = self.situation.voices, words.author
         is_bot = author.is_bot or (voices.is_trusted(author) and not author.can_push)
         return voices.counts(author) and not is_bot
@@ -63,7 +68,8 @@ class Conversation(NamedTuple):
         by_subject = {
             words.thread or (words.kind, words.id): words
             for words in self._words
-            if self._has_voice(words) or (counts(words.author) and words.kind in _HEARD_FROM_BOTS)
+            if counts(words.author)
+            if words.kind in _HEARD_FROM_BOTS or self._is_by_maintainer(words)
             if not self._is_agents(words)
         }
         return list(by_subject.values())
@@ -114,6 +120,10 @@ class Conversation(NamedTuple):
     def new(self) -> list[Words]:
         return [words for words in self.heard() if self._is_new(words, cause_of(words))]
 
+    def new_with_issue(self) -> list[Words]:
+        """Return the new words on this pull request and on its issue."""
+        return self.new() + self._replace(link=None).new()
+
     def causes(self) -> list[Cause]:
         """Return the new words that call for a round."""
         wants_comments = self.situation.track.comments
@@ -121,20 +131,14 @@ class Conversation(NamedTuple):
             cause_of(words)
             for words in self.new()
             if (wants_comments or words.kind is not WordsKind.COMMENT)
-            if Cause(CauseKind.COMMAND, words.id, words.author.login).key
-            not in self.record.handled_causes
+            if _command_of(words).key not in self.record.handled_causes
         ]
 
     def commands(self) -> dict[Cause, Words]:
         """Return the new `/agent` comments. They count even if written during an attempt."""
         found = {
-            Cause(CauseKind.COMMAND, words.id, words.author.login): words
+            _command_of(words): words
             for words in self._words
-            if words.is_command and self._has_voice(words)
+            if words.is_command and self._is_by_maintainer(words)
         }
-        handled = self.record.handled_causes
-        return {
-            cause: words
-            for cause, words in found.items()
-            if cause.key not in handled and self._is_new(words, cause)
-        }
+        return {cause: words for cause, words in found.items() if self._is_new(words, cause)}

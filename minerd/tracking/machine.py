@@ -37,7 +37,6 @@ from minerd.stores.queue.followed import (
 )
 from minerd.stores.queue.needs import Kind
 from minerd.tracking import holds, next_move, reading, rounds
-from minerd.tracking.feedback import Conversation
 from minerd.tracking.situation import Action, Decision, ItemState, Link, Need, Order, Situation
 
 
@@ -123,7 +122,7 @@ class _Machine:
             self._note_issue(self.situation.snapshot)
         self._queue()
         self._stop_work()
-        self._note_activity()
+        self._note_activity()  # Stopping an agent ends its attempt.
         self._follow_up()
         self._choose_move()
         reading.plan(self.decision, self.situation)
@@ -161,7 +160,8 @@ class _Machine:
             case ItemChangeKind.MERGED:
                 self._fire(Trigger.FINISH)
             case ItemChangeKind.WAIVED:
-                record.handled_causes = rounds.handled_with(record, self._all_causes(), tried=False)
+                causes = rounds.all_causes(record, situation)
+                record.handled_causes = rounds.handled_with(record, causes, tried=False)
                 self._fire(Trigger.WAIVE)
             case ItemChangeKind.REMOVED:
                 self._fire(Trigger.REMOVE)
@@ -194,16 +194,15 @@ class _Machine:
             self.record.attempts = [*self.record.attempts[:-1], Span(last.start, at)]
 
     def _note_activity(self) -> None:
+        """Record when agents are on the issue, which tells their words from the owner's."""
         record, situation, now = self.record, self.situation, self.situation.now
         ongoing = record.attempts[-1] if record.attempts and not record.attempts[-1].end else None
         if situation.has_agent and not ongoing:
             self._begin_attempt(now)
         elif ongoing and not situation.has_agent:
-            # The daemon may have been down since the item's last change.
-            changed_at = situation.item_changes[-1].at if situation.item_changes else None
-            self._end_attempt(
-                changed_at if changed_at and ongoing.start < changed_at < now else now
-            )
+            # The attempt ended with the item's last change. The daemon may have been down since.
+            changed_at = (situation.item_changes and situation.item_changes[-1].at) or now
+            self._end_attempt(changed_at if ongoing.start < changed_at < now else now)
         if situation.is_busy:
             record.idle_since = None
         elif record.idle_since is None or record.idle_since > now:
@@ -219,6 +218,7 @@ class _Machine:
             record.shown_until = record.shown_until | began
 
     def _finish(self) -> None:
+        """End the work as done. The causes of its round get no other."""
         record = self.record
         self._note_words_shown()
         if ended := record.round:
@@ -227,18 +227,6 @@ class _Machine:
             record.catch_ups = record.catch_ups + 1 if ended.is_catch_up else 0
             record.last_round = ended
         self._fire(Trigger.FINISH)
-
-    def _all_causes(self) -> list[Cause]:
-        record, situation = self.record, self.situation
-        return [
-            cause
-            for link in (None, *situation.open_links)
-            for causes in (
-                rounds.standing(record, situation, link),
-                Conversation(record, situation, link).commands(),
-            )
-            for cause in causes
-        ]
 
     def _restart(self) -> None:
         """Give the issue all its rounds again, and put the pull requests that have ended behind."""
@@ -271,7 +259,7 @@ class _Machine:
     # What has happened on GitHub.
 
     def _note_issue(self, snapshot: IssueSnapshot) -> None:
-        record, situation, track = self.record, self.situation, self.situation.track
+        record, situation = self.record, self.situation
         before, state_before, record.snapshot = record.snapshot, record.state, snapshot
         record.details = situation.details or record.details
         is_open = snapshot.state is IssueState.OPEN
@@ -280,31 +268,38 @@ class _Machine:
         if is_open:
             self._fire(Trigger.REOPEN)
         if is_open and (before is None or before.closers is None):
-            # A merged pull request stays in view only to keep a first attempt from starting.
-            is_unstarted = record.state in (State.UNQUEUED, State.QUEUED) and not (
-                record.attempts or situation.is_busy
-            )
-            past = {
-                pull.number
-                for pull in situation.closers
-                if not (pull.is_open or pull.number in situation.linked)
-                if not (pull.is_merged and is_unstarted)
-            }
-            record.past_prs = sorted({*record.past_prs, *past})
-        if holds.matches(snapshot, track):
-            record.matched_labels, record.matched_assignee = track.labels, track.assignee
-        newly_marked = before and holds.is_marked(snapshot, track) > holds.is_marked(before, track)
-        is_vouched = snapshot.text == record.details.vouched_text
-        if (
-            record.approved_text is None
-            or record.state is State.UNQUEUED
-            or newly_marked
-            or is_vouched
-        ):
-            record.approved_text = snapshot.text
+            self._note_earlier_pulls()
+        self._note_match(before, snapshot)
         held = holds.held_because(record, situation)
         if before is None or (state_before, record.held) != (record.state, held):
             record.held, record.changed_at = held, situation.now
+
+    def _note_earlier_pulls(self) -> None:
+        """Disregard the pull requests that had ended before we first heard of them.
+
+        A merged one still counts if no agent has started, since it makes a first attempt needless.
+        """
+        record, situation = self.record, self.situation
+        has_started = record.attempts or situation.is_busy
+        is_unstarted = record.state in (State.UNQUEUED, State.QUEUED) and not has_started
+        earlier = {
+            pull.number
+            for pull in situation.closers
+            if not (pull.is_open or pull.number in situation.linked)
+            if not (pull.is_merged and is_unstarted)
+        }
+        record.past_prs = sorted({*record.past_prs, *earlier})
+
+    def _note_match(self, before: IssueSnapshot | None, snapshot: IssueSnapshot) -> None:
+        """Remember what the issue matched, and its text as it stood when it was given to agents."""
+        record, track = self.record, self.situation.track
+        if holds.matches(snapshot, track):
+            record.matched_labels, record.matched_assignee = track.labels, track.assignee
+        was_marked = before is None or holds.is_marked(before, track)
+        is_newly_marked = holds.is_marked(snapshot, track) and not was_marked
+        is_new = record.approved_text is None or record.state is State.UNQUEUED
+        if is_new or is_newly_marked or snapshot.text == record.details.vouched_text:
+            record.approved_text = snapshot.text
 
     def _awaits_poll(self) -> bool:
         """Whether to wait for a poll, since a merge that we have not seen may explain a closing."""
@@ -347,7 +342,7 @@ class _Machine:
             if item is ItemState.RUNNING:
                 self._order(Action.STOP, change)
         elif item not in (ItemState.ABSENT, ItemState.DONE):
-            self._order(*((Action.FINISH_MERGED,) if by_us else (Action.CANCEL, change)))
+            self._order(Action.FINISH_MERGED if by_us else Action.CANCEL, change)
         if situation.claimant and situation.claimant.supervised and not by_us:
             self.effects.stop_claims_before = record.changed_at
 
@@ -370,6 +365,7 @@ class _Machine:
         self.decision.holds_slot = rounds.holds_slot(record, self.situation)
 
     def _skip_needless_attempt(self) -> None:
+        """Finish a waiting item if a pull request shows that its work is done."""
         record, situation = self.record, self.situation
         if record.state not in _AT_WORK:
             return
@@ -387,33 +383,23 @@ class _Machine:
             self._finish()
 
     def _obey_commands(self) -> None:
-        """Treat `/agent` as a requeue, for one pull request at a time, as a brief shows one."""
+        """Treat `/agent` as a requeue."""
         record, situation = self.record, self.situation
-        is_idle = record.state in (State.UNQUEUED, State.REMOVED, State.ENDED, State.REOPENED)
-        if is_idle or not situation.track.follow_ups:
+        if record.state in (State.UNQUEUED, State.REMOVED, State.ENDED, State.REOPENED):
             return
-        links = [
-            link
-            for link in situation.links
-            if link.is_open or link.number not in record.past_prs
-            if not (record.state is State.REQUESTED and record.round)
-            or record.round.pr_number == link.number
-        ]
-        on_pulls = [(link, Conversation(record, situation, link).commands()) for link in links]
-        link, commands = next((found for found in on_pulls if found[1]), (None, {}))
-        commands = commands | Conversation(record, situation).commands()
-        targets = [link] if link and link.is_open else situation.open_links
-        if not commands or any(target.facts and target.facts.in_queue for target in targets):
+        commands, links = rounds.next_commands(record, situation)
+        if not (commands and situation.track.follow_ups) or any(link.in_queue for link in links):
             return
         record.handled_causes = rounds.handled_with(record, list(commands), tried=True)
         if situation.item is not ItemState.QUEUED:
             self._order(Action.REQUEUE, rounds.describe(list(commands)))
         # A command approves an edit only if its writer can have read the new text.
         approves_text = any(words.earliest >= record.changed_at for words in commands.values())
-        self._request(list(commands), targets, approves_text)
+        self._request(list(commands), links, approves_text)
         record.held = holds.held_because(record, self.situation)
 
     def _update_round(self) -> None:
+        """Begin, withdraw or give up a round, or add to the causes of one that has yet to start."""
         record, situation, asked = self.record, self.situation, self.record.round
         if record.state is State.REQUESTED and asked:
             if (link := situation.link(asked.pr_number)) and link.is_open:

@@ -37,7 +37,6 @@ def _reviewers(record: Followed, situation: Situation, link: Link) -> list[str]:
 
 def whose_move(record: Followed, situation: Situation) -> NextMove:
     item, claimant, links = situation.item, situation.claimant, situation.open_links
-    polled = [link.facts for link in links if link.facts]
     if record.state in (State.ENDED, State.REMOVED, State.WAIVED):
         return NextMove.NONE
     if item is ItemState.RUNNING or situation.has_command or (claimant and claimant.supervised):
@@ -48,9 +47,9 @@ def whose_move(record: Followed, situation: Situation) -> NextMove:
         return NextMove.AGENT
     if record.held and item not in (ItemState.ABSENT, ItemState.DONE):
         return NextMove.HOLD
-    if any(facts.running for facts in polled):
+    if any(facts.running for facts in situation.polled):
         return NextMove.CI
-    if any(facts.in_queue for facts in polled):
+    if any(link.in_queue for link in links):
         return NextMove.MERGE_QUEUE
     if any(_reviewers(record, situation, link) for link in links):
         return NextMove.REVIEWER
@@ -59,8 +58,8 @@ def whose_move(record: Followed, situation: Situation) -> NextMove:
 
 def broken_ci(record: Followed, situation: Situation) -> str | None:
     """Say how the repository's CI is broken, if that stops one of the issue's pull requests."""
-    polled = [link.facts for link in situation.open_links if link.facts]
-    broken = [failure for facts in polled for failure in rounds.blocking(facts) if failure.breakage]
+    failures = [failure for facts in situation.polled for failure in rounds.blocking(facts)]
+    broken = [failure for failure in failures if failure.breakage]
     if not broken or record.move is NextMove.NONE:
         return None
     if any(failure.breakage is Breakage.NOT_STARTED for failure in broken):
@@ -172,7 +171,7 @@ def _can_merge(record: Followed, situation: Situation, link: Link, facts: Facts)
 
 def _oddities(conversation: Conversation, facts: Facts) -> Iterator[str]:
     """Yield what a person should know of a pull request, although it may not block the merge."""
-    record, situation, _ = conversation
+    record = conversation.record
     if facts.left_queue:
         yield "it has left the merge queue unmerged"
     if optional := [failure.name for failure in facts.failures if failure.optional]:
@@ -182,7 +181,7 @@ def _oddities(conversation: Conversation, facts: Facts) -> Iterator[str]:
     last_start = record.attempts[-1].start if record.attempts else 0
     if commenters := [
         words.author.login
-        for words in conversation.new() + Conversation(record, situation).new()
+        for words in conversation.new_with_issue()
         if words.kind is WordsKind.COMMENT and words.latest >= last_start
     ]:
         yield f"there are comments since the last attempt, by {named(commenters)}"

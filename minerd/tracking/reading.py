@@ -62,7 +62,7 @@ def _awaits_unannounced_change(decision: Decision, situation: Situation) -> bool
     catching up is free, or that a poll of the issue has found no pull request.
     """
     is_supervised = situation.claimant is not None and bool(situation.claimant.supervised)
-    is_behind = any(link.facts and link.facts.only_behind for link in situation.open_links)
+    is_behind = any(facts.only_behind for facts in situation.polled)
     is_stalled = decision.need is not None and decision.need.kind is Kind.STALLED
     lacks_pr = is_stalled and decision.record.state is State.DELIVERED and not situation.open_links
     return is_supervised or is_behind or decision.holds_slot or lacks_pr

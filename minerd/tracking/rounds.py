@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from minerd.stores.events.facts import Author, Facts, Failure
+from minerd.stores.events.facts import Author, Facts, Failure, Words
 from minerd.stores.queue.followed import Cause, CauseKind, Followed, Round, State
 from minerd.tracking.feedback import Conversation
 from minerd.tracking.situation import ItemState, Link, Situation
@@ -53,11 +53,11 @@ def is_green(facts: Facts) -> bool:
 
 def excused(record: Followed, situation: Situation) -> list[Cause]:
     """Return the failures of the present heads that have been seen while CI was broken."""
-    polled = [link.facts for link in situation.open_links if link.facts]
-    earlier = [cause for cause in record.excused if any(cause.id == f.head for f in polled)]
+    heads = {facts.head for facts in situation.polled}
+    earlier = [cause for cause in record.excused if cause.id in heads]
     current = [
         Cause(CauseKind.MENDED, facts.head, failure.name)
-        for facts in polled
+        for facts in situation.polled
         for failure in blocking(facts)
         if failure.breakage
     ]
@@ -89,6 +89,31 @@ def standing(record: Followed, situation: Situation, link: Link | None) -> list[
     return [cause for cause in causes if record.handled_causes.get(cause.key, True)]
 
 
+def all_causes(record: Followed, situation: Situation) -> list[Cause]:
+    """Return every current cause, `/agent` included, on the issue and its open pull requests."""
+    causes = []
+    for link in (None, *situation.open_links):
+        causes += standing(record, situation, link)
+        causes += Conversation(record, situation, link).commands()
+    return causes
+
+
+def next_commands(record: Followed, situation: Situation) -> tuple[dict[Cause, Words], list[Link]]:
+    """Return the `/agent` comments for the next attempt, and the pull requests that it may be for.
+
+    A brief shows one pull request, so comments on any other wait for a later attempt.
+    """
+    on_issue = Conversation(record, situation).commands()
+    asked = record.round if record.state is State.REQUESTED else None
+    for link in situation.links:
+        is_past = not link.is_open and link.number in record.past_prs
+        if is_past or (asked and asked.pr_number != link.number):
+            continue
+        if on_pull := Conversation(record, situation, link).commands():
+            return on_pull | on_issue, [link] if link.is_open else situation.open_links
+    return on_issue, situation.open_links
+
+
 def wanted(record: Followed, situation: Situation, link: Link | None) -> Round:
     head = link.facts.head if link and link.facts else None
     return Round(link.number if link else None, head, standing(record, situation, link))
@@ -96,7 +121,7 @@ def wanted(record: Followed, situation: Situation, link: Link | None) -> Round:
 
 def _ruling_on(record: Followed, situation: Situation, link: Link | None) -> Ruling:
     facts = link.facts_since(record.idle_since) if link else None
-    if link and link.facts and link.facts.in_queue:
+    if link and link.in_queue:
         return NoCause(f"PR #{link.number} is in the merge queue")
     if link and not (facts and facts.steady):
         return None
@@ -126,10 +151,11 @@ def decide(record: Followed, situation: Situation) -> Ruling:
     """Rule on an issue that nobody works on. Each of its open pull requests has a say."""
     links: list[Link | None] = [*situation.open_links] or [None]
     rulings = {link and link.number: _ruling_on(record, situation, link) for link in links}
-    if record.round and not isinstance(
-        own := rulings.get(record.round.pr_number, NoCause("")), NoCause
-    ):
-        return own
+    # A round that is waiting stays with its pull request for as long as that has a cause.
+    if record.round and record.round.pr_number in rulings:
+        own = rulings[record.round.pr_number]
+        if not isinstance(own, NoCause):
+            return own
     precedence = (Begin, GiveUp, type(None), NoCause)
     return min(rulings.values(), key=lambda ruling: precedence.index(type(ruling)))
 
@@ -138,20 +164,19 @@ def has_delivered(record: Followed, situation: Situation) -> bool:
     """Whether an attempt that did not end `done` has done its work, so a retry cannot help."""
     if not (record.tries and record.attempts):
         return False
-    asked, started_at = record.round, record.attempts[-1].start
+    asked, started_at = record.round or Round(None, None, []), record.attempts[-1].start
+    asked_ids = {cause.id for cause in asked.causes}
     for link in situation.open_links:
-        facts, conversation = link.facts_since(started_at), Conversation(record, situation, link)
+        facts = link.facts_since(started_at)
         if facts is None or facts.draft or not is_green(facts):
             continue
-        if (
-            asked
-            and asked.pr_number
-            and (link.number != asked.pr_number or facts.head == asked.head)
-        ):
-            continue
-        new_words = conversation.new() + Conversation(record, situation).new()
-        causes = {cause.id for cause in asked.causes} if asked else set()
-        if not any(words.id in causes and words.latest >= started_at for words in new_words):
+        has_pushed = link.number == asked.pr_number and facts.head != asked.head
+        # Words that joined the round after the attempt had begun were not in its brief.
+        has_unseen_words = any(
+            words.id in asked_ids and words.latest >= started_at
+            for words in Conversation(record, situation, link).new_with_issue()
+        )
+        if (has_pushed or asked.pr_number is None) and not has_unseen_words:
             return True
     return False
 

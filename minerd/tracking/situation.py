@@ -53,6 +53,10 @@ class Link(NamedTuple):
     def is_merged(self) -> bool:
         return self.watch.state == Outcome.MERGED
 
+    @property
+    def in_queue(self) -> bool:
+        return self.facts is not None and self.facts.in_queue
+
     def facts_since(self, at: int | None) -> Facts | None:
         """Return its facts if they are from a poll that began at this time or later."""
         facts = self.facts
@@ -101,6 +105,11 @@ class Situation(NamedTuple):
     @property
     def open_links(self) -> list[Link]:
         return [link for link in self.links if link.is_open]
+
+    @property
+    def polled(self) -> list[Facts]:
+        """The facts of each open pull request that has been polled."""
+        return [link.facts for link in self.open_links if link.facts]
 
     @property
     def closers(self) -> list[ClosingPull]:

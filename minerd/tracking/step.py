@@ -163,7 +163,7 @@ def _write_need(tx: Tx, subject: Key, decision: Decision, situation: Situation) 
         needs.put(tx, subject, kind, detail, head, pr_number=pr_number, action=action)
     else:
         needs.drop(tx, subject, *needs.OF_ISSUES)
-    if any(link.facts and link.facts.in_queue for link in situation.open_links):
+    if any(link.in_queue for link in situation.open_links):
         needs.forget_events(tx, subject)  # If the queue throws it out, a person must hear again.
 
 
