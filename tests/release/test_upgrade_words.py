@@ -19,6 +19,10 @@ def item(number):
     return {"repoFullName": TRACKED, "identifier": f"issue:{number}"}
 
 
+def to_answer(brief):
+    return brief.partition("## What you are to answer")[2].split("\n## ")[0]
+
+
 def upgrade_a_minute_later(daemon, github, options):
     github.now = lambda earlier=github.now: earlier() + 60
     return daemon.start(**options | scene.SETTINGS | {"CLOCK_OFFSET": options["CLOCK_OFFSET"] + 60})
@@ -49,9 +53,9 @@ def test_only_words_from_after_the_upgrade_start_an_agent(unstarted, github, rel
     assert daemon.call("show", **item(CAN_MERGE))["entry"]["status"] == "done"
 
     pull.threads.append(thread(comment(LOGIN, "After")))
-    until(lambda: daemon.call("show", **item(CAN_MERGE))["nextMove"] == "agent")
-    to_answer = daemon.call("brief", **item(CAN_MERGE))["text"].split("\n## ")[2]
-    assert ("After" in to_answer, "Before" in to_answer) == (True, False)
+    until(lambda: daemon.call("show", **item(CAN_MERGE))["entry"]["status"] == "queued")
+    brief = daemon.call("brief", **item(CAN_MERGE))["text"]
+    assert "After" in to_answer(brief) and "Before" not in to_answer(brief), brief
 
 
 def test_a_stored_round_for_a_review_keeps_its_cause_and_its_number(unstarted, github, release):
@@ -73,4 +77,4 @@ def test_a_stored_round_for_a_review_keeps_its_cause_and_its_number(unstarted, g
     assert daemon.take(repoFullName=TRACKED, waitSeconds=20) == f"issue:{ROUND_QUEUED}"
     brief = daemon.call("brief", **item(ROUND_QUEUED))["text"]
     assert "follow-up 3 of 3: changes were requested by `user-2`" in brief
-    assert "Round it down" in brief.split("## What you are to answer")[1].split("\n## ")[0]
+    assert "Round it down" in to_answer(brief)
