@@ -37,6 +37,7 @@ class PullRequest:
     base: str | None = None
     fork: str | None = None
     """The repository that holds the branch, if that is not the one it is to be merged into."""
+    fork_is_deleted: bool = False
     url: str | None = None
     facts: Facts | None = None
     as_of: str | None = None

@@ -107,7 +107,9 @@ def _pull(material: Material, pull: PullRequest) -> Iterator[str]:
     draft = ", as a draft" if pull.facts and pull.facts.draft else ""
     yield f"Pull request #{pull.number}{branch}{base}{state.get(pull.state or '', '')}{draft}."
     if pull.state not in FINISHED:
-        if issue_of(*material.key):
+        if pull.fork_is_deleted:
+            yield "Its branch was in a fork that has been deleted, so nothing can be pushed to it."
+        elif issue_of(*material.key):
             where = f", which is in the fork {inline(pull.fork)}" if pull.fork else ""
             yield f"Push to its branch{where}; do not open another."
         if pull.facts:

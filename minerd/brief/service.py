@@ -138,9 +138,9 @@ class Briefs:
             pull.branch, pull.url = report.pull.head.ref, report.pull.html_url
             base = report.pull.base
             pull.base = base.ref if base else None
-            pull.fork = _fork(
-                pull.facts, (base and base.repo and base.repo.full_name) or fetch.repo
-            )
+            base_repo = (base and base.repo and base.repo.full_name) or fetch.repo
+            pull.fork = _fork(pull.facts, base_repo)
+            pull.fork_is_deleted = report.pull.head.repo is None
         if pull.facts is None or pull.state in FINISHED:
             return
         # Cancelled checks go last, since they are usually the rest of a failed matrix.
