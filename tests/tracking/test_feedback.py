@@ -82,6 +82,47 @@ async def test_the_agents_own_words_start_nothing_however_late_they_are_seen(wor
     assert (len(await world.rounds()), await world.needs()) == (2, CAN_MERGE)
 
 
+@pytest.mark.parametrize("case", [0.1, 0.5, 0.9], ids=lambda skew: f"skew {skew}")
+@labelled
+async def test_whole_second_timestamps_at_an_attempts_edges_are_the_agents(world, case):
+    def open_thread(text):
+        write(
+            pull, "threads", thread(comment(LOGIN, text, created_at=world.issues.now()[:19] + "Z"))
+        )
+
+    world.github.skew = case
+    pull = await world.with_green_pull(state="failure")
+    assert await world.take() == 1
+    open_thread("At the start")
+    await world.wait(1)
+    world.github.push(pull, [check("test")])
+    open_thread("At the end")
+    await world.finish()
+    await world.wait(3 / INTERVAL)
+    open_thread(FINDING)
+    await world.wait(4)
+    assert leads_with(await world.brief(), FINDING)
+    assert (await world.brief()).split("## Open reviews")[0].count("```") == 2
+
+
+@labelled
+async def test_a_command_during_the_first_attempt_gets_a_second_one(world):
+    issue = world.issues.add(1, labels=["agent"])
+    await world.wait()
+    world.issues.comment(issue, LOGIN, "/agent this is in the first brief")
+    await world.wait()
+    assert await world.take() == 1
+    await world.wait(1)
+    world.issues.comment(issue, LOGIN, "/agent add a test too")
+    pull = world.issues.open_pull(issue, 101, checks=[check("test")])
+    await world.finish()
+    await world.wait(4)
+    assert leads_with(await world.brief(), "/agent add a test too")
+    await world.round(pull, "success")
+    await world.wait(6)
+    assert (await world.state(), await world.needs()) == ("done", CAN_MERGE)
+
+
 @labelled
 async def test_a_plain_comment_is_mentioned_and_starts_a_round_only_if_the_track_says_so(world):
     pull = await world.with_green_pull()
