@@ -179,10 +179,11 @@ def _read(own: list[str], command: list[str]) -> tuple[Options, bool]:
         top.error(f"{refs.quoted(command[0])} is not an executable (no shell is used)")
     if flags.workspace and not flags.agent and os.sep in command[0]:
         command = [os.path.abspath(command[0]), *command[1:]]
+    instructions = flags.prompt or prompt.INSTRUCTIONS
     options = Options(
         argv=command,
         adapter=flags.agent,
-        instructions=flags.prompt or prompt.INSTRUCTIONS if flags.agent or flags.brief else None,
+        instructions=instructions if flags.agent or flags.brief else None,
         workspaces=_workspace_options(flags) if flags.agent or flags.workspace else None,
         socket=paths.socket_path(flags.socket, flags.state_dir),
         jobs=flags.jobs,
@@ -203,7 +204,9 @@ def _read(own: list[str], command: list[str]) -> tuple[Options, bool]:
 def _permissions(options: Options) -> str:
     if options.adapter is None:
         return "the command may do all that you can"
-    return options.adapter.permissions + ", unless your flags change that" * bool(options.argv)
+    if options.argv:
+        return f"{options.adapter.permissions}, unless your flags change that"
+    return options.adapter.permissions
 
 
 def _prompt_for(daemon: Connection, instructions: str, entry: Json | None) -> str:
@@ -211,11 +214,10 @@ def _prompt_for(daemon: Connection, instructions: str, entry: Json | None) -> st
         return instructions
     item = {key: entry[key] for key in ("repoFullName", "apiBaseUrl", "identifier")}
     try:
-        return prompt.compose(
-            instructions, [], daemon.call("brief", item | {"strict": True})["text"]
-        )
+        brief = daemon.call("brief", item | {"strict": True})["text"]
     except MinerdError as error:
         return f"{instructions}\n(Nothing would be launched, for lack of a brief: {error.detail})"
+    return prompt.compose(instructions, [], brief)
 
 
 def _dry_run(options: Options, as_json: bool) -> None:

@@ -200,10 +200,9 @@ class Fleet:
             times.append(now + _RETRY_SECONDS)
         wake = min((moment for moment in times if moment and moment > now), default=float("inf"))
         attempts = {attempt.channel.socket.fileno(): attempt for attempt in self._attempts}
+        descriptors = (self._signals.descriptor, self._presence.descriptor, *attempts)
         poll = select.poll()
-        for descriptor in filter(
-            None, (self._signals.descriptor, self._presence.descriptor, *attempts)
-        ):
+        for descriptor in filter(None, descriptors):
             poll.register(descriptor, select.POLLIN)
         seconds = min(max(wake - time.monotonic(), 0), _LONGEST_SLEEP_SECONDS)
         for descriptor, _ in poll.poll(seconds * 1000):

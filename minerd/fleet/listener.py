@@ -21,7 +21,7 @@ class Listener:
         is_agent: bool,
         resting_fleet: Channel | None,
     ) -> None:
-        """A probe is given its `resting_fleet`, to tell if the attempt goes well for long."""
+        """Only a probe has a `resting_fleet`, which it tells when it has worked for long enough."""
         self.log = Log(log_path)
         self._progress = Progress()
         self._output = output

@@ -74,20 +74,14 @@ class Runner:
             notes = self._enter_workspace(options.workspaces) if options.workspaces else []
         except _NotLaunched as failure:
             _log(notice(f"minerd: {failure.error}"))
-            error = failure.error
-            self._tell(
-                replace(self._progress, error=error, summary=error, obstacle=failure.obstacle)
-            )
+            error, obstacle = failure.error, failure.obstacle
+            self._tell(replace(self._progress, error=error, summary=error, obstacle=obstacle))
             return failure.exit_code
         self._tell(replace(self._progress, is_launched=True))
-        text = (
-            ""
-            if options.instructions is None
-            else prompt.compose(options.instructions, notes, brief)
-        )
-        if options.adapter:
-            return self._run_agent(options.adapter, text)
-        if text:
+        if options.instructions is not None:
+            text = prompt.compose(options.instructions, notes, brief)
+            if options.adapter:
+                return self._run_agent(options.adapter, text)
             os.dup2(_as_file(text), 0)
         return execute(options.argv)
 

@@ -65,13 +65,12 @@ class Transcript:
         adapter = self.adapter
         summary = (adapter.obstacle and adapter.error) or adapter.last_message or adapter.error
         denied = ", ".join(one_line(call, 100) for call in dict.fromkeys(adapter.denied))
+        has_usable_id = _SESSION_ID.fullmatch(adapter.session_id or "")
         return Progress(
             is_launched=True,
             is_retrying=adapter.is_retrying,
             workspace=workspace,
-            session_id=adapter.session_id
-            if _SESSION_ID.fullmatch(adapter.session_id or "")
-            else None,
+            session_id=adapter.session_id if has_usable_id else None,
             summary=shortened(summary.strip(), SUMMARY_CHARACTERS) if summary else None,
             usage=self._own_usage(),
             error=adapter.error and one_line(adapter.error),

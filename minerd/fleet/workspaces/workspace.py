@@ -143,13 +143,8 @@ class Workspace:
                 notes.append(f"The earlier workspace is now in {aside}, because {error}.")
         delete(self._staging)
         mirror.clone_to(self._staging)
-        git(
-            self._staging,
-            "checkout",
-            "--quiet",
-            "--detach",
-            f"refs/remotes/origin/{mirror.default_branch}",
-        )
+        default_branch = f"refs/remotes/origin/{mirror.default_branch}"
+        git(self._staging, "checkout", "--quiet", "--detach", default_branch)
         self._record = _Record()
         self._save()
         self._staging.rename(self.path)
