@@ -175,6 +175,8 @@ def test_submodules_are_checked_out_and_follow_the_branch_unless_they_hold_work(
     origin.point_submodule("lib", library)
     assert attempts.prepare() == "" and (attempts.path / "lib/version").read_text() == "2"
     assert not git(attempts.path, "submodule", "status").startswith("-")
+    attempts.shell("git -C lib checkout -q HEAD~")  # As if we were killed before its update.
+    assert attempts.prepare() == "" and (attempts.path / "lib/version").read_text() == "2"
     attempts.shell("echo mine > lib/version")
     assert "uncommitted" in attempts.prepare()
     assert attempts.remove() and (attempts.path / "lib/version").read_text() == "mine\n"
@@ -280,8 +282,9 @@ def killed_at(step, root, action):
 @pytest.mark.slow
 @pytest.mark.parametrize("phase", ["making", "updating"])
 def test_a_kill_at_any_step_leaves_nothing_that_the_next_attempt_trips_over(
-    root, origin, attempts, phase
+    root, origin, attempts, phase, request
 ):
+    """With `--kills 100` it tries every step, and otherwise every fifth."""
     library = Origin(root, "acme/library")
     library.commit("main", {"version": "1"})
     origin.point_submodule("lib", library)
@@ -293,16 +296,15 @@ def test_a_kill_at_any_step_leaves_nothing_that_the_next_attempt_trips_over(
     origin.point_submodule("lib", library)
     head = origin.commit("fix", {"b.txt": None, "c.txt": "c"}, on="main")
     shutil.copytree(root / "workspaces", root / "before")
-    for step in count(1):
+    for step in count(1, 1 if request.config.getoption("kills") >= 100 else 5):
         shutil.rmtree(root / "workspaces")
         shutil.copytree(root / "before", root / "workspaces")
         if not killed_at(step, root, lambda: attempts.prepare(FIX)):
             break
         attempts.prepare(FIX)
         assert attempts.place == ("fix", head), step
-        assert git(attempts.path, "status", "-s") == ("M a.txt" if phase == "updating" else ""), (
-            step
-        )
+        changes = "M a.txt" if phase == "updating" else ""
+        assert git(attempts.path, "status", "-s") == changes, step
         assert (attempts.path / "lib/version").read_text() == "2", step
         if phase == "updating":
             assert git(attempts.path, "config", "own.setting") == "kept", step

@@ -255,6 +255,7 @@ def test_a_purge_writes_no_event_but_still_stops_the_command(daemon):
     assert [wrapper.wait(8) != 0 for wrapper in wrappers] == [True, True]
 
 
+@pytest.mark.slow
 def test_a_lease_is_still_watched_when_no_more_calls_may_wait(daemon):
     for connection in [daemon.raw() for _ in range(4)]:
         for _ in range(1024):

@@ -112,11 +112,14 @@ class Checkout:
         return [self._path / entry.partition("\t")[2] for entry in entries if entry[:6] == "160000"]
 
     def has_work_in_submodules(self) -> bool:
-        """A submodule that was moved to another commit counts too."""
+        """A submodule that was moved counts too, unless it is where we once put it ourselves."""
         submodules = self._submodules()
         trees = [tree for tree in self._inner_trees if any(map(tree.is_relative_to, submodules))]
-        moved = trees and {self._path / name for name in self._uncommitted(self._path)} & {*trees}
-        return bool(moved) or any(map(self._work_in, trees))
+        if not trees:
+            return False
+        moved = {self._path / name for name in self._uncommitted(self._path)}.intersection(trees)
+        heads = {git(tree, "rev-parse", "HEAD") for tree in moved}
+        return not heads.issubset(self._published) or any(map(self._work_in, trees))
 
     def update_submodules(self) -> list[str]:
         """Check out the commits that the index names, and return them."""
