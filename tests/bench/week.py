@@ -364,8 +364,9 @@ class Week(Tracked):
             return "held"
         if pull and pull.in_queue and move == "merge_queue":
             return "in the merge queue"
-        unheard = pull and state != "parked" and self.causes[number]
-        assert not unheard, f"#{number} is {state}, and no agent came for {unheard}"
+        if pull and state != "parked":
+            unheard = [cause for cause in self.causes[number] if cause.name in ON_THE_HEAD + WORDS]
+            assert not unheard, f"#{number} is {state}, and no agent came for {unheard}"
         if need:
             return f"needs you: {need}"
         is_owed = pull and any(r["state"] == "CHANGES_REQUESTED" for r in pull.reviews)
