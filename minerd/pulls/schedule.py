@@ -250,7 +250,8 @@ class Schedule:
 
     def _plan_probe(self, entry: ScheduleEntry) -> tuple[Job, float]:
         """In a long list the periods are longer than these, since the scheduler bounds the cost."""
-        if entry.awaits_probe:
+        # After a restart, the entry may have waited for a whole rotation already.
+        if entry.awaits_probe or entry.probed_at == -math.inf:
             return Job.FIRST_PROBE, AT_ONCE
         is_busy = entry.is_running or self._is_followed(entry)
         is_urgent = is_busy or len(self.entries) <= _ONE_POINT_PROBES

@@ -40,7 +40,7 @@ class Job(Enum):
     ROUTINE_POLL = "polling a pull request"
     FIRST_POLL = "polling a new pull request"
     RETRY_POLL = "polling a pull request again"
-    FIRST_PROBE = "probing new pull requests"
+    FIRST_PROBE = "probing pull requests for the first time"
     URGENT_PROBE = "probing busy pull requests"
     ROUTINE_PROBE = "probing settled pull requests"
     MERGEABILITY = "checking for conflicts"

@@ -92,6 +92,17 @@ async def test_a_fingerprint_that_a_release_stored_causes_no_poll_but_sees_the_n
 
 
 @simulated
+async def test_after_a_restart_the_probes_catch_up_without_their_usual_gaps(sim):
+    pulls = green(sim, 101)
+    async with sim.watcher():
+        await settle(sim, 101)
+        await asyncio.sleep(3 * INTERVAL)
+    pulls[-1].merge()
+    async with sim.watcher():
+        assert await sim.seconds_until(101, outcome="merged") < 8
+
+
+@simulated
 async def test_without_graphql_a_change_in_a_long_list_does_not_wait_for_the_rotation(sim):
     pulls = green(sim, 400)
     sim.github.rules["^/graphql"] = 404, {}, {}
