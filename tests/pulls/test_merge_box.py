@@ -144,8 +144,8 @@ async def test_a_link_is_announced_confirmed_and_left_as_a_person_set_it(sim):
         app.pulls.watcher.poll_soon(Pr(REPO, 1))
         await asyncio.sleep(2)
         assert news[2].facts.began_at > news[1].facts.began_at > news[2].facts.changed_at
-        link = await app.stores.events.read(lambda tx: watches.open_link(tx, REPO.upper(), 5))
-        assert link == (1, "fix/1", REPO)
+        links = await app.stores.events.read(lambda tx: watches.open_links(tx, REPO.upper(), 5))
+        assert links == [(1, "fix/1", REPO)]
         assert not await watch_list.link(Pr(REPO, 1), 6)
         await watch_list.remove([Pr(REPO, 1)], mine=False, everything=False, dry_run=False)
         assert not await watch_list.link(Pr(REPO, 1), 5)
