@@ -391,11 +391,15 @@ class _Machine:
         if not (commands and situation.track.follow_ups) or any(link.in_queue for link in links):
             return
         record.handled_causes = rounds.handled_with(record, list(commands), tried=True)
+        written_at = max(words.earliest for words in commands.values())
+        # A command from during an attempt may be the agent's own, which must not lift its bound.
+        last_end = record.attempts[-1].end if record.attempts else None
+        if situation.item is ItemState.PARKED and written_at > (last_end or 0):
+            self._order(Action.CLEAR_LAUNCHES)
         if situation.item is not ItemState.QUEUED:
             self._order(Action.REQUEUE, rounds.describe(list(commands)))
         # A command approves an edit only if its writer can have read the new text.
-        approves_text = any(words.earliest >= record.changed_at for words in commands.values())
-        self._request(list(commands), links, approves_text)
+        self._request(list(commands), links, approves_text=written_at >= record.changed_at)
         record.held = holds.held_because(record, self.situation)
 
     def _update_round(self) -> None:

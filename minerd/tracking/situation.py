@@ -142,6 +142,8 @@ class Action(Enum):
 
     ADD = auto()
     REQUEUE = auto()
+    CLEAR_LAUNCHES = auto()
+    """Let its launches so far no longer count for `--max-launches`."""
     PUT_AHEAD = auto()
     GIVE_UP = auto()
     """Park it as `follow_up_failed`."""

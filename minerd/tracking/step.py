@@ -136,6 +136,8 @@ def _carry_out(
             transitions.make_queued(tx, item, item.priority)
             counts = follow_up is not None and follow_up.counts
             outbox.amend(tx, note=note, round=record.rounds_used + 1 if counts else None)
+        case Action.CLEAR_LAUNCHES:
+            launches.clear_count(tx, item.key)
         case Action.PUT_AHEAD:
             transitions.put_ahead(tx, item.key)
         case Action.GIVE_UP if follow_up:

@@ -7,10 +7,13 @@ import sys
 import pytest
 
 from minerctl.cli.views.words import seconds_since
+from minerd.host import processes
 from minerd.host.clock import parse_timestamp
 from minerd.leasing import expiry
+from minerd.stores import leases
 from tests.support.daemon import REPO
 from tests.support.fleet import Work, fill, fleets, install, results, story
+from tests.support.github import LOGIN
 from tests.support.issues import Issues
 from tests.support.tracked import labelled, scenario
 from tests.support.waiting import until
@@ -37,6 +40,12 @@ async def attempt(world, seconds=1, method="queue.done", usage=None, ending=(), 
     return (await world.call(method, **lease, **dict(ending)))["entry"]
 
 
+async def agent_exits(world):
+    """Our own process stands in for every agent, so the daemon has to be told that it has gone."""
+    ours = processes.bind([os.getpid()] * 2, os.getpid(), None)
+    await world.sim.app.stores.queue.write(lambda tx: leases.forget_ended(tx, [ours]))
+
+
 def later(world, seconds, **bounds):
     ending = {"noFault": True, "delaySeconds": 0, "exitCode": 75}
     return attempt(world, seconds, "queue.release", ending=ending, **bounds)
@@ -52,6 +61,7 @@ async def test_an_issue_that_always_asks_for_later_is_parked_until_it_is_requeue
         assert [entry["parked"] for entry in tries] == [False, False, True]
         (need,) = (await world.call("status"))["needsYou"]
         assert "3 attempts in 24 hours" in need["detail"] and "No credit." in need["detail"]
+        await agent_exits(world)
         await world.on("queue.requeue", 1)
 
 
@@ -64,6 +74,31 @@ async def test_launches_count_however_they_end_but_only_for_a_day_and_for_issues
         assert await world.state(1) == expected
     await world.call("queue.add", repoFullName=REPO, identifier="nightly")
     assert [(await later(world, 1, maxLaunches=2))["parked"] for _ in range(4)] == [False] * 4
+
+
+@pytest.mark.parametrize("case", ["/agent", "queue.requeue", "queue.add"])
+@labelled
+async def test_an_agent_that_parks_its_item_and_sends_itself_back_clears_no_count(world, case):
+    (issue,) = await fill_tracked(world, 1)
+
+    async def launches_until_parked():
+        for count in range(10):
+            taken = await world.call("queue.next", **SUPERVISOR, launch={"maxLaunches": 3})
+            if taken["entry"] is None:
+                return count
+            if case == "/agent":
+                world.issues.comment(issue, LOGIN, "Which one? Answer with\n/agent old, or new")
+            await world.on("queue.park", 1, token=taken["entry"]["token"])
+            if case != "/agent":
+                await world.on(case, 1)
+            await world.wait(1)
+            await agent_exits(world)
+            await world.wait(3)
+
+    assert await launches_until_parked() == 3
+    world.issues.comment(issue, LOGIN, "/agent the old one")
+    await world.wait(3)
+    assert await launches_until_parked() == 3
 
 
 @pytest.mark.parametrize("case", [{"maxCostUsd": 5}, {"maxTokens": 250}])

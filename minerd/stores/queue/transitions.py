@@ -10,7 +10,7 @@ from minerd.stores.leases import Credentials, EndedBy, LeaseRequest
 from minerd.stores.queue import followed, launches, needs, requeue_notes
 from minerd.stores.queue.followed import ItemChangeKind
 from minerd.stores.queue.launches import Launch
-from minerd.stores.queue.queue_items import HeldBecause, Item, Key, find
+from minerd.stores.queue.queue_items import HeldBecause, Item, Key, find, has_command
 from minerd.stores.queue.tracking_schema import note_move_sql
 from minerd.tasks.backoff import backoff
 
@@ -88,7 +88,6 @@ def make_queued(tx: Tx, item: Item, priority: float, end_delay: bool = True) -> 
         item = item._replace(status="queued", priority=priority)
     if item.parked:
         _update(tx, item, "consecutive_failures = 0")
-        launches.clear_count(tx, item.key)
     if becomes_ready:
         _update_pending(tx, item, "parked = 0, not_before = NULL, note = NULL, stops = 0")
         item = item._replace(parked=None, not_before=None)
@@ -115,6 +114,9 @@ def _can_requeue(tx: Tx, item: Item, note: str | None) -> bool:
 
 
 def requeue_item(tx: Tx, item: Item, note: str | None) -> Item:
+    # While an agent still runs, the requeue may be its own, which must not lift its bound.
+    if item.parked and not has_command(tx, item.key):
+        launches.clear_count(tx, item.key)
     queued = make_queued(tx, item, item.priority)
     if queued is item:  # No row has changed, so no trigger has told the event ledger or tracking.
         outbox.insert(tx, "queue_added", *item.key)
