@@ -189,6 +189,7 @@ class Night:
         until(lambda: list(needs(self.daemon)) == ["pr_can_merge"])
         self.issues.merge(self.issue)
         until(lambda: not Path(self.attempts[-1]["workspace"]).exists(), PATIENCE)
+        until(lambda: story(self.daemon, 1)["prs"][0]["state"] == "merged")
         totals = self.daemon.ok("report")["totals"]
         assert (totals["attempts"], totals["prsOpened"], totals["prsMerged"]) == (5, 1, 1), totals
         assert (totals["usage"]["costUsd"] is not None) == (self.program == "claude")

@@ -130,4 +130,6 @@ def test_every_released_command_of_the_daemon_keeps_its_flags(unstarted, interfa
 
 @pytest.mark.parametrize("release", pinned.WITH_TRACKING)
 def test_every_released_mcp_tool_keeps_its_parameters(daemon, interface):
-    assert not list(differences(interface["mcpTools"], pinned.mcp_tools(daemon)))
+    changes = differences(interface["mcpTools"], pinned.mcp_tools(daemon))
+    # That parameter takes the same four strings, but some model APIs need its type stated.
+    assert set(changes) <= {"/finish/result: was None, is 'string'"}
