@@ -49,11 +49,14 @@ class Trigger(Enum):
     """An attempt has ended `done`, or a pull request shows that the work is done."""
     PARK = auto()
     WAIVE = auto()
+    """A person has forced the item done."""
     REMOVE = auto()
     CAUSE = auto()
     """A round is due."""
     NO_CAUSE = auto()
+    """Nothing calls for a round any longer."""
     GIVE_UP = auto()
+    """There is a cause, but the rounds are used up or have not helped."""
     CLOSE = auto()
     REOPEN = auto()
     LAPSE = auto()
@@ -70,7 +73,7 @@ _TABLE = (
     (Trigger.QUEUE, {State.UNQUEUED, State.REOPENED}, State.QUEUED),
     (Trigger.QUEUE, _SET_ASIDE | _DONE, State.REQUESTED),
     (Trigger.REQUEST, _OPEN, State.REQUESTED),
-    (Trigger.FINISH, _OPEN - _DONE - {State.REOPENED}, State.DELIVERED),
+    (Trigger.FINISH, _AT_WORK | _SET_ASIDE | {State.UNQUEUED}, State.DELIVERED),
     (Trigger.PARK, _OPEN - {State.REOPENED}, State.PARKED),
     (Trigger.WAIVE, _OPEN, State.WAIVED),
     (Trigger.REMOVE, _OPEN, State.REMOVED),
