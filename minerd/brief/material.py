@@ -37,12 +37,12 @@ class PullRequest:
     base: str | None = None
     fork: str | None = None
     """The repository that holds the branch, if that is not the one it is to be merged into."""
-    fork_is_deleted: bool = False
     url: str | None = None
     facts: Facts | None = None
     as_of: str | None = None
     """When the facts were stored, set only if GitHub could not be asked now."""
     checks: list[FailedCheck] = field(default_factory=list)
+    fork_is_deleted: bool = False
 
 
 @dataclass
