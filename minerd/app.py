@@ -23,7 +23,6 @@ from minerd.pulls.service import Pulls
 from minerd.settings import Settings
 from minerd.stores import monitor
 from minerd.stores.opening import Stores, open_stores
-from minerd.stores.runs.runs import RunStates
 from minerd.tasks.background import repeat
 from minerd.tracking.service import Tracking
 
@@ -46,7 +45,6 @@ class App:
         self.call_metrics = CallMetrics()
         self.relay = Relay(stores)
         self.ledger = Ledger(stores.events, self.relay, clock)
-        self.run_states = RunStates(stores.runs)
         self.leasing = Leasing(coordinator, stores.events, settings, clock)
         self.pulls = Pulls(stores, github, settings, clock, self.leasing.finish_merged)
         self.tracking = Tracking(stores, github, settings, clock, self.pulls, self.leasing.queue)

@@ -46,7 +46,7 @@ def _serve(settings: Settings, flags: Flags, systemd: Systemd) -> None:
 
 
 async def _check(settings: Settings, flags: Flags) -> None:
-    from minerctl.cli.views import show_findings
+    from minerctl.cli.views import show
 
     github = GitHub(settings.github_api_url, Clock())
     try:
@@ -54,7 +54,7 @@ async def _check(settings: Settings, flags: Flags) -> None:
     finally:
         await github.aclose()
     if not flags.get("json"):
-        show_findings({"checks": msgspec.to_builtins(findings)})
+        show("doctor", {"checks": msgspec.to_builtins(findings)}, params={})
     doctor.raise_on_failure(findings)
     if flags.get("json"):
         _print_json({"ok": True, "checks": findings})

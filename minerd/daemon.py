@@ -9,8 +9,7 @@ from contextlib import AsyncExitStack, suppress
 
 import anyio
 
-from minerctl import MinerdError
-from minerd import __version__
+from minerctl import MinerdError, __version__
 from minerd.admin.purge import Purge
 from minerd.app import open_app
 from minerd.github.client import GitHub
@@ -30,20 +29,17 @@ _EXTEND_EVERY_SECONDS = 5
 
 
 async def serve(settings: Settings, systemd: Systemd, on_ready: Callable[[], None]) -> None:
-    library.require()
+    if problem := library.fault():
+        raise MinerdError("store_error", problem)
     _allow_many_descriptors()
     clock = Clock()
     github = GitHub(settings.github_api_url, clock)
     github.tokens.configured()  # Refuses a bad token setting now, not at the first poll.
-    stop_signals = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-    # A signal that our parent chose to ignore, as nohup does, stays ignored.
-    wanted = [
-        number
-        for number in stop_signals
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN
-    ]
+    stop_signals = [signal.SIGTERM, signal.SIGINT]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Under nohup, a hang-up stays ignored.
+        stop_signals.append(signal.SIGHUP)
     async with AsyncExitStack() as stack:
-        signals = stack.enter_context(anyio.open_signal_receiver(*wanted))
+        signals = stack.enter_context(anyio.open_signal_receiver(*stop_signals))
         stack.enter_context(lock_state_folder(settings.state_dir))
         stack.push_async_callback(github.aclose)
         library.keep_scratch_files_in(settings.scratch_folder)

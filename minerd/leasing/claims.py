@@ -5,13 +5,13 @@ from contextlib import suppress
 from minerd.leasing import links
 from minerd.leasing.coordinator import Coordinator
 from minerd.leasing.lease_watch import LeaseWatch
-from minerd.leasing.links import Link
 from minerd.leasing.wait_list import Refused, Waiter
 from minerd.settings import Settings
 from minerd.sqlite.connection import StoreError, Tx
 from minerd.sqlite.database import Database
 from minerd.stores.claims import claims
 from minerd.stores.claims.claims import Claim, ClaimRow, Issue
+from minerd.stores.events.watches import OpenLink
 from minerd.stores.leases import Credentials, Lease, LeaseRequest
 from minerd.stores.names import Filter
 from minerd.stores.queue import queue_items, transitions
@@ -45,7 +45,7 @@ class Claims:
         *,
         timeout: float,
         dry_run: bool,
-    ) -> tuple[Claim, bool, Link]:
+    ) -> tuple[Claim, bool, OpenLink]:
         """The claim, whether this call took it, and the issue's open pull request."""
 
         def acquire(tx: Tx) -> tuple[ClaimRow, bool] | Refused:

@@ -1,28 +1,22 @@
 """The open pull request that a supervised command is told about."""
 
 from contextlib import suppress
-from typing import NamedTuple
 
 from minerd.sqlite.connection import StoreError
 from minerd.sqlite.database import Database
 from minerd.stores.claims.claims import Issue
 from minerd.stores.events import watches
+from minerd.stores.events.watches import OpenLink
 from minerd.stores.leases import LeaseRequest
 from minerd.stores.queue import followed
 
 
-class Link(NamedTuple):
-    pr_number: int | None = None
-    branch: str | None = None
-    head_repo: str | None = None
-
-
 async def for_command(
     queue: Database, events: Database, issue: Issue | None, request: LeaseRequest
-) -> Link:
+) -> OpenLink:
     """Of several, choose as the brief does: the one that the round is about, or else the latest."""
     if issue is None or not request.supervised:
-        return Link()
+        return OpenLink()
     # The lease has been granted, so its holder must get a reply even if a read fails.
     with suppress(StoreError):
         links = await events.read(lambda tx: watches.open_links(tx, issue.repo, issue.number))
@@ -31,5 +25,5 @@ async def for_command(
             wanted = record and record.round and record.round.pr_number
             links.sort(key=lambda link: link.pr_number == wanted)
         if links:
-            return Link(*links[-1])
-    return Link()
+            return links[-1]
+    return OpenLink()

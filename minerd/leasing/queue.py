@@ -13,13 +13,13 @@ from minerd.leasing.bounds import Bound, Bounds
 from minerd.leasing.coordinator import Coordinator
 from minerd.leasing.expiry import Expiry
 from minerd.leasing.lease_watch import LeaseWatch
-from minerd.leasing.links import Link
 from minerd.leasing.picking import Picker, Reason, TakeFilter
 from minerd.leasing.wait_list import Refused, Waiter
 from minerd.settings import Settings
 from minerd.sqlite.connection import StoreError, Tx
 from minerd.sqlite.database import Changed, Database
 from minerd.stores import names, outbox
+from minerd.stores.events.watches import OpenLink
 from minerd.stores.leases import Credentials, LeaseRequest
 from minerd.stores.names import Filter
 from minerd.stores.queue import (
@@ -51,7 +51,7 @@ class Taken(NamedTuple):
     items: list[Item]
     log: str | None = None
     """Where the attempt's output belongs, if the caller asked."""
-    link: Link = Link()
+    link: OpenLink = OpenLink()
     session: Session | None = None
     bound: Bound | None = None
     """The bound that holds the caller's fleet. If it let nothing through, there are no items."""

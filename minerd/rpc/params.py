@@ -37,10 +37,6 @@ def repo_name(text: str) -> str:
     return checked("repoFullName", _parse_repo, text)
 
 
-def api_url(text: str | None) -> str | None:
-    return None if text is None else checked("apiBaseUrl", refs.parse_api_url, text)
-
-
 def plain_name(name: str, text: str) -> str:
     if not text.strip() or "\0" in text:
         raise ValueError(f"{name}: it must not be blank or hold a NUL character")
@@ -68,7 +64,8 @@ class OnHost(Params, kw_only=True):
     api_base_url: str | None = None
 
     def __post_init__(self) -> None:
-        self.api_base_url = api_url(self.api_base_url)
+        if self.api_base_url is not None:
+            self.api_base_url = checked("apiBaseUrl", refs.parse_api_url, self.api_base_url)
 
     def url(self, settings: Settings) -> str:
         """The API URL that the call names, or else the daemon's own."""

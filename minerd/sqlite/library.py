@@ -5,7 +5,6 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from minerd.host import folders
-from minerd.sqlite.connection import StoreError
 
 _OLDEST = (3, 32)
 
@@ -24,11 +23,6 @@ def fault() -> str | None:
         probe.execute("SELECT json_valid('1')")
         return None
     return f"this Python's SQLite {version()} lacks the JSON functions; {remedy}"
-
-
-def require() -> None:
-    if problem := fault():
-        raise StoreError("store_error", problem)
 
 
 def has_checkpoint_race() -> bool:

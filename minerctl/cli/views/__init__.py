@@ -69,7 +69,3 @@ def show(command: str, result: Json, params: Json) -> None:
     print_lines(VIEWS[command](result, params))
     if "dryRun" in params:
         print("(dry run: nothing was changed)")
-
-
-def show_findings(result: Json) -> None:
-    show("doctor", result, {})

@@ -113,7 +113,7 @@ async def claim(claims: Claims, settings: Settings, caller: Caller, params: Clai
     claimed, acquired, link = await claims.claim(
         issue, request, params.note, caller, timeout=params.wait_seconds, dry_run=params.dry_run
     )
-    return Claimed(claimed, acquired, *link)
+    return Claimed(claimed, acquired, **link._asdict())
 
 
 @method("claim.renew")

@@ -3,9 +3,10 @@
 from minerd.rpc.params import InRepo
 from minerd.rpc.registry import method
 from minerd.settings import Settings
+from minerd.stores.opening import Stores
 from minerd.stores.records import Record
 from minerd.stores.runs import runs
-from minerd.stores.runs.runs import RunState, RunStates
+from minerd.stores.runs.runs import RunState
 
 
 class SetStateParams(InRepo, kw_only=True):
@@ -19,14 +20,15 @@ class CurrentState(Record):
 
 
 @method("state.get")
-async def get(states: RunStates, settings: Settings, params: InRepo) -> CurrentState:
+async def get(stores: Stores, settings: Settings, params: InRepo) -> CurrentState:
     """A repository's run state, or null."""
-    found = await states.get(params.repo_full_name, params.url(settings))
+    repo, url = params.repo_full_name, params.url(settings)
+    found = await stores.runs.read(lambda tx: runs.get(tx, repo, url))
     return CurrentState(found.repo_full_name, found.state)
 
 
 @method("state.set")
-async def put(states: RunStates, settings: Settings, params: SetStateParams) -> RunState:
+async def put(stores: Stores, settings: Settings, params: SetStateParams) -> RunState:
     """Set a repository's run state."""
-    url = params.url(settings)
-    return await states.put(params.repo_full_name, url, params.state, params.dry_run)
+    repo, url = params.repo_full_name, params.url(settings)
+    return await stores.runs.write(lambda tx: runs.put(tx, repo, url, params.state), params.dry_run)

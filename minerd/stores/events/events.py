@@ -91,7 +91,7 @@ def append(tx: Tx, event_type: str, repo: str | None, payload: object) -> Event:
     if repo is not None:
         repo = names.stored_spelling(tx, SCHEMA.table, repo)
     seq, now = _highest_seq(tx) + 1, timestamp(tx.now)
-    text = msgspec.json.encode(payload).decode()
+    text = names.as_json(payload)
     cursor = tx.execute(f"{_INSERT} VALUES (?, ?, ?, ?, ?)", (seq, event_type, repo, text, now))
     return Event(cursor.lastrowid or 0, seq, event_type, repo, payload, now)
 

@@ -48,9 +48,9 @@ def queue_rows(tx: Tx, chosen: list[Pr]) -> dict[Pr, QueueRow]:
     for pr in chosen:
         by_repo.setdefault(pr.key.repo, []).append(pr.number)
     sql = f"""SELECT pr_number, status, priority FROM {_QUEUED}
-        WHERE {_REPO} = ? AND pr_number IN (SELECT value FROM json_each(?))"""
+        WHERE {_REPO} = ? AND pr_number {names.AMONG}"""
     return {
         Pr(repo, number): QueueRow(status, priority)
         for repo, numbers in by_repo.items()
-        for number, status, priority in tx.execute(sql, (repo, str(numbers)))
+        for number, status, priority in tx.execute(sql, (repo, names.as_json(numbers)))
     }

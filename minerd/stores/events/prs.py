@@ -142,7 +142,7 @@ def _rows(tx: Tx, updates: Iterable[tuple[int, Any, Any]]) -> Iterator[tuple[str
     sql = "SELECT id, repo_full_name, payload_json FROM miner_event_ledger WHERE id = ?"
     again = (tx.execute(sql, (event,)).fetchone() for event in latest.values())
     for repo, number, event, payload in _valid_updates(again):
-        yield repo, number, event, msgspec.json.encode(_verdict(number, payload)).decode()
+        yield repo, number, event, names.as_json(_verdict(number, payload))
 
 
 def _updates(tx: Tx, after: int, through: int, repo: str | None = None) -> Iterator[Any]:

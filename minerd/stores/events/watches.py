@@ -169,9 +169,11 @@ def with_links(tx: Tx) -> list[Watch]:
 
 
 class OpenLink(NamedTuple):
-    pr_number: int
-    branch: str | None
-    head_repo: str | None
+    """An issue's open pull request. Every field is None if it has none."""
+
+    pr_number: int | None = None
+    branch: str | None = None
+    head_repo: str | None = None
     """The repository that holds the branch, if a poll has shown it."""
 
 

@@ -4,7 +4,6 @@ from typing import Literal
 
 from minerd.host.clock import timestamp
 from minerd.sqlite.connection import Tx
-from minerd.sqlite.database import Database
 from minerd.sqlite.schema import Schema, add_api_url_to_key, add_columns
 from minerd.stores import names, outbox
 from minerd.stores.paging import MOST_REPOSITORIES
@@ -74,14 +73,3 @@ def listed(tx: Tx, where: names.Filter) -> list[RunState]:
     """The most recent states, oldest first, so that the newest of two twins overrides the other."""
     sql = f"{_SELECT} WHERE {where.sql} ORDER BY updated_at DESC LIMIT {MOST_REPOSITORIES}"
     return [RunState(*row) for row in tx.execute(sql, where.values)][::-1]
-
-
-class RunStates:
-    def __init__(self, store: Database) -> None:
-        self._store = store
-
-    async def get(self, repo: str, url: str) -> RunState:
-        return await self._store.read(lambda tx: get(tx, repo, url))
-
-    async def put(self, repo: str, url: str, state: State, dry_run: bool) -> RunState:
-        return await self._store.write(lambda tx: put(tx, repo, url, state), dry_run)
