@@ -1,8 +1,7 @@
 """Finding and reading the log of an attempt. The daemon names the file, and the client opens it.
 
 A log holds the bytes that the command printed. When it would pass its size limit, it is cut in
-place: its first `KEPT_BYTES` stay, a line says how much was left out, and the latest output
-follows.
+place: its first `KEPT_BYTES` stay, a line counts the bytes left out, and the newest output follows.
 """
 
 import os

@@ -28,7 +28,7 @@ from minerd.tracking.service import Tracking
 
 
 class App:
-    """It borrows the stores, and never closes them."""
+    """The services. They borrow the stores, which `open_app` opens and closes."""
 
     def __init__(
         self,

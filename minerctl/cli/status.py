@@ -12,6 +12,7 @@ _ROWS_A_PAGE = 1000
 _DAY_SECONDS = 86400
 _REDRAW_SECONDS = 1
 _BEYOND_ANY_SEQ = 2**62
+"""Reading from here gives the last event's id. A daemon of version 0.1.0 has no `fromNow`."""
 
 
 def show(call: Call) -> None:

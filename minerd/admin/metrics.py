@@ -168,7 +168,7 @@ def _github(admin: Admin) -> list[Metric]:
         gauge("minerd_github_quota_remaining", "Requests left this hour.", left.get("core")),
         gauge("minerd_github_quota_limit", "Requests allowed an hour.", limit.get("core")),
         _labelled(
-            gauge, "minerd_github_resource_remaining", "Each quota's rest.", "resource", left
+            gauge, "minerd_github_resource_remaining", "What is left of a quota.", "resource", left
         ),
         gauge("minerd_github_busy_seconds", "Response time, last minute.", figures.busy_seconds),
     ]

@@ -55,7 +55,7 @@ def restore(settings: Settings, folder: Path, clock: Clock, dry_run: bool) -> di
             for draft in drafts:
                 draft.unlink(missing_ok=True)
     in_backup = [_running_commands(file_in(folder, schema)) for schema in SCHEMAS]
-    # An item and its claim are command command.
+    # One command may hold both an item and its claim, so the commands are keyed by process.
     commands = {
         command.processes: str(command) for found in (*in_backup, *running) for command in found
     }

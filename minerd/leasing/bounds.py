@@ -1,4 +1,8 @@
-"""The bounds that a fleet sets on its spending, applied inside the transaction of its take."""
+"""The bounds that a fleet sets on its spending, applied inside the transaction of its take.
+
+When too many issues in a row have ended with no pull request, new issues wait. Now and then one is
+let through, to see whether the trouble is over. That attempt is called a try.
+"""
 
 from contextlib import suppress
 from functools import cached_property, partial
@@ -26,7 +30,7 @@ class Bound(Record):
     detail: str
     since: str
     until: str | None
-    """It is None while the one attempt that the bound has let through is running."""
+    """When the next attempt may start. It is None while a try is running."""
 
 
 def _cost(usage: Usage) -> float:

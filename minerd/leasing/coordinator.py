@@ -45,7 +45,7 @@ class _File:
 
 
 class Coordinator:
-    """It creates the two stores, so that every write to either passes through `_commit`."""
+    """Creates the claim ledger and the queue, so that all their writes pass through `_commit`."""
 
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self._max_failures = settings.max_failures

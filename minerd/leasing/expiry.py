@@ -25,7 +25,7 @@ class _Upcoming(NamedTuple):
 
 
 class Expiry:
-    """Watches one store. Every transaction ends what is overdue, so this sees that one happens."""
+    """Starts a transaction on one store when a deadline passes, or a lease's processes die."""
 
     def __init__(
         self,

@@ -14,7 +14,7 @@ from minerd.stores.queue import followed
 async def for_command(
     queue: Database, events: Database, issue: Issue | None, request: LeaseRequest
 ) -> OpenLink:
-    """Of several, choose as the brief does: the one that the round is about, or else the latest."""
+    """The pull request that the issue's round is about, or else its latest, as in the brief."""
     if issue is None or not request.supervised:
         return OpenLink()
     # The lease has been granted, so its holder must get a reply even if a read fails.

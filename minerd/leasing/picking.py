@@ -34,6 +34,7 @@ class Reason(StrEnum):
     DELAYED = "delayed"
     HELD = "held"
     FIRST_LOOK = "first_look"
+    """Since the daemon started, the track's issues have not yet been read from GitHub."""
     PARKED = "parked"
     BOUND = "bound"
     """A bound of the caller's fleet is reached. The bound has a detail of its own."""

@@ -43,7 +43,10 @@ from minerd.tasks.wakeup import Wakeup
 
 _REQUEUED_AT_ONCE = 1000
 _FIRST_LOOK_SECONDS = 5
-"""A caller who has started the daemon waits this long, as it would take a refusal for no work."""
+"""A take with no wait of its own waits this long for `Reason.FIRST_LOOK` to pass.
+
+Otherwise a cron job whose call has just started the daemon would conclude that there is no work.
+"""
 _REFUSED_FOR_CLAIMS = (Refused(Reason.CLAIMED), Refused(Reason.CLAIM_CAP))
 
 
@@ -54,7 +57,7 @@ class Taken(NamedTuple):
     link: OpenLink = OpenLink()
     session: Session | None = None
     bound: Bound | None = None
-    """The bound that holds the caller's fleet. If it let nothing through, there are no items."""
+    """The bound that the caller's fleet has reached. There is an item only if it is a try."""
 
 
 class Queue:
@@ -74,7 +77,7 @@ class Queue:
         self._clock = clock
         self.lease_watch = LeaseWatch(self._store)
         self.awaiting_first_look: set[str] = set()
-        """After a start, the folded names of the tracks whose issues are not served yet."""
+        """The folded names of the tracks whose issues wait for the first poll since the start."""
         self._changed = Wakeup()
         self._store.subscribe(Changed, lambda _: self._changed.fire())
 
@@ -102,10 +105,10 @@ class Queue:
             bounds = launch and Bounds(tx, self._events, launch, wanted.repo)
             if bounds and (budget := bounds.spent_budget()):
                 return Taken([], bound=budget)
-            withheld = self.awaiting_first_look
-            items = Picker(tx, claim_ledger, claim_cap, wanted, request, withheld, bounds).take()
+            unpolled = self.awaiting_first_look
+            items = Picker(tx, claim_ledger, claim_cap, wanted, request, unpolled, bounds).take()
             if isinstance(items, Reason):
-                # A bound ends a wait, so that the fleet can say what holds it.
+                # A bound ends a wait, so that the fleet can report why it rests.
                 return Taken([], bound=bounds.met) if bounds and bounds.met else Refused(items)
             if not (with_log or launch):
                 return Taken(items)

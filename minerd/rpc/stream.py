@@ -1,7 +1,7 @@
 """A socket's bytes, with back-pressure both ways.
 
 anyio's own stream turns reading off and on and yields to the loop around every message, which
-here costs as much as the rest of a call.
+slows every call.
 """
 
 import asyncio

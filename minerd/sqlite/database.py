@@ -195,7 +195,7 @@ class Database:
             self._publish(Changed(external=True))
         return found.written or found.need_transaction
 
-    def version(self) -> object | None:
+    def change_marker(self) -> object | None:
         """A value that stays equal while `check_external_changes` has nothing to do, or None."""
         with suppress(MinerdError, OSError):
             file, wal = self.writer.path.stat(), Path(f"{self.writer.path}-wal").stat()

@@ -14,9 +14,9 @@ async def watch_stores(stores: Stores) -> None:
     while True:
         await anyio.sleep(_INTERVAL_SECONDS)
         for store in stores:
-            # Comparing versions first lets an idle store's thread sleep.
-            version = store.version()
-            if version is not None and version == checked[store]:
+            # Comparing markers first lets an idle store's thread sleep.
+            marker = store.change_marker()
+            if marker is not None and marker == checked[store]:
                 continue
             try:
                 await store.check_external_changes()
@@ -24,4 +24,4 @@ async def watch_stores(stores: Stores) -> None:
                 failures[store].failed(error)
             else:
                 failures[store].succeeded()
-                checked[store] = version
+                checked[store] = marker

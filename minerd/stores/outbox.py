@@ -77,6 +77,7 @@ def oldest(tx: Tx, subject_key: str) -> list[Message]:
     subject = "iif(typeof(subject) = 'integer', subject, CAST(subject AS TEXT))"
     payload = f"'{subject_key}', {subject}, 'apiBaseUrl', CAST(api_base_url AS TEXT)"
     plain = f"iif(owner IS NULL, json_object({payload}), json_object({payload}, 'owner', owner))"
+    # Appending to '' makes the payload a string, where SQLite would nest it as an object.
     batch = tx.value(
         f"""SELECT json_group_array(json_array(
                 id, uid, created_at, coalesce(event_type, 'unknown'), CAST(repo_full_name AS TEXT),

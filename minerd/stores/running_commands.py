@@ -26,6 +26,7 @@ def find(tx: Tx) -> list[RunningCommand]:
     """Supervised commands that still run, whether they hold their lease or have had it taken."""
     item = "identifier" if "identifier" in columns_of(tx, "minerd_leases") else "issue_number"
     columns = f"token, api_base_url, repo_full_name, {item}, processes"
+    # Format 1 has no `supervised` column, but only a supervised lease names two processes.
     sql = f"SELECT {columns}, owner FROM minerd_leases WHERE processes LIKE '% %'"
     if columns_of(tx, "minerd_ended"):
         sql += f" UNION ALL SELECT {columns}, NULL FROM minerd_ended WHERE NOT given_up"

@@ -1,8 +1,7 @@
 """`queue add --from`: reading a list of issues, as people and other programs save it.
 
-`_read` detects the format, and each format has a module. They all record into one `ParsedList`. A
-line becomes an item, a warning or an error, and is skipped silently only if it cannot mean an
-issue.
+`_read` detects the format, and each format has a module. They all record into one `ParsedList`.
+A line that could mean an issue always becomes an item, a warning or an error.
 """
 
 from minerctl.cli import output

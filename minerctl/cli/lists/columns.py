@@ -226,8 +226,7 @@ def guessed_layout(rows: list[Row], parsed: ParsedList) -> Layout:
 def _is_numeric(texts: list[str], issues: Form) -> bool:
     """Whether a column is mostly numbers.
 
-    Exactly half is enough only beside whole REFs, since bare numbers often come with titles such as
-    `404`.
+    Exactly half is enough only beside whole REFs: a bare number may have a title such as `404`.
     """
     count = sum(cells.is_numeric(text.partition(" #")[0]) for text in texts)
     return count * 2 > len(texts) or (0 < count * 2 == len(texts) and issues == Form.WHOLE)

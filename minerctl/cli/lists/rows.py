@@ -23,8 +23,7 @@ _SAMPLE = 200
 def separator(lines: list[str]) -> str | None:
     """Return the table's separator, or None if the lines are not a table.
 
-    Excel's `sep=` line decides first, then a header, and then whichever separator finds most
-    issues.
+    Excel's `sep=` line decides first, then a header, then the separator that finds most issues.
     """
     if declared := _DECLARED.fullmatch(lines[0]):
         return declared[1]

@@ -129,6 +129,7 @@ def find_active(tx: Tx, issue: Issue) -> ClaimRow | None:
 
 _IS_GIVEN_ISSUE = f"""{names.same_repo_and_url(json_field(0), json_field(1), "c.")}
     AND c.issue_number = {json_field(2)}"""
+# In `+status`, the plus keeps SQLite from choosing the index of all active claims.
 _CLAIMANTS = f"""SELECT json_group_array(json_array(key, json_array(owner, bound, supervised)))
     FROM (SELECT key, owner, pid IS NOT NULL AS bound, coalesce(supervised, 0) AS supervised
         FROM json_each(?1) CROSS JOIN miner_claims c ON {_IS_GIVEN_ISSUE} {_WITH_LEASES}

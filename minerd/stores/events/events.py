@@ -153,7 +153,7 @@ def page(tx: Tx, selection: Selection, after: int, limit: int) -> Page:
             "another one; read again from 0",
         )
     if selection.since_seq is not None:
-        # Among the rows that remain, seq rises with id.
+        # Among the rows that remain, seq rises with id. `seq < ''` leaves out any that is text.
         sql = (
             "SELECT id - 1 FROM miner_event_ledger WHERE seq > ? AND seq < '' ORDER BY seq LIMIT 1"
         )

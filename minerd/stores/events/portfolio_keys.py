@@ -31,9 +31,7 @@ def _keys(tx: Tx, source: str, repo: str | None, after: Pr | None, limit: int | 
 
 
 def in_events(tx: Tx, repo: str | None, after: Pr | None, limit: int | None) -> list[Pr]:
-    """Return up to `limit` pull requests that have a verdict, and up to `limit` that are
-    watched.
-    """
+    """Up to `limit` pull requests that have a verdict, and up to `limit` that are watched."""
     watched = f"(SELECT * FROM minerd_watches WHERE {IS_WATCHED})"
     return _keys(tx, "minerd_prs", repo, after, limit) + _keys(tx, watched, repo, after, limit)
 

@@ -92,11 +92,10 @@ class Pr(NamedTuple):
 
 
 class ListChanged(NamedTuple):
-    """The commit event for a change to a watch or its link. `pr` is None if any may have
-    changed.
-    """
+    """The commit event for a change to a watch or its link."""
 
     pr: Pr | None = None
+    """It is None if any watch may have changed."""
 
 
 class Watch(NamedTuple):

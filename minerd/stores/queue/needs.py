@@ -92,7 +92,7 @@ def put(
     pr_number: int | None = None,
     action: str | None = None,
 ) -> None:
-    """Replace the subject's entry. With a `head`, its event is written only once, ever."""
+    """Replace the subject's entry. For one kind and `head` commit, it writes one event at most."""
     need, detail = (*subject, kind, head), detail[:_DETAIL_CHARACTERS]
     wording = (detail, pr_number, action)
     same = f"{_THIS} AND kind = ?4 AND head IS ?5"
@@ -120,7 +120,7 @@ def drop(tx: Tx, subject: Subject | Key, *kinds: Kind) -> None:
 
 
 def forget_events(tx: Tx, subject: Subject | Key) -> None:
-    """Let a need write its event again, although its head has had one."""
+    """Let the subject's needs write their events again, even for the same head commit."""
     tx.execute(f"DELETE FROM minerd_told WHERE {_THIS}", subject)
 
 

@@ -82,8 +82,11 @@ def key_of(issue: Issue) -> Key:
 
 
 class Item(NamedTuple):
-    """A stored item, with its lease. The fields from `pending_id` to `rank` come from
-    `minerd_pending`, and are None for a done item and for a `pr:N` row."""
+    """A stored item, with its lease.
+
+    The fields from `pending_id` to `rank` come from `minerd_pending`. They are None for a done item
+    and for a `pr:N` row.
+    """
 
     rowid: int
     url: str

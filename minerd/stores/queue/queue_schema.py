@@ -47,7 +47,7 @@ _FORMAT_2 = (
     *needs_schema.FORMAT_2,
     fleets.TABLE,
     *tracking_schema.TABLES,
-    # Of format 2's index, only the columns that format 3 reads are made.
+    # Format 3 replaces `minerd_line`, so this makes only the columns that it copies from there.
     "CREATE TABLE minerd_line AS SELECT *, NULL AS note, 0 AS stops, 0 AS ahead FROM minerd_holds",
     "DROP TABLE minerd_holds",
     "DROP INDEX IF EXISTS minerd_queue_ready",
