@@ -23,7 +23,8 @@ def pause_line(pause: Json) -> str:
 
 
 def _fleet_line(fleet: Json) -> str:
-    name = f"fleet {fleet['name']}" + f" on {fleet['repoFullName']}" * bool(fleet["repoFullName"])
+    scope = f" on {fleet['repoFullName']}" if fleet["repoFullName"] else ""
+    name = f"fleet {fleet['name']}{scope}"
     detail = f": {fleet['detail']}" if fleet["detail"] else ""
     if fleet["state"] != "resting":
         return f"{name} is {fleet['state']} ({counted(fleet['jobs'], 'job')}){detail}"
@@ -57,8 +58,9 @@ def capacity(status: Json) -> list[str]:
     jobs = [fleet["jobs"] for fleet in status.get("fleets", []) if fleet["state"] == "working"]
     caps = status.get("caps", {})
     limits = [f"{caps[key]} {what}" for key, what in _CAPS.items() if caps.get(key) is not None]
-    parts = [f"{counted(len(jobs), 'fleet')} working, {counted(sum(jobs), 'job')}"] * bool(jobs)
-    parts += [f"at most {', '.join(limits)}"] * bool(limits)
+    parts = [f"{counted(len(jobs), 'fleet')} working, {counted(sum(jobs), 'job')}"] if jobs else []
+    if limits:
+        parts.append(f"at most {', '.join(limits)}")
     return ["; ".join(parts)] if parts else []
 
 

@@ -94,7 +94,7 @@ def _check_name(check: object) -> str:
     if not isinstance(check, dict):
         return str(check)
     optional = check.get("required") is False and sys.stdout.isatty()
-    return f"{check.get('name')}{' (optional)' * optional}"
+    return f"{check.get('name')}{' (optional)' if optional else ''}"
 
 
 def detail(row: Json) -> str:
@@ -124,7 +124,7 @@ def _headline(verdict: Json) -> str:
     words = "; ".join(filter(None, (_reason(verdict), _next_step(verdict))))
     if words == "ready to merge":
         return f"{words} (CI {verdict['ciState']})"
-    return f"{verdict['outcome']}{': ' * bool(words)}{words} (CI {verdict['ciState']})"
+    return f"{verdict['outcome']}{': ' if words else ''}{words} (CI {verdict['ciState']})"
 
 
 def polled(result: Json, params: Json) -> Iterator[str]:

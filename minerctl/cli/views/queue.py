@@ -104,7 +104,8 @@ def _added_list(result: Json, params: Json) -> str:
         return f"queued {counted(result['added'], 'item')}{known}"
     queued = sum(entry["status"] == "queued" for entry in result["entries"])
     running = len(result["entries"]) - queued
-    return f"queued {counted(queued, 'item')}" + f"; {running} in progress already" * bool(running)
+    busy = f"; {running} in progress already" if running else ""
+    return f"queued {counted(queued, 'item')}{busy}"
 
 
 def _nothing(result: Json) -> Iterator[str]:

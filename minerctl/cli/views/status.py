@@ -31,7 +31,8 @@ _PULL_HEADINGS = (
     Minor("WATCHED"),
     "DETAIL",
 )
-_DONE_NAMED = _PULLS_GUARANTEED = 3
+_DONE_NAMED = 3
+_PULLS_GUARANTEED = 3
 _CURSOR_HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 
 
@@ -188,7 +189,7 @@ def _working(status: Json) -> Section:
         name: str, lease: Json, since: object, tries: int, what: str | None
     ) -> Sequence[object]:
         ends = relative(lease["expiresAt"]) or ""
-        silent = [age(printed_at.get(lease.get("token"))) or ""] * bool(printed_at)
+        silent = [age(printed_at.get(lease.get("token"))) or ""] if printed_at else []
         return (
             name,
             lease["owner"],
@@ -211,7 +212,7 @@ def _working(status: Json) -> Section:
     ]
     # The lists are cut short, so the total comes from the counts. A running item has a claim too.
     total = max(queue["inProgressCount"] + len(bare_claims), status["claimCount"])
-    silence = ["SILENT"] * bool(printed_at)
+    silence = ["SILENT"] if printed_at else []
     headings = ("WORKING", "OWNER", "FOR", *silence, Minor("ENDS"), Minor("TRY"), "ON")
     return Section(rows, headings, noun="at work", guaranteed=12, total=total)
 
@@ -221,8 +222,9 @@ def _terminal_queue(overview: Overview, done: Sequence[str]) -> Section:
     totals = ", ".join(f"{count} {name}" for name, count in counts.items() if count > 0)
     summary = [f"queue: {totals}"] if totals else []
     if done:
-        latest = ", ".join(reversed(done[-_DONE_NAMED:])) + ", ..." * (len(done) > _DONE_NAMED)
-        summary.append(f"done in the last 24h: {len(done)} ({latest})")
+        latest = ", ".join(reversed(done[-_DONE_NAMED:]))
+        more = ", ..." if len(done) > _DONE_NAMED else ""
+        summary.append(f"done in the last 24h: {len(done)} ({latest}{more})")
     rows = [
         (item_name(entry), entry["priority"], age(entry["enqueuedAt"]), entry.get("title") or "")
         for entry in overview.queue["next"]

@@ -55,7 +55,9 @@ def _attempt_row(attempt: Json) -> tuple[object, ...]:
 
 def _last_words(attempt: Json) -> Iterator[str]:
     usage = ", ".join(usage_phrases(attempt.get("usage")))
-    facts = [f"used {usage}"] * bool(usage) + ["said:"] * bool(attempt.get("summary"))
+    facts = [f"used {usage}"] if usage else []
+    if attempt.get("summary"):
+        facts.append("said:")
     if facts:
         yield f"attempt {attempt['number']} {' and '.join(facts)}"
         yield from _note_lines(attempt["summary"])

@@ -43,17 +43,17 @@ class ReportParams(AnyRepo, kw_only=True):
     def fleet(self, caller: Caller, now: int) -> fleets.FleetRow:
         resting, due = self.state == "resting", self.next_try_seconds
         return fleets.FleetRow(
-            self.name,
-            self.pid,
-            processes.bind([self.pid], caller.pid, self.pid_namespace),
-            self.jobs,
-            self.repo_full_name,
-            self.state,
-            now,
-            now - round((self.resting_seconds or 0) * 1000) if resting else None,
-            now + round(due * 1000) if resting and due is not None else None,
-            self.detail,
-            self.cause if resting else None,
+            name=self.name,
+            pid=self.pid,
+            process=processes.bind([self.pid], caller.pid, self.pid_namespace),
+            jobs=self.jobs,
+            repo=self.repo_full_name,
+            state=self.state,
+            since=now,
+            resting_since=now - round((self.resting_seconds or 0) * 1000) if resting else None,
+            next_try_at=now + round(due * 1000) if resting and due is not None else None,
+            detail=self.detail,
+            cause=self.cause if resting else None,
         )
 
 

@@ -43,7 +43,7 @@ SCHEMA = Schema(
         *("claimed_at", "status", "note"),
     ),
     side_tables=(
-        (outbox.TABLE, *leases.format_1("issue_number", "INTEGER", 1)),
+        (outbox.TABLE, *leases.format_1("issue_number", "INTEGER", first_token=1)),
         (outbox.FORMAT_2, *leases.format_2("issue_number", "INTEGER")),
         (
             *leases.FORMAT_3,

@@ -55,6 +55,6 @@ def _insert_unknown(tx: Tx, wanted: list[tuple[Key, float]]) -> dict[int, Item]:
     with pragma(tx, "cache_size", -_CACHE_KIB):
         last = tx.execute(_INSERT, (now, as_json(list(rows.values())))).lastrowid or 0
     return {
-        index: Item(rowid, *row, "queued", now, 0, 0)
+        index: Item(rowid, *row, status="queued", enqueued_at=now, attempts=0, failures=0)
         for rowid, (index, row) in enumerate(rows.items(), last - len(rows) + 1)
     }

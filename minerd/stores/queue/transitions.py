@@ -63,7 +63,7 @@ def _insert(tx: Tx, key: Key, priority: float) -> Item:
         "status, enqueued_at) VALUES (?, ?, ?, ?, ?, ?)",
         row,
     )
-    return Item(cursor.lastrowid or 0, *row, 0, 0)
+    return Item(cursor.lastrowid or 0, *row, attempts=0, failures=0)
 
 
 Effect = Literal["added", "changed", "unchanged"]
