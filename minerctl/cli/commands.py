@@ -157,7 +157,7 @@ GROUPS = {
         Command("purge", "Remove a repository from every store", method="purge",
                 example="--repo acme/widgets --dry-run", flags=f"repo {_WRITE}",
                 operands=read.repo_by_flag, destructive=True),
-        Command("rebuild", "Derive the PR portfolio from the ledger again",
+        Command("rebuild", "Derive the PR portfolio and the queue's index again",
                 method="portfolio.rebuild", flags="dry-run"),
         Command("metrics", "Print all metrics, for Prometheus", method="metrics"),
         Command("queue metrics", "Print the queue's metrics", method="metrics",
