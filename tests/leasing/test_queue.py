@@ -36,6 +36,13 @@ def test_pages_follow_the_queue_order_through_ties(daemon):
     assert listed == [row["identifier"] for row in rows]
 
 
+def test_a_refusal_says_that_an_item_is_parked(daemon):
+    daemon.on("queue.add", 1)
+    daemon.on("queue.park", 1)
+    with refused("queue_entry_not_in_progress", "is parked"):
+        daemon.on("queue.release", 1)
+
+
 def test_an_items_life_with_its_counters_and_events(daemon):
     daemon.on("queue.add", "docs")
     with refused("queue_entry_not_in_progress"):

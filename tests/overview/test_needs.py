@@ -45,7 +45,7 @@ async def test_a_question_is_among_the_first_fifty_however_many_failures_are_old
         await fail(number)
     asking = {"repoFullName": REPO, "identifier": "port it; now"}
     await minerd.call("queue.add", **asking)
-    await minerd.call("queue.park", **asking, note="which database?")
+    await minerd.call("queue.park", **asking, note="failed to guess: which database?")
     await put(minerd, Subject.fleet("night"), Kind.AGENT_UNAVAILABLE)
 
     fleet, question, failure, *_ = await listed(minerd)

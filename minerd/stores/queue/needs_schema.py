@@ -25,8 +25,12 @@ FORMAT_3 = (
         PRIMARY KEY (repo_full_name, identifier, api_base_url)) WITHOUT ROWID""",
 )
 
-IS_FAILED_ITEM = "kind = 'parked' AND (detail GLOB 'failed *' OR detail = 'it failed too often')"
-"""SQL that tells an item that was parked for its failures from one parked with a question."""
+IS_FAILED_ITEM = """kind = 'parked' AND (detail IN ('failed once', 'it failed too often')
+    OR detail GLOB 'failed once; last: *' OR detail GLOB 'failed [1-9]* times in a row*')"""
+"""SQL that tells an item that was parked for its failures from one parked with a question.
+
+It goes by the notes that `transitions.park_failed` writes, since format 2 stored nothing else.
+"""
 ORDER = f"""CASE
     WHEN kind IN ('agent_unavailable', 'fleet_resting', 'github', 'ci_broken') THEN 0
     WHEN kind = 'follow_up_failed' OR {IS_FAILED_ITEM} THEN 2

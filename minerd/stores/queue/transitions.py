@@ -162,7 +162,9 @@ def _state(item: Item | None) -> str:
         return "not in the queue"
     if item.status == "in_progress":
         return f"held by {leases.describe_holder(item.lease)}"
-    return "done already" if item.status == "done" else "queued"
+    if item.status == "done":
+        return "done already"
+    return "parked" if item.parked else "queued"
 
 
 def remove(tx: Tx, key: Key) -> Item:
