@@ -89,6 +89,8 @@ def test_each_item_that_could_not_be_served_is_served_once_it_can_be(unstarted, 
     scene.as_recorded(github)
     daemon = unstarted.start(**pinned.at_time_of_writing(release, github), **scene.SETTINGS)
     follow_up = f"issue:{scene.ROUND_QUEUED}"
+    # Until the first look at GitHub, only the item that is not an issue is served.
+    until(lambda: daemon.take(repoFullName=TRACKED, dryRun=True) != "urgent")
     assert [daemon.take(repoFullName=TRACKED) for _ in range(2)] == [follow_up, "urgent"]
     assert {daemon.take(), daemon.take()} == {"chore", "issue:31"}
     assert daemon.call("queue.next")["entry"] is None
