@@ -51,6 +51,9 @@ class Adapter(ABC):
     permissions: ClassVar[str]
     """A sentence that says what `command` lets the agent do."""
     reports_cost: ClassVar[bool] = False
+    refused_flags: ClassVar[tuple[str, ...]] = ("--minerd", "--a-value-is-missing")
+    """These make the program exit once it has parsed the flags before them. The second is for when
+    the user's last flag takes the first as its value."""
 
     def __init__(self) -> None:
         self.session_id: str | None = None

@@ -175,6 +175,8 @@ def _read(own: list[str], command: list[str]) -> tuple[Options, bool]:
     _check_combination(top, flags)
     if flags.agent and command and not command[0].startswith("-"):
         top.error(f"with --agent, only its flags go after --, and not {refs.quoted(command[0])}")
+    if flags.agent and "--" in command:
+        top.error("with --agent, only its flags go after --, and not another --")
     if not flags.agent and shutil.which(command[0]) is None:
         top.error(f"{refs.quoted(command[0])} is not an executable (no shell is used)")
     if flags.workspace and not flags.agent and os.sep in command[0]:

@@ -31,28 +31,31 @@ def check_programs(options: Options) -> None:
 def prepare(options: Options) -> None:
     """Do what a dry run must not: run the agent's program, and make the workspaces' folder."""
     if options.adapter and options.argv:
-        _check_flags(options.adapter, options.argv)
+        check_flags(options.adapter, options.argv)
     if options.workspaces:
         _make_folder(options.workspaces.root)
     _add_minerctl_to_path()
 
 
-def _check_flags(adapter: type[Adapter], flags: list[str]) -> None:
-    """A program refuses an empty prompt. If the flags change its complaint, they are at fault."""
-    with suppress(subprocess.TimeoutExpired):
-        usual, complaint = _complaint(adapter, []), _complaint(adapter, flags)
-        if usual and usual[-1] not in complaint:
-            news = one_line(" ".join(line for line in complaint if line not in usual))
-            raise _usage_error(f"{adapter.program} cannot run with the flags after --: {news}")
+def check_flags(adapter: type[Adapter], flags: list[str]) -> None:
+    """Have the program parse the user's flags, followed by some that it is sure to refuse.
+
+    So it never gets as far as its model. If its complaint changes, the user's flags are at fault.
+    """
+    with suppress(subprocess.TimeoutExpired), tempfile.TemporaryDirectory() as folder:
+        usual, complaint = _complaint(adapter, [], folder), _complaint(adapter, flags, folder)
+        news = " ".join(line for line in complaint if line not in usual)
+        # A file that this empty folder lacks may well be in a workspace.
+        if complaint[-1:] != usual[-1:] and os.path.basename(folder) not in news:
+            detail = f"{adapter.program} cannot run with the flags after --: {one_line(news)}"
+            raise _usage_error(detail)
 
 
-def _complaint(adapter: type[Adapter], flags: list[str]) -> list[str]:
-    """The lines that the program prints to stderr when it is given no prompt."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = adapter.command(flags, None)
-        done = subprocess.run(
-            command, cwd=folder, input=b"", capture_output=True, timeout=_CHECK_SECONDS
-        )
+def _complaint(adapter: type[Adapter], flags: list[str], folder: str) -> list[str]:
+    command = [*adapter.command(flags, None), *adapter.refused_flags]
+    done = subprocess.run(
+        command, cwd=folder, input=b"", capture_output=True, timeout=_CHECK_SECONDS
+    )
     return done.stderr.decode(errors="replace").partition("Usage:")[0].strip().splitlines()
 
 

@@ -6,13 +6,15 @@ from pathlib import Path
 import pytest
 
 from minerctl.cli.views.words import seconds_since
-from minerd.fleet import cli
+from minerd.fleet import cli, preflight
+from minerd.fleet.agents.claude import Claude
 from tests.support.daemon import BIN, REPO
 from tests.support.fake_agent import BAD_LOGIN, DENIED, FAILS, LIMIT, RESETS_IN
 from tests.support.fleet import (
     Work,
     fill,
     fleets,
+    install,
     install_agent,
     log_of,
     needs,
@@ -248,6 +250,20 @@ def test_a_flag_that_the_program_refuses_is_an_error_before_any_take(daemon, sta
     assert results(daemon, 1) == ["done"]
 
 
+@pytest.mark.parametrize("flags", ["--model sonnet hello", "--settings in-the-repository.json"])
+def test_the_check_of_the_flags_neither_runs_the_model_nor_needs_a_workspace(unstarted, flags):
+    like_claude = f"""
+        case "$*" in
+            *--settings*) echo "not found: $PWD/in-the-repository.json" >&2; exit 1;;
+            *--minerd*) echo "unknown option" >&2; exit 1;;
+            *hello*) touch {unstarted.root}/paid;;
+            *) echo "no prompt" >&2; exit 1;;
+        esac"""
+    install(unstarted, "claude", like_claude)
+    preflight.check_flags(Claude, flags.split())
+    assert not (unstarted.root / "paid").exists()
+
+
 @pytest.mark.parametrize(
     ("line", "complaint"),
     [
@@ -260,6 +276,7 @@ def test_a_flag_that_the_program_refuses_is_an_error_before_any_take(daemon, sta
         ("--agent claude --prompt /no/such/file", "cannot read"),
         ("--agent claude --clone-url https://example.com", "needs {repo}"),
         ("--agent claude -- claude -p", "only its flags"),
+        ("--agent claude -- --model opus -- hello", "only its flags"),
         ("--max-tokens 5 -- codex", "need --agent"),
         ("--setup make -- codex", "goes with --agent or --workspace"),
     ],

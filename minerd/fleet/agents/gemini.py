@@ -31,6 +31,8 @@ class Gemini(Adapter):
         "Gemini CLI may edit files in its workspace, fetch web pages, and run shell commands as "
         "you, with no sandbox"
     )
+    # After an unknown flag, Gemini CLI would not check the values of the others.
+    refused_flags = ("--output-format", "minerd")
 
     def __init__(self) -> None:
         super().__init__()
