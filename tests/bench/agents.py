@@ -81,6 +81,12 @@ PROGRAMS = {
     "codex": (codex, scripted_model.OpenAI()),
     "gemini": (gemini, scripted_model.Google()),
 }
+FLAGS = {
+    "claude": ("--permission-mode", "--model sonnet hello", "--settings ci.json", "--debug"),
+    "codex": ("--sandbox", "--output-schema ci.json", "--skip-git-repo-check -s read-only"),
+    "gemini": ("--approval-mode", "-p hello", "--include-directories docs --yolo"),
+}
+"""For each program, a flag that has only certain values, and then flags that it accepts."""
 
 
 class Night:
@@ -120,11 +126,17 @@ class Night:
     def resume(self):
         self.daemon.ok("resume")
 
-    def an_unknown_flag_is_refused(self):
-        error = self.daemon.fails(
-            "work", "--agent", self.program, "--", "--bogus", program="minerd"
-        )
-        assert "bogus" in error, error
+    def flags_are_checked_without_the_model(self):
+        work = ("work", "--agent", self.program, "--until-empty", "--")
+        choice, *good = FLAGS[self.program]
+        self.model.follow("Hello.")
+        for *flags, word in (("--bogus", "bogus"), (choice, "bogus", "bogus"), ("--model", "")):
+            error = self.daemon.fails(*work, *flags, program="minerd")
+            assert "cannot run with the flags" in error and word in error, error
+        for flags in good:
+            done = self.daemon.run("minerd", *work, *flags.split())
+            assert done.returncode == 0, done
+        assert self.model.requests == []
 
     def a_bad_login_needs_a_person(self):
         self.daemon.ok("track", REPO, "--label", "agent")
@@ -195,7 +207,7 @@ class Night:
         assert (totals["usage"]["costUsd"] is not None) == (self.program == "claude")
 
     def run(self):
-        self.an_unknown_flag_is_refused()
+        self.flags_are_checked_without_the_model()
         try:
             self.a_bad_login_needs_a_person()
             self.the_work_is_pushed()
