@@ -15,20 +15,26 @@ _COLOURS_AND_INVISIBLES = re.compile("\x1b\\[[0-9;]*m|[\ufeff\u200b\u200e\u200f\
 _WIDE_DIGITS = {0xFF10 + digit: str(digit) for digit in range(10)}
 
 
-def lines(data: bytes) -> list[str]:
-    if data.startswith(_WORKBOOKS):
-        raise Unreadable(1, "this is a workbook or an archive, not text; save the sheet as CSV")
+def decode(data: bytes) -> str | None:
+    """Return the text, with plain newlines. It is None if the encoding is not a known one."""
     decoded = charset_normalizer.from_bytes(
         data,
         cp_isolation=_ENCODINGS,
         # A list in UTF-16 has zero bytes. Without this, a list as short as `#7` is misread.
         cp_exclusion=None if b"\0" in data else _UNMARKED_UTF_16,
         threshold=_ANY_MESS,
+        # Text that mentions an encoding need not be in it.
+        preemptive_behaviour=False,
     ).best()
-    if decoded is None:
+    return None if decoded is None else re.sub("\r\n?", "\n", str(decoded))
+
+
+def lines(data: bytes) -> list[str]:
+    if data.startswith(_WORKBOOKS):
+        raise Unreadable(1, "this is a workbook or an archive, not text; save the sheet as CSV")
+    if (text := decode(data)) is None:
         raise Unreadable(1, "this is not text in a known encoding; save it as UTF-8")
-    text = _COLOURS_AND_INVISIBLES.sub("", str(decoded)).translate(_WIDE_DIGITS)
-    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return _COLOURS_AND_INVISIBLES.sub("", text).translate(_WIDE_DIGITS).split("\n")
 
 
 def unfenced(lines: list[str]) -> list[str]:
