@@ -82,11 +82,15 @@ def _tokens(text: str) -> int:
 
 
 def _instructions(path: str) -> str:
+    from minerctl.cli.lists.text import decode
+
     try:
-        with open(path, encoding="utf-8") as file:
-            text = file.read()
+        with open(path, "rb") as file:
+            text = decode(file.read())
     except OSError as error:
         raise ValueError(f"cannot read {refs.quoted(path)}: {error.strerror}") from None
+    if text is None or "\0" in text:
+        raise ValueError(f"{refs.quoted(path)} is not text; save it as plain text, in UTF-8")
     if not text.strip():
         raise ValueError(f"{refs.quoted(path)} is empty")
     return text

@@ -241,6 +241,15 @@ def test_a_dry_run_prints_the_command_what_it_permits_and_the_prompt(daemon, sta
     assert results(daemon, 1) == [] and not (daemon.root / "home/.local").exists()
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize(
+    "text", ["Don\u2019t touch the café.\nIt costs €5.\n", "Naïve code says `coding: latin-1`…\n"]
+)
+def test_instructions_are_the_same_however_they_were_saved(root, encoding, text):
+    (root / "rules.md").write_text(text, encoding, newline="\r\n")
+    assert cli.parser().parse_args([f"--prompt={root}/rules.md"]).prompt == text
+
+
 def test_a_flag_that_the_program_refuses_is_an_error_before_any_take(daemon, start):
     fill(daemon, 1)
     work = start("", "--", "--bogus")
@@ -274,6 +283,7 @@ def test_the_check_of_the_flags_neither_runs_the_model_nor_needs_a_workspace(uns
         ("--agent claude --max-cost nan", "not an amount"),
         ("--agent claude --max-tokens 0", "more than 0"),
         ("--agent claude --prompt /no/such/file", "cannot read"),
+        ("--agent claude --prompt bin/codex", "save it as plain text"),
         ("--agent claude --clone-url https://example.com", "needs {repo}"),
         ("--agent claude -- claude -p", "only its flags"),
         ("--agent claude -- --model opus -- hello", "only its flags"),
@@ -284,6 +294,7 @@ def test_the_check_of_the_flags_neither_runs_the_model_nor_needs_a_workspace(uns
 def test_a_wrong_command_line_names_its_remedy(root, monkeypatch, capsys, line, complaint):
     (root / "bin/codex").symlink_to(shutil.which("true"))
     monkeypatch.setenv("PATH", str(root / "bin"))
+    monkeypatch.chdir(root)
     monkeypatch.setattr(cli.output, "prepare", lambda: None)
     assert cli.main(line.split()) == 2
     assert complaint in capsys.readouterr().err
