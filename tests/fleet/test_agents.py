@@ -24,6 +24,7 @@ from tests.support.fleet import (
 from tests.support.github import check
 from tests.support.issues import Issues
 from tests.support.origin import Origin, git, show_pull
+from tests.support.terminal import on_terminal
 from tests.support.waiting import is_running, text_of, until
 
 ONE = f"{REPO}#1"
@@ -169,7 +170,8 @@ def test_a_spent_budget_holds_the_fleet_and_a_stopped_agent_counts_towards_it(da
     assert not is_running(pid) and results(daemon, 1) == ["stopped"]
     work = start("", "--max-cost=0.25")
     assert -seconds_since(resting(daemon, "budget")["nextTryAt"]) > 23 * 3600
-    assert "$0.25 was spent in 24 hours, and --max-cost is 0.25" in daemon.ctl("status").stdout
+    screen = " ".join(on_terminal(daemon, "status", columns=80, lines=24).split())
+    assert "$0.25 was spent in 24 hours, and --max-cost is 0.25" in screen
     assert "started" not in work.stop()
 
 

@@ -158,7 +158,8 @@ def draw(
     """Return at most `room` lines. `done` names the items finished recently, oldest first."""
     overview = Overview(status, shows_all)
     notices = [(line,) for notice in status["notices"] for line in wrapped(notice, "  ")]
-    holdups = [(line,) for line in overview.holdups + control.capacity(status)]
+    sentences = overview.holdups + control.capacity(status)
+    holdups = [(line,) for sentence in sentences for line in wrapped(sentence, "  ")]
     sections = [
         Section(notices, noun="line{s} of notices", guaranteed=3),
         needs.NeedsSection(overview.needs, overview.need_count, columns),
