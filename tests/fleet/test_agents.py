@@ -215,6 +215,16 @@ def test_a_repository_that_cannot_be_cloned_does_not_stop_the_others(daemon, ori
     assert "has ended" not in Work(daemon, "true", *flags).finished()
 
 
+def test_a_workspace_is_removed_again_when_its_issue_returns_after_a_purge(daemon, origin):
+    work = Work(daemon, "true", "--workspace", "--clone-url", origin.template)
+    for rounds in (1, 2):
+        fill(daemon, 1)
+        work.await_line(" done ", rounds)
+        until(lambda: not Path(attempts(daemon)[0]["workspace"]).exists())
+        daemon.call("purge", repoFullName=REPO)
+    work.stop()
+
+
 def test_a_setup_runs_until_it_has_passed_once_and_its_failure_is_the_attempts(daemon, origin):
     flags = ("--workspace", "--clone-url", origin.template, "--until-empty")
     setup = f"--setup=echo >> {daemon.root}/setups; [ $MINERD_ATTEMPT != 1 ] || exit 7"

@@ -36,7 +36,7 @@ class _Sweeper:
         self._daemon = Connection(socket, timeout=5)
         self._say = say
         self._kept: set[tuple[Path, int]] = set()
-        """The workspaces that hold work, each with its number of attempts at the time."""
+        """The workspaces that could not be removed, each with its number of attempts then."""
 
     def sweep_and_wait(self) -> None:
         began = time.monotonic()
@@ -67,9 +67,10 @@ class _Sweeper:
             return
         self._kept.add(state)
         heads = [str(pr["headSha"]) for pr in story["prs"]]
-        if work := workspace.remove(
-            head for head in heads if re.fullmatch("[0-9a-f]{40,64}", head)
-        ):
+        work = workspace.remove(head for head in heads if re.fullmatch("[0-9a-f]{40,64}", head))
+        if not workspace.path.exists():
+            self._kept.remove(state)
+        elif work:
             self._say(
                 "kept", f"{item_name(workspace.item)} has ended, but {workspace.path} has {work}"
             )
