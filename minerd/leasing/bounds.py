@@ -4,9 +4,10 @@ When too many issues in a row have ended with no pull request, new issues wait. 
 let through, to see whether the trouble is over. That attempt is called a try.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import Literal
 
 from minerd.host.clock import DAY_MS, optional_timestamp, timestamp
@@ -33,12 +34,19 @@ class Bound(Record):
     """When the next attempt may start. It is None while a try is running."""
 
 
-def _cost(usage: Usage) -> float:
-    return usage.cost_usd or 0
-
-
-def _tokens(usage: Usage) -> float:
-    return (usage.input_tokens or 0) + (usage.output_tokens or 0)
+def _budget_bound(
+    today: list[tuple[int, Usage]],
+    measure: Callable[[Usage], float],
+    limit: float | None,
+    wording: str,
+) -> Bound | None:
+    """Add up from the latest launch. The bound ends a day after the one that reaches the limit."""
+    totals = list(accumulate(measure(usage) for _, usage in today))
+    for (reported_at, _), total in zip(today, totals, strict=True):
+        if limit and round(total, 9) >= limit:
+            since, until = timestamp(today[0][0]), timestamp(reported_at + DAY_MS)
+            return Bound("budget", wording.format(totals[-1], limit), since, until)
+    return None
 
 
 class Bounds:
@@ -57,24 +65,14 @@ class Bounds:
         request = self._request
         if request.max_cost_usd is None and request.max_tokens is None:
             return None
-        today, spent = launches.usage_today(self._tx), []
-        for limit, measure, wording in (
-            (request.max_cost_usd, _cost, "${:,.2f} was spent in 24 hours, and --max-cost is {}"),
-            (
-                request.max_tokens,
-                _tokens,
-                "{:,} tokens were used in 24 hours, and --max-tokens is {}",
-            ),
-        ):
-            total = 0.0
-            for reported_at, usage in today if limit else ():
-                total = round(total + measure(usage), 9)
-                if limit and total >= limit:
-                    detail = wording.format(sum(measure(usage) for _, usage in today), limit)
-                    since, until = timestamp(today[0][0]), timestamp(reported_at + DAY_MS)
-                    spent.append(Bound("budget", detail, since, until))
-                    break
-        return max(spent, key=lambda bound: bound.until or "", default=None)
+        today = launches.usage_today(self._tx)
+        cost = "${:,.2f} was spent in 24 hours, and --max-cost is {:g}"
+        tokens = "{:,} tokens were used in 24 hours, and --max-tokens is {}"
+        bounds = (
+            _budget_bound(today, Usage.cost, request.max_cost_usd, cost),
+            _budget_bound(today, Usage.tokens, request.max_tokens, tokens),
+        )
+        return max(filter(None, bounds), key=lambda bound: bound.until or "", default=None)
 
     def park_if_exhausted(self, item: Item) -> bool:
         return bool(transitions.park_if_exhausted(self._tx, item, self._request.max_launches))

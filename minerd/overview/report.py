@@ -54,7 +54,7 @@ class ReportTotals(Record):
 class Report(Record):
     since: str
     issues: list[ReportedIssue]
-    """The costliest come first, and then those that took longest."""
+    """The costliest come first: in dollars, then in tokens, then in time."""
     totals: ReportTotals
     more: bool
 
@@ -73,8 +73,9 @@ def _seconds(attempt: Attempt, now: int) -> float:
     return max((ended or now) - (began or now), 0) / 1000
 
 
-def _weight(issue: ReportedIssue) -> tuple[float, float]:
-    return (issue.usage and issue.usage.cost_usd) or 0, issue.agent_seconds
+def _weight(issue: ReportedIssue) -> tuple[float, int, float]:
+    usage = issue.usage or Usage()
+    return usage.cost(), usage.tokens(), issue.agent_seconds
 
 
 def _key(repo: str, url: str, identifier: str) -> Key:

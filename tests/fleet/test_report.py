@@ -58,6 +58,15 @@ def test_a_report_fits_the_screen_and_counts_what_it_leaves_out(daemon):
     assert daemon.ctl("report").stdout.count(f"{REPO}#") == 30
 
 
+def test_an_agent_that_reports_no_cost_is_ranked_and_shown_by_its_tokens(daemon):
+    for number, count in enumerate((20, 900, 50), 1):
+        daemon.on("queue.add", number, repo="acme/a-repository-with-a-long-name")
+        attempt(daemon, {"outputTokens": count})
+    headings, *rows = on_terminal(daemon, "report", columns=60).splitlines()[:4]
+    assert "COST" not in headings and "TOKENS" in headings
+    assert [row.split()[-1] for row in rows] == ["900", "50", "20"]
+
+
 def test_status_shows_how_long_an_agent_has_been_silent(daemon):
     fill(daemon, 1)
     work = Work(daemon, UNTIL_TOLD)

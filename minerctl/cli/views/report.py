@@ -6,7 +6,6 @@ from minerctl.cli.views.table import Minor, Table, terminal_size, wrapped
 from minerctl.cli.views.words import age, counted, item_name, span
 from minerctl.wire import Json
 
-_HEADINGS = ("ISSUE", "PR", "NEXT", "TRIES", Minor("TIME"), Minor("TOKENS"), "COST", "TITLE")
 _OTHER_LINES = 5
 """The command, the table's headings, a line on what was left out, a blank line and the prompt."""
 
@@ -30,7 +29,14 @@ def usage_phrases(usage: Json | None) -> list[str]:
     return [phrase for phrase in (count and f"{count} tokens", cost(usage)) if phrase]
 
 
-def _row(issue: Json) -> tuple[object, ...]:
+def _table(issues: list[Json], has_cost: bool) -> list[str]:
+    """If no agent has reported a cost, the tokens stand in its place."""
+    usage = (Minor("TOKENS"), "COST") if has_cost else ("TOKENS",)
+    table = Table("ISSUE", "PR", "NEXT", "TRIES", Minor("TIME"), *usage, "TITLE")
+    return table.lines(_row(issue, has_cost) for issue in issues)
+
+
+def _row(issue: Json, has_cost: bool) -> tuple[object, ...]:
     pull = issue["prNumber"] and f"#{issue['prNumber']}"
     is_merged = issue["prState"] == "merged" and issue["nextMove"] in (None, "none")
     return (
@@ -40,7 +46,7 @@ def _row(issue: Json) -> tuple[object, ...]:
         issue["attempts"],
         span(issue["agentSeconds"]),
         tokens(issue["usage"]),
-        cost(issue["usage"]),
+        *([cost(issue["usage"])] if has_cost else []),
         issue["title"] or "",
     )
 
@@ -60,8 +66,8 @@ def report(result: Json, params: Json) -> Iterator[str]:
     summary, issues = wrapped(f"{stretch}: {', '.join(facts)}", "  "), result["issues"]
     if size := terminal_size():
         issues = issues[: max(size.lines - len(summary) - _OTHER_LINES, 1)]
-    yield from Table(*_HEADINGS).lines(map(_row, issues))
+    yield from _table(issues, has_cost=cost(totals["usage"]) is not None)
     if left_out := totals["issues"] - len(issues):
         advice = "`minerctl report | less` lists them" if size else "narrow it with --repo or --ago"
-        yield f"{left_out} more that cost less; {advice}"
+        yield f"{left_out} more, none of them costlier; {advice}"
     yield from ("", *summary)

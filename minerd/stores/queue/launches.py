@@ -33,6 +33,13 @@ class Usage(Record):
     output_tokens: Tokens | None = None
     cost_usd: Annotated[float, Meta(ge=0, le=10**12)] | None = None
 
+    def cost(self) -> float:
+        return self.cost_usd or 0
+
+    def tokens(self) -> int:
+        """The tokens that count towards a budget."""
+        return (self.input_tokens or 0) + (self.output_tokens or 0)
+
 
 class LaunchRequest(NamedTuple):
     """What a fleet says of the attempt that it is about to launch, and the bounds that it sets."""
