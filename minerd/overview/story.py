@@ -133,7 +133,7 @@ class Stories:
         def of_queue(tx: Tx) -> tuple[Entry | None, Need | None]:
             item = queue_items.find(tx, key)
             need = needs.get(tx, item.key if item else key)
-            if need is None and standing.next_move is NextMove.YOU:
+            if need is None and standing.is_stopped_by_ci:
                 need = needs.get(tx, Subject.ci(key.repo, self._api_url))
             return item and item.record(), need and described(tx, need, self._api_url)
 

@@ -62,6 +62,8 @@ class Standing(NamedTuple):
     next_move: NextMove | None = None
     held_by: tuple[str, ...] = ()
     """The blocking issues or other people's pull requests behind a hold, as `owner/name#N`."""
+    is_stopped_by_ci: bool = False
+    """Whether it waits for a person to mend the repository's CI."""
 
 
 class Tracking:
@@ -146,8 +148,9 @@ class Tracking:
             if not (stored or situation.item_changes or situation.claimant or situation.open_links):
                 return Standing()
             record = machine.advance(stored, situation).record
-            is_held = record.move is NextMove.HOLD
-            return Standing(record.move, tuple(holds.held_by(record, situation) if is_held else ()))
+            held_by = holds.held_by(record, situation) if record.move is NextMove.HOLD else ()
+            is_stopped_by_ci = record.move is NextMove.YOU and record.broken_ci is not None
+            return Standing(record.move, tuple(held_by), is_stopped_by_ci)
 
         return await self._queue.read(read)
 

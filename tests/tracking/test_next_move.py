@@ -397,3 +397,14 @@ async def test_an_issue_that_is_merged_and_reopened_unseen_comes_back_every_time
         issue.updated_at(world.github.now)
         issue.reopen()
         await world.start()
+
+
+@labelled
+async def test_show_gives_broken_ci_only_for_an_issue_that_it_has_stopped(world):
+    world.github.branch().checks = [check("test", "failure")]
+    await world.with_pull(1, state="failure")
+    world.issues.add(2, labels=["agent"])
+    await world.wait(4)
+    await world.finish(await world.take())
+    stopped, other = await world.on("show", 1), await world.on("show", 2)
+    assert (stopped["need"]["kind"], other["nextMove"], other["need"]) == ("ci_broken", "you", None)
