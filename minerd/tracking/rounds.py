@@ -119,6 +119,17 @@ def wanted(record: Followed, situation: Situation, link: Link | None) -> Round:
     return Round(link.number if link else None, head, standing(record, situation, link))
 
 
+def _has_words_from_before_upgrade(record: Followed, facts: Facts) -> bool:
+    """Whether release 0.2.0 may have given up for words that still stand. They start no round."""
+    standing_words = {CauseKind.REVIEW: facts.change_requests, CauseKind.THREAD: facts.threads}
+    return not record.attempts and any(
+        record.since <= (words.at or 0) < record.heard_from
+        and Cause(kind, words.id, words.author).key not in record.handled_causes
+        for kind, found in standing_words.items()
+        for words in found or ()
+    )
+
+
 def _ruling_on(record: Followed, situation: Situation, link: Link | None) -> Ruling:
     facts = link.facts_since(record.idle_since) if link else None
     if link and link.in_queue:
@@ -132,7 +143,8 @@ def _ruling_on(record: Followed, situation: Situation, link: Link | None) -> Rul
             return NoCause("its pull request is no longer open")
         kinds = {cause.kind for cause in record.round.causes} if record.round else set()
         unsure = facts.computing or (facts.stale_threads and CauseKind.THREAD in kinds)
-        if unsure or (facts.running and record.state is State.GAVE_UP):
+        stays_parked = facts.running or _has_words_from_before_upgrade(record, facts)
+        if unsure or (stays_parked and record.state is State.GAVE_UP):
             return None
         return NoCause(f"nothing stands against {place} any longer")
     if tried := [cause for cause in causes if cause.key in record.handled_causes]:

@@ -78,3 +78,34 @@ def test_a_stored_round_for_a_review_keeps_its_cause_and_its_number(unstarted, g
     brief = daemon.call("brief", **item(ROUND_QUEUED))["text"]
     assert "follow-up 3 of 3: changes were requested by `user-2`" in brief
     assert "Round it down" in to_answer(brief)
+
+
+@pytest.mark.parametrize("way", ["request", "thread"])
+def test_an_item_parked_for_a_review_stays_so_until_that_ends(unstarted, github, release, way):
+    pinned.copy_files("stores", unstarted.state, github.url, release)
+    options = pinned.at_time_of_writing(release, github)
+    pull = scene.as_recorded(github)[ROUND_QUEUED]
+    pull.now, pull.checks = lambda: github.now(), [check("unit")]
+    if way == "request":
+        pull.reviews.append(review("user-2", "CHANGES_REQUESTED", body="Round it down"))
+    else:
+        pull.threads.append(thread(comment("user-2", "Round it down"), comment(LOGIN, "Why?")))
+    pull.updated_at()
+    why = "the follow-ups are used up (3 of 3) on PR #102: user-2 objected"
+    this = f"repo_full_name = '{TRACKED}' AND identifier = 'issue:{ROUND_QUEUED}'"
+    with closing(sqlite3.connect(unstarted.state / "portfolio-queue.sqlite3")) as queue, queue:
+        queue.executescript(
+            f"""UPDATE minerd_line SET parked = 1 WHERE {this};
+            INSERT OR REPLACE INTO minerd_needs SELECT repo_full_name, api_base_url, identifier,
+                'follow_up_failed', '{pull.sha}', '{why}', 0 FROM minerd_line WHERE {this};
+            UPDATE minerd_followed SET record = json_set(json_remove(record, '$.round'),
+                '$.used', 3, '$.gave_up', json('true')) WHERE issue_number = {ROUND_QUEUED}"""
+        )
+    daemon = upgrade_a_minute_later(unstarted, github, options)
+    until(lambda: github.count(f"pulls/{pull.number}/reviews") > 4)
+    story = daemon.call("show", **item(ROUND_QUEUED))
+    assert story["entry"]["parked"]
+    assert (story["need"]["kind"], story["need"]["detail"]) == ("follow_up_failed", why)
+
+    pull.threads, pull.reviews = [], [*pull.reviews, review("user-2", "APPROVED")]
+    until(lambda: daemon.call("show", **item(ROUND_QUEUED))["entry"]["status"] == "done")
