@@ -462,7 +462,7 @@ class _Machine:
     def _due_need(self) -> Need | None:
         """Return the first need that is due, and plan a step for those before it."""
         for need in next_move.needs(self.record, self.situation):
-            if need.due_at <= self.situation.now:
+            if (due_at := next_move.shown_from(need, self.situation)) <= self.situation.now:
                 return need
-            self.effects.repeat_by(need.due_at)
+            self.effects.repeat_by(due_at)
         return None

@@ -87,6 +87,16 @@ def needs(record: Followed, situation: Situation) -> Iterator[Need]:
         yield from (_with_pr if situation.open_links else _without_pr)(record, situation)
 
 
+def shown_from(need: Need, situation: Situation) -> int:
+    """Return when a need is due. If it comes by waiting, a new daemon first has time to poll,
+    since the wait may have ended while none ran.
+    """
+    was_clock_set_back = situation.now < situation.started_at
+    if not need.due_at or need.kind is situation.need or was_clock_set_back:
+        return need.due_at
+    return max(need.due_at, situation.after(situation.started_at, _UNSURE_INTERVALS))
+
+
 def _ref(situation: Situation) -> str:
     return f"{situation.track.repo}#{situation.number}"
 

@@ -80,7 +80,8 @@ class Tracking:
         self._github = github
         self._clock = clock
         self._interval = settings.poll_interval
-        self._context = Context(stores, max(round(self._interval * 1000), 1), settings.max_failures)
+        interval_ms = max(round(self._interval * 1000), 1)
+        self._context = Context(stores, interval_ms, settings.max_failures, clock.now())
         self._reconciler = Reconciler(self._context, pulls, github, clock)
         self._poller = IssuePoller(stores.queue, queue, github, self._reconciler, pulls.scheduler)
         self._leasing_queue = queue

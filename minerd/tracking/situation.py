@@ -66,6 +66,8 @@ class Link(NamedTuple):
 
 class Situation(NamedTuple):
     now: int
+    started_at: int
+    """When the daemon started."""
     interval: int
     track: Track
     number: int

@@ -29,6 +29,7 @@ class Context(NamedTuple):
     interval: int
     """The poll interval, in milliseconds."""
     max_failures: int
+    started_at: int
 
 
 class Ref(NamedTuple):
@@ -82,6 +83,7 @@ def read_situation(
     item = queue_items.find(tx, key)
     return Situation(
         now=now,
+        started_at=context.started_at,
         interval=context.interval,
         track=given.track,
         number=issue.number,

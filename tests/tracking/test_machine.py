@@ -61,7 +61,7 @@ class History:
 
     def __init__(self, seed):
         self.random, self.ids = random.Random(seed), itertools.count(1)
-        self.now, self.polled_at = 10**12, 0
+        self.now, self.polled_at, self.started_at = 10**12, 0, 0
         self.record = self.decision = self.snapshot = self.details = self.need = None
         self.item, self.item_changes, self.claimant, self.has_command = ABSENT, [], None, False
         self.links, self.comments, self.catching_up = {}, [], None
@@ -95,6 +95,9 @@ class History:
 
     def change_claim(self):
         self.claimant, self.has_command = self.rarely(CLAIMANTS), self.sometimes(0.05)
+
+    def restart(self):
+        self.started_at = self.now
 
     def new_words(self, kind):
         author, id = self.random.choice(AUTHORS), str(next(self.ids))
@@ -164,6 +167,7 @@ class History:
     def situation(self):
         return Situation(
             now=self.now,
+            started_at=self.started_at,
             interval=INTERVAL,
             track=self.track,
             number=1,
@@ -255,6 +259,7 @@ class History:
             self.change_issue: 3,
             self.change_claim: 1,
             self.change_rules: 1,
+            self.restart: 1,
         }
         for _ in range(EVENTS):
             count = self.random.choice([1, 1, 1, 3])

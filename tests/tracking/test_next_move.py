@@ -408,3 +408,29 @@ async def test_show_gives_broken_ci_only_for_an_issue_that_it_has_stopped(world)
     await world.finish(await world.take())
     stopped, other = await world.on("show", 1), await world.on("show", 2)
     assert (stopped["need"]["kind"], other["nextMove"], other["need"]) == ("ci_broken", "you", None)
+
+
+@pytest.mark.parametrize("case", ["a link", "a confirming poll", "the checks"])
+@labelled
+async def test_a_wait_that_ran_out_while_no_daemon_ran_raises_no_need(world, case):
+    pull = await world.with_pull(state="queued" if case == "the checks" else "failure")
+    while case != "a link" and not (await world.events("manage_pr_update")):
+        await world.wait(0.1)
+    await world.wait(0.01)
+    await world.stop()
+    pull.checks = [check("test", "failure")]
+    await world.wait(1000)
+    await world.start()
+    await world.wait(12)
+    assert (await world.state(), await world.events("needs_you")) == ("queued", [])
+
+
+@labelled
+async def test_a_restart_keeps_a_need_that_came_by_waiting(world):
+    world.issues.add(1, labels=["agent"])
+    await world.wait()
+    await world.finish(await world.take())
+    await world.wait(11)
+    await world.restart()
+    await world.wait(1)
+    assert await world.needs() == [("no_pr", "issue:1")]
