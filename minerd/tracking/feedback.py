@@ -112,6 +112,9 @@ class Conversation(NamedTuple):
             return False
         if record.round and cause in record.round.causes:
             return True
+        is_command = cause.kind is CauseKind.COMMAND
+        if words.latest < record.since and (is_command or self.is_answered(words)):
+            return False  # They may have had a round before the repository was last untracked.
         shown_until = record.shown_until.get(self.link.number if self.link else situation.number, 0)
         if words.author.is_bot and shown_until < situation.track.edition:
             shown_until = 0  # The bot may not have been trusted then, and so was not quoted.

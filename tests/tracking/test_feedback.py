@@ -300,3 +300,26 @@ async def test_a_thread_is_not_lost_if_graphql_fails_just_when_it_is_written(wor
     assert "its review threads could not be read" in (await world.need())["detail"]
     world.github.rules.clear()
     assert (await world.call("queue.next", waitSeconds=7 * INTERVAL))["entry"]
+
+
+@labelled
+async def test_tracking_again_repeats_no_round_and_starts_one_for_an_unanswered_review(world):
+    async def track_again():
+        await world.call("track.remove", repoFullName=REPO)
+        await world.wait(1)
+        await world.track(labels=["agent"])
+        await world.wait(4)
+
+    pull = await world.with_green_pull()
+    write(pull, "threads", thread(comment("user-2", "A nit")))
+    write(pull, "reviews", review("user-2", "CHANGES_REQUESTED", commit_id=pull.sha))
+    await world.round(pull, "success", reply="Fixed")
+    await world.wait(1)
+    write(pull, "comments", comment(LOGIN, "/agent add a test"))
+    await world.round(pull, "success")
+    await track_again()
+    assert await world.take() is None
+    write(pull, "threads", thread(comment("user-2", FINDING)))
+    await track_again()
+    assert leads_with(await world.brief(), FINDING)
+    assert await world.take() == 1
