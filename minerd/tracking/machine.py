@@ -357,15 +357,20 @@ class _Machine:
         if record.last_round and rounds.needs_refund(record, self.situation):
             record.rounds_used = max(record.rounds_used - 1, 0)
             record.last_round = replace(record.last_round, refunded=True)
-        if self.situation.is_busy:
-            self.decision.has_delivered = self.situation.item is ItemState.RUNNING and (
-                rounds.has_delivered(record, self.situation)
-            )
-        else:
+        if not self.situation.is_busy:
             self._skip_needless_attempt()
             self._obey_commands()
             self._update_round()
         self.decision.holds_slot = rounds.holds_slot(record, self.situation)
+        self.decision.is_withheld = self._is_withheld()
+
+    def _is_withheld(self) -> bool:
+        """A retry cannot help once the work is delivered, nor `/agent` in the merge queue."""
+        record, situation = self.record, self.situation
+        link = situation.link(record.round.pr_number) if record.round else None
+        if link and link.in_queue and self._commands_of_round():
+            return True
+        return situation.item is ItemState.RUNNING and rounds.has_delivered(record, situation)
 
     def _skip_needless_attempt(self) -> None:
         """Finish a waiting item if a pull request shows that its work is done."""

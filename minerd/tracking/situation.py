@@ -190,8 +190,8 @@ class Decision:
     orders: list[Order] = field(default_factory=list)
     need: Need | None = None
     """The issue's own need. A parked item has its entry from the queue instead."""
-    has_delivered: bool = False
-    """Whether the running attempt must not be retried, however it ends."""
+    is_withheld: bool = False
+    """Whether its item must not be served for now."""
     holds_slot: bool = False
     """Whether the issue has the repository's slot for catching up."""
     pace: Pace | None = None

@@ -119,7 +119,7 @@ def run(tx: Tx, context: Context, given: StepInput, polled_at: int) -> Effects:
     if decision.holds_slot != (situation.catching_up == number):
         tracks.set_updating(tx, track.repo, number if decision.holds_slot else None)
     followed.forget_item_changes(tx, track.repo, number)  # This includes the step's own changes.
-    followed.put(tx, track, number, record, decision.pace, decision.has_delivered)
+    followed.put(tx, track, number, record, decision.pace, decision.is_withheld)
     _write_repository_need(tx, track, decision)
     return decision.effects
 

@@ -434,3 +434,17 @@ async def test_a_restart_keeps_a_need_that_came_by_waiting(world):
     await world.restart()
     await world.wait(1)
     assert await world.needs() == [("no_pr", "issue:1")]
+
+
+@labelled
+async def test_a_command_that_is_still_queued_waits_while_its_pr_is_in_the_merge_queue(world):
+    world.github.branch().merge_queue = True
+    pull = await world.with_green_pull()
+    world.issues.comment(world.issues.get(REPO, 1), LOGIN, "/agent add a test")
+    await world.wait(3)
+    pull.in_queue = True
+    await world.wait(3)
+    assert (await world.state(), await world.take()) == ("queued", None)
+    pull.in_queue = False
+    assert (await world.call("queue.next", waitSeconds=4 * world.interval))["entry"]
+    assert "/agent add a test" in await world.brief()

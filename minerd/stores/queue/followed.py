@@ -284,16 +284,16 @@ def get(tx: Tx, repo: str, number: int) -> Followed | None:
 
 
 def put(
-    tx: Tx, track: Track, number: int, record: Followed, pace: Pace | None, has_delivered: bool
+    tx: Tx, track: Track, number: int, record: Followed, pace: Pace | None, is_withheld: bool
 ) -> None:
     """Store the record, unless it is unchanged. The other columns are for queries to select by."""
     encoded = msgspec.json.encode(record).decode()
-    values = (pace, record.changed_at, encoded, has_delivered, record.broken_ci)
+    values = (pace, record.changed_at, encoded, is_withheld, record.broken_ci)
     tx.execute(
         """INSERT INTO minerd_followed VALUES (?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (repo_full_name, issue_number)
-        DO UPDATE SET (pace, learnt_at, record, has_delivered, broken_ci) = (?4, ?5, ?6, ?7, ?8)
-        WHERE (pace, record, has_delivered) IS NOT (?4, ?6, ?7)""",
+        DO UPDATE SET (pace, learnt_at, record, is_withheld, broken_ci) = (?4, ?5, ?6, ?7, ?8)
+        WHERE (pace, record, is_withheld) IS NOT (?4, ?6, ?7)""",
         (track.repo, number, track.url, *values),
     )
 

@@ -195,17 +195,17 @@ _OWNED_TWIN = names.in_any_spelling(
 )
 _BLOCKING_COMMAND = names.in_any_spelling("SELECT 1 FROM minerd_ended WHERE blocks_item AND")
 _ANY_COMMAND = names.in_any_spelling("SELECT 1 FROM minerd_ended WHERE")
-_DELIVERED = """SELECT 1 FROM minerd_followed
+_WITHHELD = """SELECT 1 FROM minerd_followed
     WHERE repo_full_name = ?1 AND issue_number = CAST(substr(?3, 7) AS INTEGER)
-        AND api_base_url = ?2 COLLATE NOCASE AND has_delivered"""
+        AND api_base_url = ?2 COLLATE NOCASE AND is_withheld"""
 _WORKED_ON = f"""SELECT EXISTS ({_BLOCKING_COMMAND})
-    OR ?3 GLOB 'issue:*' AND (EXISTS ({_OWNED_TWIN}) OR EXISTS ({_DELIVERED}))"""
+    OR ?3 GLOB 'issue:*' AND (EXISTS ({_OWNED_TWIN}) OR EXISTS ({_WITHHELD}))"""
 
 
 def is_worked_on(tx: Tx, key: Key) -> bool:
     """Whether an owner holds a twin of this queued item, or a command that lost it still runs.
 
-    An item whose last attempt left a green pull request counts too, until tracking finishes it.
+    An item that tracking withholds counts too.
     """
     return bool(tx.value(_WORKED_ON, names.folded(key.repo), key.url.rstrip("/"), key.identifier))
 

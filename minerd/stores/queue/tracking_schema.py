@@ -55,8 +55,8 @@ UPGRADE_RECORDS = f"""UPDATE minerd_followed SET record = json_set(record,
 FORMAT_3 = (
     "ALTER TABLE minerd_tracks ADD COLUMN trust TEXT NOT NULL DEFAULT '[]'",
     "ALTER TABLE minerd_tracks ADD COLUMN comments INTEGER NOT NULL DEFAULT 0",
-    # While this is set, the item is not served: its running attempt has left a green pull request.
-    "ALTER TABLE minerd_followed ADD COLUMN has_delivered INTEGER NOT NULL DEFAULT 0",
+    # While this is set, the item is not served, since an attempt could not help.
+    "ALTER TABLE minerd_followed ADD COLUMN is_withheld INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE minerd_followed ADD COLUMN broken_ci TEXT",
     "ALTER TABLE minerd_moves ADD COLUMN at TEXT",
     UPGRADE_RECORDS,
