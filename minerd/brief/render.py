@@ -144,7 +144,7 @@ def _attempts(attempts: list[Attempt]) -> Group | None:
 
 def _gaps(gaps: list[Gap]) -> Group | None:
     by_reason = defaultdict(set)
-    for what, why in gaps:
+    for what, why, _ in gaps:
         by_reason[why].add(what)
     lines = (f"- {', '.join(sorted(what))}: {inline(why)}" for why, what in by_reason.items())
     return Group("## Could not be fetched", _lines(lines, "reason")) if gaps else None

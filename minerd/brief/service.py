@@ -53,10 +53,11 @@ def _fork(facts: Facts | None, repo: str) -> str | None:
     return head_repo if head_repo and head_repo.lower() != repo.lower() else None
 
 
-def _why_no_text(material: Material) -> str | None:
+def _missing_text(material: Material) -> Gap | None:
     if material.is_unapproved:
-        return "it was edited after it was approved; see `minerctl status`"
-    gaps = (gap.why for gap in material.gaps if gap.what in (THE_ISSUE, _EVERYTHING))
+        why = "it was edited after it was approved; see `minerctl status`"
+        return Gap(THE_ISSUE, why, is_lasting=True)
+    gaps = (gap for gap in material.gaps if gap.what in (THE_ISSUE, _EVERYTHING))
     return next(gaps, None) if queue_items.issue_of(*material.key) else None
 
 
@@ -73,8 +74,9 @@ class Briefs:
         key = await self._stories.resolve(key)
         material = await self._read_stores(key)
         await self._fetch(material)
-        if strict and (why := _why_no_text(material)):
-            raise MinerdError("issue_unavailable", f"the text of {key} could not be fetched: {why}")
+        if strict and (gap := _missing_text(material)):
+            detail = f"the text of {key} could not be fetched: {gap.why}"
+            raise MinerdError("issue_unavailable", detail, {"lasting": gap.is_lasting})
         return await to_thread.run_sync(render, material, max_bytes, abandon_on_cancel=True)
 
     async def _read_stores(self, key: Key) -> Material:
@@ -115,7 +117,7 @@ class Briefs:
             return
         if key.url.rstrip("/").lower() != self._github.api_url.lower():
             why = "the item belongs to another host than the daemon's MINERD_GITHUB_API_URL"
-            material.gaps.append(Gap(_EVERYTHING, why))
+            material.gaps.append(Gap(_EVERYTHING, why, is_lasting=True))
             return
         fetch = BestEffortFetch(self._github, issue.repo if issue else key.repo, GITHUB_SECONDS)
         unmerged = pull if pull and pull.state != Outcome.MERGED else None

@@ -21,6 +21,8 @@ class Gap(NamedTuple):
 
     what: str
     why: str
+    is_lasting: bool = False
+    """Whether asking again will not help, as it might after an outage."""
 
 
 class BestEffortFetch:
@@ -43,16 +45,16 @@ class BestEffortFetch:
         `share` limits a block that later ones wait for to that fraction of the total time.
         """
         deadline = min(self._deadline, anyio.current_time() + self._seconds * share)
-        why = None
+        why, is_lasting = None, False
         with anyio.CancelScope(deadline=deadline) as scope:
             try:
                 yield
             except MinerdError as error:
-                why = error.detail
+                why, is_lasting = error.detail, error.kind in ("github_404", "github_410")
         if scope.cancelled_caught:
             why = "GitHub did not answer in time"
         if what and why:
-            self.gaps.append(Gap(what, why))
+            self.gaps.append(Gap(what, why, is_lasting))
 
     async def get(self, path: str, shape: type[T]) -> T:
         return decode((await self.session.get(self.url(path))).body or b"", shape)
