@@ -105,7 +105,7 @@ class CircuitBreaker:
         was_probe, was_resting = attempt == self._probe, self.since is not None
         if was_probe:
             self._probe = None
-        if obstacle and obstacle.kind is ObstacleKind.REPOSITORY:
+        if obstacle and obstacle.kind is ObstacleKind.ISOLATED:
             return ending._replace(excused_for=obstacle.seconds)
         if ending.result is Result.DONE:
             self._successes += 1

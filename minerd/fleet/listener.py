@@ -78,8 +78,8 @@ class Listener:
 
 
 def _result_of(ending: Ending, progress: Progress) -> Result:
-    if progress.obstacle:
-        return Result.FAILED if progress.obstacle.kind is ObstacleKind.REPOSITORY else Result.LATER
+    if progress.obstacle and progress.obstacle.kind is not ObstacleKind.ISOLATED:
+        return Result.LATER
     if ending.exit_code == os.EX_TEMPFAIL:
         return Result.LATER
     return Result.FAILED if progress.error else ending.result

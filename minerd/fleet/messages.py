@@ -19,12 +19,13 @@ class ObstacleKind(StrEnum):
     LOGIN = "login"
     """The agent's login or its credit is gone."""
     NO_BRIEF = "no_brief"
-    REPOSITORY = "repository"
-    """git failed on this repository, which says nothing about the others."""
+    """GitHub cannot be asked for the issue's text."""
+    ISOLATED = "isolated"
+    """This issue or its repository cannot be fetched, which says nothing about the others."""
 
 
 class Obstacle(NamedTuple):
-    """Something outside the item that kept an attempt from its work."""
+    """Something that kept an agent from its work."""
 
     kind: ObstacleKind
     seconds: float | None = None

@@ -101,11 +101,17 @@ class Runner:
                 return daemon.call(method, self._item | params)
             time.sleep(_RETRY_SECONDS)
 
+    def _delay(self) -> float:
+        """How long the item waits after an obstacle that does not rest the fleet."""
+        return backoff(self._taken["attempt"], first=self._options.rest, longest=LONGEST_WAIT)
+
     def _fetch_brief(self) -> str:
         try:
             return str(self._call("brief", strict=True)["text"])
         except MinerdError as error:
             obstacle = Obstacle(ObstacleKind.NO_BRIEF)
+            if error.data.get("lasting"):
+                obstacle = Obstacle(ObstacleKind.ISOLATED, self._delay())
             raise _NotLaunched(f"no brief: {error.detail}", os.EX_TEMPFAIL, obstacle) from None
 
     def _enter_workspace(self, options: WorkspaceOptions) -> list[str]:
@@ -122,9 +128,8 @@ class Runner:
             notes = workspace.prepare(mirror, pull, finished)
         except GitError as error:
             # A repository that has been fetched before will probably answer again.
-            wait = backoff(taken["attempt"], first=self._options.rest, longest=LONGEST_WAIT)
             is_passing = isinstance(error, FetchFailed) and mirror.was_ever_fetched
-            obstacle = Obstacle(ObstacleKind.REPOSITORY, wait if is_passing else None)
+            obstacle = Obstacle(ObstacleKind.ISOLATED, self._delay() if is_passing else None)
             raise _NotLaunched(f"cannot check out {repo}: {error}", obstacle=obstacle) from None
         except OSError as error:
             raise _NotLaunched(f"cannot make a workspace: {error}") from None

@@ -198,6 +198,16 @@ def test_without_the_issues_text_nothing_is_launched(daemon, github, issues):
     assert "It leaves out the tax." in log_of(daemon, 1).read_text()
 
 
+def test_an_issue_that_github_does_not_have_waits_without_resting_the_fleet(daemon, issues):
+    daemon.on("queue.add", 999, priority=1)
+    fill(daemon, 1)
+    work = Work(daemon, "true", "--brief", "--rest=1h", "--until-empty")
+    work.await_line(" later ")
+    work.await_line(" done ")
+    assert "resting" not in work.finished()
+    assert results(daemon, 999) == ["later"] and story(daemon, 999)["entry"]["notBefore"]
+
+
 def test_a_repository_that_cannot_be_cloned_does_not_stop_the_others(daemon, origin):
     for number in range(1, 5):
         daemon.on("queue.add", number, repo="acme/gone", priority=1)
