@@ -57,7 +57,7 @@ class Conversation(NamedTuple):
         )
 
     def _is_by_maintainer(self, words: Words) -> bool:
-        """Whether the author is a person whose words count. Less is heard of a trusted bot."""
+        """Whether the author's words count, and the author is a person and no trusted bot."""
         voices, author = self.situation.voices, words.author
         is_bot = author.is_bot or (voices.is_trusted(author) and not author.can_push)
         return voices.counts(author) and not is_bot
@@ -96,8 +96,8 @@ class Conversation(NamedTuple):
         )
 
     def _began_at(self) -> int:
-        """A link that tracking made counts from when the issue was first followed, so that a review
-        written before we found the pull request is not lost.
+        """Return the time from which words count. For a link that tracking made, that is when the
+        issue was first followed, so that a review written before we found the link is not lost.
         """
         if self.link is None:
             return self.record.since

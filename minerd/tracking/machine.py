@@ -232,7 +232,7 @@ class _Machine:
         self._fire(Trigger.FINISH)
 
     def _restart(self) -> None:
-        """Give the issue all its rounds again, and put the pull requests that have ended behind."""
+        """Give the issue all its rounds again, and disregard its merged or closed pull requests."""
         record, situation = self.record, self.situation
         ended = {link.number for link in situation.links if not link.is_open}
         ended |= {pull.number for pull in situation.closers if not pull.is_open}

@@ -138,7 +138,7 @@ def _ignored(record: Followed, situation: Situation, link: Link, facts: Facts) -
         for words in conversation.heard()
         if cause_of(words) in last.causes and not conversation.is_answered(words)
     ]
-    if not ignored or facts.in_queue or rounds.standing(record, situation, link):
+    if not ignored or facts.in_queue or rounds.causes_on(record, situation, link):
         return None
     detail = f"a follow-up left PR #{link.number} with no push or reply: {rounds.describe(ignored)}"
     return Need(Kind.FOLLOW_UP_FAILED, detail, link.number, facts.head)
@@ -171,7 +171,7 @@ def _can_merge(record: Followed, situation: Situation, link: Link, facts: Facts)
     if facts.outcome is not Outcome.READY and record.move is not NextMove.YOU:
         return None
     conversation = Conversation(record, situation, link)
-    if rounds.standing(record, situation, link) or _unanswered_requests(conversation):
+    if rounds.causes_on(record, situation, link) or _unanswered_requests(conversation):
         return None
     detail = f"PR #{link.number} can be merged"
     if oddities := "; ".join(_oddities(conversation, facts)):
@@ -214,7 +214,7 @@ def _obstacles(conversation: Conversation, link: Link, facts: Facts) -> Iterator
         instruct = f"minerctl queue add {_ref(situation)}"
     if facts.draft:
         yield "it is a draft", f"mark it ready for review, or {instruct}"
-    if causes := rounds.standing(record, situation, link):
+    if causes := rounds.causes_on(record, situation, link):
         yield rounds.describe(causes), instruct
         if facts.only_behind and rounds.waits_for_slot(situation):
             other = f"the pull request of #{situation.catching_up}"
@@ -258,7 +258,7 @@ def _with_pr(record: Followed, situation: Situation) -> Iterator[Need]:
         known.append(f"GitHub gives its merge state as {facts.merge_state or 'unknown'}")
     action = obstacles[-1][1] if obstacles else "see what its merge box asks for"
     is_sure = not facts.computing and all(
-        other.facts and other.facts.steady and not rounds.standing(record, situation, other)
+        other.facts and other.facts.steady and not rounds.causes_on(record, situation, other)
         for other in situation.open_links
     )
     detail = f"PR #{link.number} is not moving: {'; '.join(known)}"

@@ -69,7 +69,7 @@ def _failure_cause(record: Followed, head: str, name: str) -> Cause:
     return mended if mended in record.excused else Cause(CauseKind.FAILURE, head, name)
 
 
-def standing(record: Followed, situation: Situation, link: Link | None) -> list[Cause]:
+def causes_on(record: Followed, situation: Situation, link: Link | None) -> list[Cause]:
     """Return the current causes on a pull request and on the issue itself.
 
     A cause about the head stands for as long as it is true, and words stand for one round.
@@ -93,7 +93,7 @@ def all_causes(record: Followed, situation: Situation) -> list[Cause]:
     """Return every current cause, `/agent` included, on the issue and its open pull requests."""
     causes = []
     for link in (None, *situation.open_links):
-        causes += standing(record, situation, link)
+        causes += causes_on(record, situation, link)
         causes += Conversation(record, situation, link).commands()
     return causes
 
@@ -116,7 +116,7 @@ def next_commands(record: Followed, situation: Situation) -> tuple[dict[Cause, W
 
 def wanted(record: Followed, situation: Situation, link: Link | None) -> Round:
     head = link.facts.head if link and link.facts else None
-    return Round(link.number if link else None, head, standing(record, situation, link))
+    return Round(link.number if link else None, head, causes_on(record, situation, link))
 
 
 def _has_words_from_before_upgrade(record: Followed, facts: Facts) -> bool:
@@ -160,7 +160,7 @@ def _ruling_on(record: Followed, situation: Situation, link: Link | None) -> Rul
 
 
 def decide(record: Followed, situation: Situation) -> Ruling:
-    """Rule on an issue that nobody works on. Each of its open pull requests has a say."""
+    """Rule on an issue that nobody works on, by the most pressing of its open pull requests."""
     links: list[Link | None] = [*situation.open_links] or [None]
     rulings = {link and link.number: _ruling_on(record, situation, link) for link in links}
     # A round that is waiting stays with its pull request for as long as that has a cause.

@@ -245,7 +245,7 @@ class Tracking:
         def store(tx: Tx) -> None:
             tracked = {track.repo for track in tracks.listed(tx)}
             for repo, detail in details.items():
-                subject = Key(repo=repo, url="", identifier="")
+                subject = needs.Subject.github(repo)
                 if detail and (repo in tracked or (tracked and repo == _ALL_REPOS)):
                     needs.put(tx, subject, needs.Kind.GITHUB, detail)
                 else:

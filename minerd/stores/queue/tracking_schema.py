@@ -64,7 +64,7 @@ FORMAT_3 = (
 
 
 def note_move_sql(row: str, kind: str, leased_at: str = "NULL", source: str = "") -> str:
-    """A statement that lists a move of `row`, if that is an issue of a tracked repository."""
+    """A statement that lists a change to `row`, if that is an issue of a tracked repository."""
     identifier = f"{row}.identifier"
     return f"""INSERT INTO minerd_moves
             (repo_full_name, issue_number, api_base_url, kind, leased_at, at)
