@@ -39,7 +39,10 @@ class Failure(Struct):
 
 
 class Feedback(Struct):
-    """A review that requests changes, or the last reviewer comment in an unresolved thread."""
+    """A review that requests changes, or the last reviewer comment in an unresolved thread.
+
+    Every pull request has these, for its verdict and its brief. Rounds go by `Words` instead.
+    """
 
     id: str
     """The review's number, or the comment's node id."""
