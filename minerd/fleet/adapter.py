@@ -89,9 +89,9 @@ class Adapter(ABC):
         self.has_worked = True
         return describe_call(name, arguments) + "\n"
 
-    def retry(self, reason: object) -> str:
+    def retry(self, text: str) -> str:
         self.is_retrying = True
-        return notice(f"trying again: {reason}")
+        return notice(text)
 
     def fail(self, error: str) -> str:
         self.error = error

@@ -9,7 +9,7 @@ from contextlib import suppress
 from minerctl.errors import error_of
 from minerctl.supervision import processes
 from minerctl.supervision.lease import Ending
-from minerd.fleet.messages import Channel, Progress, Started
+from minerd.fleet.messages import Channel, Progress, Started, item_of
 from minerd.fleet.options import Options
 from minerd.fleet.supervisor import INTERRUPTING, Supervisor
 
@@ -49,8 +49,7 @@ class Attempt:
     @property
     def item(self) -> tuple[str, ...]:
         assert self.started is not None
-        entry = self.started.entry
-        return entry["apiBaseUrl"], entry["repoFullName"], entry["identifier"]
+        return tuple(item_of(self.started.entry).values())
 
     def reap(self) -> bool:
         """Whether the supervisor ended in good order."""

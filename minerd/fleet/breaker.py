@@ -18,6 +18,7 @@ LONGEST_WAIT = 30 * 60
 CONVINCING_PROBE = 10 * 60
 """A probe that prints something after running for this long ends the rest."""
 LONGEST_EXCUSE = 24 * 3600
+"""Once a rest has lasted this long, failures count against their items again."""
 RESET_MARGIN = 60
 _FARTHEST_RESET = 32 * 86400
 _ITEMS_REMEMBERED = 10_000

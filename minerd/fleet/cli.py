@@ -16,6 +16,7 @@ from minerctl.errors import MinerdError, printable
 from minerctl.wire import Connection, Json
 from minerd.fleet import adapter, preflight, prompt
 from minerd.fleet.fleet import Fleet
+from minerd.fleet.messages import item_of
 from minerd.fleet.options import Options, WorkspaceOptions
 from minerd.fleet.reporting import Console
 from minerd.fleet.workspaces.sweeper import sweeping
@@ -218,9 +219,8 @@ def _permissions(options: Options) -> str:
 def _prompt_for(daemon: Connection, instructions: str, entry: Json | None) -> str:
     if entry is None:
         return instructions
-    item = {key: entry[key] for key in ("repoFullName", "apiBaseUrl", "identifier")}
     try:
-        brief = daemon.call("brief", item | {"strict": True})["text"]
+        brief = daemon.call("brief", item_of(entry) | {"strict": True})["text"]
     except MinerdError as error:
         return f"{instructions}\n(Nothing would be launched, for lack of a brief: {error.detail})"
     return prompt.compose(instructions, [], brief)

@@ -215,7 +215,8 @@ class Fleet:
 
     def _on_resume(self, now: float) -> None:
         self._breaker.try_now(now)
-        if self._bound and self._taker:  # It is asleep, and its successor will ask at once.
+        if self._bound and self._taker:
+            # Under a bound the taker sleeps between calls, whereas a new one asks at once.
             processes.send([self._taker.pid], DISMISS)
 
     def _on_signals(self) -> None:

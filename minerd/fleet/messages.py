@@ -134,6 +134,11 @@ class Channel:
         return pickle.loads(data) if data else None
 
 
+def item_of(entry: Json) -> Json:
+    """The parameters that name an entry's item."""
+    return {key: entry[key] for key in ("apiBaseUrl", "repoFullName", "identifier")}
+
+
 def shortened(text: str, length: int) -> str:
     """Keep the start and the end, where a question would be, as text that JSON can carry."""
     if len(text) > length:

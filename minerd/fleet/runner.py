@@ -21,7 +21,7 @@ from minerctl.wire import Connection, Json, credentials
 from minerd.fleet import prompt
 from minerd.fleet.adapter import Adapter, notice
 from minerd.fleet.breaker import LONGEST_WAIT
-from minerd.fleet.messages import Channel, Obstacle, ObstacleKind, Progress, one_line
+from minerd.fleet.messages import Channel, Obstacle, ObstacleKind, Progress, item_of, one_line
 from minerd.fleet.options import Options, WorkspaceOptions
 from minerd.fleet.transcript import Transcript
 from minerd.fleet.workspaces.git import GitError
@@ -57,9 +57,7 @@ class Runner:
         self._options = options
         self._taken = taken
         self._supervisor = supervisor
-        self._item = {
-            key: taken["entry"][key] for key in ("apiBaseUrl", "repoFullName", "identifier")
-        }
+        self._item = item_of(taken["entry"])
         self._progress = Progress()
         self._session: Json | None = taken["session"]
         self._is_stopping = False
@@ -128,8 +126,8 @@ class Runner:
             notes = workspace.prepare(mirror, pull, finished)
         except GitError as error:
             # A repository that has been fetched before will probably answer again.
-            is_passing = isinstance(error, FetchFailed) and mirror.was_ever_fetched
-            obstacle = Obstacle(ObstacleKind.ISOLATED, self._delay() if is_passing else None)
+            is_transient = isinstance(error, FetchFailed) and mirror.was_ever_fetched
+            obstacle = Obstacle(ObstacleKind.ISOLATED, self._delay() if is_transient else None)
             raise _NotLaunched(f"cannot check out {repo}: {error}", obstacle=obstacle) from None
         except OSError as error:
             raise _NotLaunched(f"cannot make a workspace: {error}") from None

@@ -26,6 +26,7 @@ from minerd.fleet.messages import (
     Progress,
     Reported,
     Started,
+    item_of,
 )
 from minerd.fleet.options import Options
 from minerd.fleet.runner import Runner
@@ -110,7 +111,7 @@ class Supervisor:
                     while not self._give_back_unstarted():
                         time.sleep(_RETRY_SECONDS)
                 except MinerdError as error:
-                    # Otherwise the error only says that the child has died.
+                    # The daemon refuses the pid of a dead child, which must not end the fleet.
                     if child.exit_code() is None:
                         self._fleet.send(error)
                     return None
@@ -220,8 +221,7 @@ class Supervisor:
             if not isinstance(error, LeaseLost):
                 return Reported("expired", f"{ending.result}, but it was not recorded: {error}")
         with suppress(MinerdError):
-            item = {key: lease.record[key] for key in ("repoFullName", "apiBaseUrl", "identifier")}
-            for attempt in self._daemon.call("show", item)["attempts"]:
+            for attempt in self._daemon.call("show", item_of(lease.record))["attempts"]:
                 if attempt["owner"] == self._owner and attempt["result"]:
                     return Reported(attempt["result"], attempt["note"])
         return Reported(ending.result, "its lease had ended already")

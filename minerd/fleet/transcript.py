@@ -85,8 +85,8 @@ class Transcript:
             return None
         for key, own, total in zip(_USAGE_KEYS, adapter.usage, adapter.session_usage, strict=True):
             if total is not None:
-                # A total that has fallen was begun anew.
                 own = round(total - (self._earlier_usage.get(key) or 0), 6)
+                # If the total has fallen, the program has started counting from zero again.
                 own = own if own >= 0 else total
             share[key] = own if own is None or key == "costUsd" else int(own)
         return share

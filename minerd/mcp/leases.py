@@ -23,7 +23,7 @@ from minerctl.supervision import processes
 from minerctl.wire import Json, credentials
 from minerd.mcp.link import Link
 
-Ending = Literal["done", "release", "later", "park"]
+FinishResult = Literal["done", "release", "later", "park"]
 
 _LATER_SECONDS = 60
 _CROSSING_SECONDS = 5
@@ -88,7 +88,7 @@ class Leases:
         self._background = background
         self._by_token: dict[int, _Lease] = {}
         self.is_in_attempt = False
-        """Whether `attempt` has ever found one."""
+        """Whether this server runs in an attempt, even one whose lease has ended since."""
 
     async def attempt(self) -> Json | None:
         """Return the claim or entry of the attempt that this server runs in, while it lasts.
@@ -159,7 +159,9 @@ class Leases:
             entries += page["entries"]
         return entries
 
-    async def finish(self, item: Item, token: int, result: Ending, note: str | None) -> Json | None:
+    async def finish(
+        self, item: Item, token: int, result: FinishResult, note: str | None
+    ) -> Json | None:
         """End a lease, and return its item's entry if it has one."""
         if token not in self._by_token:
             await self.attempt()
@@ -175,14 +177,18 @@ class Leases:
         self._by_token.pop(token, None)
         return entry
 
-    async def _finish_item(self, lease: _Lease, result: Ending, note: str | None) -> Json | None:
+    async def _finish_item(
+        self, lease: _Lease, result: FinishResult, note: str | None
+    ) -> Json | None:
         method = f"queue.{'release' if result == 'later' else result}"
         later = {"noFault": True, "delaySeconds": _LATER_SECONDS} if result == "later" else {}
         reply = await self._link.call(method, lease.credentials, note=note, **later)
         entry: Json = reply["entry"]
         return entry
 
-    async def _finish_claim(self, lease: _Lease, result: Ending, note: str | None) -> Json | None:
+    async def _finish_claim(
+        self, lease: _Lease, result: FinishResult, note: str | None
+    ) -> Json | None:
         """Release the claim last, so that nobody takes the item before it is done or parked."""
         await self._link.call("claim.release", lease.credentials, dryRun=True)
         item = Item.of(lease.record).params

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from minerctl import MinerdError, refs
 from minerd.mcp import results
-from minerd.mcp.leases import Ending, Item, Leases
+from minerd.mcp.leases import FinishResult, Item, Leases
 from minerd.mcp.link import Link
 
 LONGEST_WAIT = 45
@@ -72,7 +72,7 @@ class TakeNext(Arguments):
 
 class Finish(OnIssue):
     token: Annotated[int, Meta(description="From `claim` or `take_next`")]
-    result: Ending
+    result: FinishResult
     note: Annotated[str | None, Meta(description="Why, for whoever comes next")] = None
 
 

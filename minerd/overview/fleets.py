@@ -34,17 +34,17 @@ def _subject(fleet: FleetRow) -> needs.Subject:
     return needs.Subject.fleet(fleet.name)
 
 
-def _review(tx: Tx) -> None:
+def _reconcile(tx: Tx) -> None:
     """Forget the fleets that have gone, and raise or clear the needs of those that rest."""
     for fleet in fleets.listed(tx):
         if gone := _is_gone(fleet):
             fleets.remove(tx, fleet.name)
-        cause = f": {fleet.detail}" if fleet.detail else ""
         if not gone and fleet.cause == "login":
             detail = fleet.detail or "the agent cannot log in"
             needs.put(tx, _subject(fleet), needs.Kind.AGENT_UNAVAILABLE, detail)
         elif not gone and _has_rested_long(fleet, tx.now):
-            detail = f"the fleet has been resting for over an hour{cause}"
+            reason = f": {fleet.detail}" if fleet.detail else ""
+            detail = f"the fleet has been resting for over an hour{reason}"
             action = _BUDGET_ACTION if fleet.cause == "budget" else None
             needs.put(tx, _subject(fleet), needs.Kind.FLEET_RESTING, detail, action=action)
         else:
@@ -62,7 +62,7 @@ class Fleets:
     async def report(self, fleet: FleetRow, dry_run: bool) -> Fleet:
         def store(tx: Tx) -> Fleet:
             stored = fleets.put(tx, fleet)
-            _review(tx)
+            _reconcile(tx)
             if len(fleets.listed(tx)) > _MOST_FLEETS:
                 detail = f"fleets are limited to {_MOST_FLEETS}; stop one, or give one more --jobs"
                 raise MinerdError("limit_exceeded", detail)
@@ -105,5 +105,5 @@ class Fleets:
         reported = self._reported.next()
         known = await self._queue.read(fleets.listed)
         if any(_is_gone(fleet) or _has_rested_long(fleet, self._clock.now()) for fleet in known):
-            await self._queue.write(_review)
+            await self._queue.write(_reconcile)
         await wait_at_most(reported, _CHECK_SECONDS if known else None)

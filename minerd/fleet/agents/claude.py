@@ -48,7 +48,7 @@ class Claude(Adapter):
             case {"type": "system", "subtype": "init", "session_id": str(session_id)}:
                 self.session_id = session_id
             case {"type": "system", "subtype": "api_retry"}:
-                return self.retry(event.get("error"))
+                return self.retry(f"trying again: {event.get('error')}")
             case {"type": "system" | "tool_progress" | "stream_event"}:
                 pass
             case {"type": "rate_limit_event", "rate_limit_info": dict(limit)}:

@@ -48,8 +48,7 @@ class Codex(Adapter):
             case {"type": "item.completed", "item": dict(item)}:
                 return self._read_item(item)
             case {"type": "error", "message": str(message)}:
-                self.is_retrying = True
-                return notice(message)
+                return self.retry(message)
             case {"type": "turn.completed", "usage": dict(usage)}:
                 keys = ("input_tokens", "cached_input_tokens", "output_tokens")
                 self.session_usage = Usage.including_cached(*map(usage.get, keys))

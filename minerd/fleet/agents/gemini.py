@@ -5,14 +5,7 @@ import re
 
 from minerctl import paths
 from minerctl.wire import Json
-from minerd.fleet.adapter import (
-    Adapter,
-    Usage,
-    default_flag,
-    describe_call,
-    notice,
-    tool_output,
-)
+from minerd.fleet.adapter import Adapter, Usage, default_flag, describe_call, tool_output
 from minerd.fleet.messages import Obstacle, ObstacleKind
 
 _POLICY = os.path.join(os.path.dirname(__file__), "gemini-policy.toml")
@@ -81,8 +74,7 @@ class Gemini(Adapter):
                     self.denied.append(call)
                 return tool_output(event.get("output"))
             case {"type": "error", "message": str(message)}:
-                self.is_retrying = True
-                return notice(message)
+                return self.retry(message)
             case {"type": "result"}:
                 if isinstance(stats := event.get("stats"), dict):
                     keys = ("input_tokens", "cached", "output_tokens")

@@ -17,11 +17,12 @@ from minerctl.supervision import processes
 from minerctl.wire import Connection, Json
 from minerd.fleet.workspaces.workspace import Workspace
 
-_ENDINGS = ["queue_done", "queue_removed", "manage_pr_update"]
+_WAKING_EVENTS = ["queue_done", "queue_removed", "manage_pr_update"]
 _LONGEST_WAIT_SECONDS = 60
-"""An issue that is closed after its item is done writes no event."""
+"""We also sweep this often, since closing an issue whose item is done writes no event."""
 _SHORTEST_WAIT_SECONDS = 1
 _IDLE_FACTOR = 10
+"""After a sweep we sleep this many times as long as it took, to leave the daemon to others."""
 
 
 def _has_ended(story: Json) -> bool:
@@ -45,7 +46,7 @@ class _Sweeper:
             self.sweep()
             time.sleep((time.monotonic() - began) * _IDLE_FACTOR)
             wait = {"after": start, "limit": 1, "waitSeconds": _LONGEST_WAIT_SECONDS}
-            self._daemon.call("events.read", {"type": _ENDINGS, **wait})
+            self._daemon.call("events.read", {"type": _WAKING_EVENTS, **wait})
         time.sleep(_SHORTEST_WAIT_SECONDS)
 
     def sweep(self) -> None:
