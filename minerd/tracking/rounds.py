@@ -183,12 +183,14 @@ def has_delivered(record: Followed, situation: Situation) -> bool:
         if facts is None or facts.draft or not is_green(facts):
             continue
         has_pushed = link.number == asked.pr_number and facts.head != asked.head
+        # With a note, the pull request may be an earlier attempt's that had not been found yet.
+        has_opened = asked.pr_number is None and not situation.has_note
         # Words that joined the round after the attempt had begun were not in its brief.
         has_unseen_words = any(
             words.id in asked_ids and words.latest >= started_at
             for words in Conversation(record, situation, link).new_with_issue()
         )
-        if (has_pushed or asked.pr_number is None) and not has_unseen_words:
+        if (has_pushed or has_opened) and not has_unseen_words:
             return True
     return False
 

@@ -78,6 +78,8 @@ class Situation(NamedTuple):
     """The kind of its present entry under `needsYou`."""
     summary: str | None
     """The last words of its last attempt, if its item is done."""
+    has_note: bool
+    """Whether the note of a requeue has yet to be answered."""
     claimant: Claimant | None
     has_command: bool
     """Whether a command whose lease has ended may still be running."""

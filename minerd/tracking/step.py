@@ -10,7 +10,15 @@ from minerd.stores.events import watches
 from minerd.stores.events.watches import Pr, Source, Watch
 from minerd.stores.leases import Credentials, EndedBy
 from minerd.stores.opening import Stores
-from minerd.stores.queue import followed, launches, needs, queue_items, tracks, transitions
+from minerd.stores.queue import (
+    followed,
+    launches,
+    needs,
+    queue_items,
+    requeue_notes,
+    tracks,
+    transitions,
+)
 from minerd.stores.queue.followed import Followed, IssueDetails, IssueSnapshot, State
 from minerd.stores.queue.needs import Kind, Subject
 from minerd.stores.queue.queue_items import Item, Key
@@ -91,6 +99,7 @@ def read_situation(
         item_changes=followed.item_changes(tx, issue.repo, issue.number),
         need=needs.current_kind(tx, item.key if item else key),
         summary=launches.last_summary(tx, key) if item and item.status == "done" else None,
+        has_note=requeue_notes.get(tx, key) is not None,
         claimant=stores.claims.peek(lambda ledger: claims.claimants(ledger, [issue])).get(issue),
         has_command=queue_items.has_command(tx, key),
         snapshot=snapshot,

@@ -220,6 +220,18 @@ async def test_a_requeue_note_leads_the_brief_until_an_attempt_ends_done(world):
     assert "Keep the old name" not in await world.brief()
 
 
+@labelled
+async def test_a_note_is_not_answered_by_a_pull_request_that_was_found_only_after_it(world):
+    await world.with_pull()
+    await world.on("queue.requeue", 1, note="Keep the old name")
+    for _ in range(2):
+        assert await world.take() == 1
+        await world.wait(4)
+        await world.on("queue.release", 1, owner="agent")
+        await world.wait(2)
+    assert "Keep the old name" in await world.brief()
+
+
 @pytest.mark.parametrize("case", ["thread", "request"])
 @scenario(labels=["agent"], priority=2)
 async def test_a_bot_that_blocks_the_merge_is_named_until_it_is_trusted(world, case):

@@ -175,6 +175,7 @@ class History:
             item_changes=self.item_changes,
             need=self.need,
             summary=None,
+            has_note=False,
             claimant=self.claimant,
             has_command=self.has_command,
             snapshot=self.snapshot,
