@@ -143,6 +143,10 @@ class Queue:
         link = await links.for_command(self._store, self._events, outcome.items[0].issue, request)
         return outcome._replace(link=link)
 
+    def begin_first_look(self, repos: Iterable[str]) -> None:
+        """Serve no issue of these repositories until `end_first_look`."""
+        self.awaiting_first_look.update(repos)
+
     async def end_first_look(self, repos: Iterable[str]) -> None:
         if ended := self.awaiting_first_look.intersection(repos):
             self.awaiting_first_look -= ended

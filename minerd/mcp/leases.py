@@ -21,7 +21,7 @@ from minerctl.cli.views.words import item_name
 from minerctl.errors import LeaseLost, NotFound, Unavailable
 from minerctl.supervision import processes
 from minerctl.wire import Json, credentials
-from minerd.mcp.link import Link
+from minerd.mcp.client import DaemonClient
 
 FinishResult = Literal["done", "release", "later", "park"]
 
@@ -83,8 +83,8 @@ class _Lease:
 
 
 class Leases:
-    def __init__(self, link: Link, background: TaskGroup) -> None:
-        self._link = link
+    def __init__(self, daemon: DaemonClient, background: TaskGroup) -> None:
+        self._daemon = daemon
         self._background = background
         self._by_token: dict[int, _Lease] = {}
         self.is_in_attempt = False
@@ -113,7 +113,7 @@ class Leases:
         prefix = paths.setting("MINERD_OWNER")
         owner = f"{prefix or 'mcp'}-{secrets.token_hex(4)}"
         try:
-            reply = await self._link.call(method, params, owner=owner, pid=os.getpid())
+            reply = await self._daemon.call(method, params, owner=owner, pid=os.getpid())
         except (Unavailable, anyio.get_cancelled_exc_class()):
             self._background.start_soon(self._give_back, owner)
             raise
@@ -138,9 +138,11 @@ class Leases:
 
     async def _release_without_fault(self, lease: _Lease) -> None:
         if lease.is_claim:
-            await self._link.call("claim.release", lease.credentials)
+            await self._daemon.call("claim.release", lease.credentials)
         else:
-            await self._link.call("queue.release", lease.credentials, noFault=True, delaySeconds=0)
+            await self._daemon.call(
+                "queue.release", lease.credentials, noFault=True, delaySeconds=0
+            )
 
     async def _find(self, owner: str) -> _Lease | None:
         # A taken item also has a claim. Reading claims first ensures that its item is then found.
@@ -149,13 +151,13 @@ class Leases:
         return next(map(_Lease, entries + claims), None)
 
     async def _claims_of(self, owner: str) -> list[Json]:
-        return list((await self._link.call("claim.list", owner=owner, status="active"))["claims"])
+        return list((await self._daemon.call("claim.list", owner=owner, status="active"))["claims"])
 
     async def _running_items(self) -> list[Json]:
         entries: list[Json] = []
         page: Json = {"more": True, "cursor": None}
         while page["more"]:
-            page = await self._link.call("queue.list", status="in_progress", after=page["cursor"])
+            page = await self._daemon.call("queue.list", status="in_progress", after=page["cursor"])
             entries += page["entries"]
         return entries
 
@@ -182,7 +184,7 @@ class Leases:
     ) -> Json | None:
         method = f"queue.{'release' if result == 'later' else result}"
         later = {"noFault": True, "delaySeconds": _LATER_SECONDS} if result == "later" else {}
-        reply = await self._link.call(method, lease.credentials, note=note, **later)
+        reply = await self._daemon.call(method, lease.credentials, note=note, **later)
         entry: Json = reply["entry"]
         return entry
 
@@ -190,15 +192,15 @@ class Leases:
         self, lease: _Lease, result: FinishResult, note: str | None
     ) -> Json | None:
         """Release the claim last, so that nobody takes the item before it is done or parked."""
-        await self._link.call("claim.release", lease.credentials, dryRun=True)
+        await self._daemon.call("claim.release", lease.credentials, dryRun=True)
         item = Item.of(lease.record).params
-        entry: Json | None = (await self._link.call("show", item))["entry"]
+        entry: Json | None = (await self._daemon.call("show", item))["entry"]
         if result == "park":
             if entry is None or entry["status"] == "done":
-                await self._link.call("queue.add", item)  # Only an item can ask for a person.
-            entry = (await self._link.call("queue.park", item, note=note))["entry"]
+                await self._daemon.call("queue.add", item)  # Only an item can ask for a person.
+            entry = (await self._daemon.call("queue.park", item, note=note))["entry"]
         elif result == "done" and entry is not None and entry["status"] == "queued":
             # An item that has had attempts needs `force`. Our claim proves that nobody holds it.
-            entry = (await self._link.call("queue.done", item, note=note, force=True))["entry"]
-        await self._link.call("claim.release", lease.credentials)
+            entry = (await self._daemon.call("queue.done", item, note=note, force=True))["entry"]
+        await self._daemon.call("claim.release", lease.credentials)
         return entry

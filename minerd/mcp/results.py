@@ -101,6 +101,7 @@ class Story(Issue, kw_only=True):
     attempts: Annotated[list[Attempt], Meta(description="The latest")]
     prs: list[Pull]
     events: Annotated[list[str], Meta(description="The latest, each as its time and type")]
+    next_move: Annotated[str | None, Meta(description="Who must act next, if it is tracked")] = None
 
 
 class Brief(Result):
@@ -214,6 +215,7 @@ def story(item: Item, shown: Json) -> Story:
     ]
     return Story(
         **msgspec.structs.asdict(known),
+        next_move=shown.get("nextMove"),
         attempt_count=len(shown["attempts"]),
         attempts=attempts,
         prs=[pull(row, checks=3) for row in sorted(shown["prs"], key=urgency)[:3]],

@@ -12,8 +12,8 @@ from mcp.server.stdio import stdio_server
 from minerctl import MinerdError, __version__
 from minerctl.errors import printable
 from minerctl.wire import Json
+from minerd.mcp.client import DaemonClient
 from minerd.mcp.leases import Leases
-from minerd.mcp.link import Link
 from minerd.mcp.results import Result, short
 from minerd.mcp.tools import LONGEST_WAIT, TOOLS, Call, Tool
 
@@ -91,7 +91,7 @@ def _failure(error: MinerdError) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=printable(text))], is_error=True)
 
 
-def _server(link: Link, leases: Leases) -> Server[Any]:
+def _server(daemon: DaemonClient, leases: Leases) -> Server[Any]:
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_described(name, tool) for name, tool in TOOLS.items()])
 
@@ -100,7 +100,7 @@ def _server(link: Link, leases: Leases) -> Server[Any]:
     ) -> types.CallToolResult:
         if params.name not in TOOLS:
             raise MCPError(types.INVALID_PARAMS, f"no such tool; there are {', '.join(TOOLS)}")
-        call = Call(link, leases, str(context.request_id))
+        call = Call(daemon, leases, str(context.request_id))
         try:
             result = await _run(TOOLS[params.name], call, params.arguments or {})
         except MinerdError as error:
@@ -131,8 +131,8 @@ def _server(link: Link, leases: Leases) -> Server[Any]:
 
 async def serve(socket_path: str) -> None:
     """Serve until stdin ends, as it does when the host exits or is killed."""
-    link = Link(socket_path)
+    daemon = DaemonClient(socket_path)
     async with anyio.create_task_group() as background, stdio_server() as (read, write):
-        server = _server(link, Leases(link, background))
+        server = _server(daemon, Leases(daemon, background))
         await server.run(read, write, server.create_initialization_options())
         background.cancel_scope.cancel()

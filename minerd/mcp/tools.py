@@ -9,8 +9,8 @@ from msgspec import Meta
 
 from minerctl import MinerdError, refs
 from minerd.mcp import results
+from minerd.mcp.client import DaemonClient
 from minerd.mcp.leases import FinishResult, Item, Leases
-from minerd.mcp.link import Link
 
 LONGEST_WAIT = 45
 """Waits are cut to this many seconds, because some hosts give up on a tool after 60."""
@@ -19,7 +19,7 @@ _ROWS_PER_PAGE = 1000
 
 
 class Call(NamedTuple):
-    link: Link
+    daemon: DaemonClient
     leases: Leases
     request: str
 
@@ -112,7 +112,7 @@ async def claim(call: Call, given: Claim) -> results.Claimed:
     repo, number = _numbered(given.ref)
     item, entry = Item(repo, f"issue:{number}"), None
     with suppress(MinerdError):  # The title is optional, so the claim goes ahead without it.
-        entry = (await call.link.call("show", item.params))["entry"]
+        entry = (await call.daemon.call("show", item.params))["entry"]
     lease = await call.leases.attempt()
     if lease is None or not item.is_named_by(lease):
         params = {"repoFullName": repo, "issueNumber": number, "note": given.note}
@@ -157,10 +157,10 @@ async def status(call: Call, given: Status) -> results.Status:
     requests in most trouble. The counts are whole and the lists are only their first few; narrow
     them with `repo`, or use `show` for one issue."""
     params = {"repoFullName": given.repo, "limit": _ROWS_PER_PAGE}
-    page = await call.link.call("status", params)
+    page = await call.daemon.call("status", params)
     rows = page["rows"]
     while page.get("more"):
-        page = await call.link.call("status", params, after=page["cursor"])
+        page = await call.daemon.call("status", params, after=page["cursor"])
         rows += page["rows"]
     return results.status(page, rows)
 
@@ -170,14 +170,14 @@ async def show(call: Call, given: OnIssue) -> results.Story:
     """Call this to learn where one issue stands: whether it is queued or held and by whom, its
     latest attempts, and its pull requests."""
     item = Item.parse(given.ref)
-    return results.story(item, await call.link.call("show", item.params))
+    return results.story(item, await call.daemon.call("show", item.params))
 
 
 @tool(reads_only=True, asks_github=True)
 async def brief(call: Call, given: Brief) -> results.Brief:
     """Call this before you work on an issue. It says what to do and what came before: the issue,
     earlier attempts, and its pull request's failures and reviews."""
-    reply = await call.link.call("brief", Item.parse(given.ref).params, maxBytes=given.max_bytes)
+    reply = await call.daemon.call("brief", Item.parse(given.ref).params, maxBytes=given.max_bytes)
     return results.Brief(reply["text"])
 
 
@@ -186,7 +186,7 @@ async def add(call: Call, given: Add) -> results.Issue:
     """Call this to queue an existing GitHub issue for an agent to take later. It does not claim it.
     One that was queued before gets this priority, and is queued again even if done or parked."""
     item = Item.parse(given.ref)
-    reply = await call.link.call(
+    reply = await call.daemon.call(
         "queue.add", item.params, priority=given.priority, ifNew=given.if_new
     )
     return results.issue(item, reply["entry"])
@@ -199,7 +199,7 @@ async def poll(call: Call, given: Poll) -> results.Pull:
     settle; call again if that runs out."""
     repo, number = _numbered(given.ref)
     wait = min(given.wait_seconds, LONGEST_WAIT)
-    reply = await call.link.call("poll", repoFullName=repo, prNumber=number, waitSeconds=wait)
+    reply = await call.daemon.call("poll", repoFullName=repo, prNumber=number, waitSeconds=wait)
     return results.pull({**reply["payload"], "repoFullName": repo})
 
 
@@ -208,7 +208,7 @@ async def watch(call: Call, given: Watch) -> results.Pull:
     """Call this once you have opened a pull request, so that it is followed after you have gone.
     Give `issue`, and the merge will finish that issue."""
     repo, number = _numbered(given.ref)
-    reply = await call.link.call(
+    reply = await call.daemon.call(
         "watch.add", repoFullName=repo, prNumber=number, issueNumber=given.issue
     )
     return results.pull(reply["rows"][0])

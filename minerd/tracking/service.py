@@ -91,7 +91,7 @@ class Tracking:
     async def recover(self) -> None:
         """Hold back the tracks' issues, which may have been closed while no daemon ran."""
         url = self._github.api_url.lower()
-        self._leasing_queue.awaiting_first_look.update(
+        self._leasing_queue.begin_first_look(
             names.folded(track.repo)
             for track in await self._queue.read(tracks.listed)
             if track.url.lower() == url

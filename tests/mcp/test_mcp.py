@@ -184,6 +184,7 @@ async def a_known_title_comes_with_the_lease(agent, daemon, github):
     await agent.finish(taken, "later")
     claimed = await agent.use("claim", ref=taken["ref"])
     assert taken["title"] == claimed["title"]
+    assert (await agent.use("show", ref=taken["ref"]))["nextMove"] == "claimant"
     assert re.fullmatch(r"Crash.+on save", claimed["title"])
 
 

@@ -27,7 +27,7 @@ class _OneCall(Connection):
         return sock
 
 
-class Link:
+class DaemonClient:
     """Each call connects anew, so the daemon may start or restart at any time."""
 
     def __init__(self, path: str) -> None:
