@@ -48,6 +48,7 @@ def test_two_settings_that_point_at_one_file_are_refused(unstarted):
     assert "LOOPOVER_MINER_CLAIM_LEDGER_DB" in error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", STORE_NAMES)
 def test_a_store_that_cannot_open_is_exit_2_with_its_name(unstarted, store):
     folder = unstarted.root / "elsewhere"

@@ -138,6 +138,7 @@ def test_a_restore_over_garbage_still_voids_older_tokens(daemon):
     assert daemon.start().on("claim", 1, owner="b")["claim"]["token"] > token
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("left", [b"garbage" * 1000, b"", None], ids=["corrupt", "empty", "gone"])
 def test_a_follower_misses_nothing_after_a_restore_over_a_lost_ledger(daemon, left):
     daemon.ok("backup", "copy")
@@ -151,6 +152,7 @@ def test_a_follower_misses_nothing_after_a_restore_over_a_lost_ledger(daemon, le
     daemon.ok("doctor")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("corrupt", [None, QUEUE])
 def test_a_restore_names_running_agents_and_their_items_wait_for_them(daemon, corrupt):
     agents = [daemon.spawn("sleep", "600") for _ in range(3)]

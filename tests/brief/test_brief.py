@@ -193,6 +193,7 @@ def test_a_token_that_cannot_read_checks_still_gets_the_logs(daemon, github):
     assert "- the annotations of check 1: `GitHub answered 403" in text
 
 
+@pytest.mark.slow
 def test_a_crowded_pull_request_fits_and_keeps_the_newest_words(daemon, github):
     long = "\n".join(chatter(300))
     github.part(Words).comments[REPO, 1] = [

@@ -225,6 +225,7 @@ def test_a_repository_that_cannot_be_cloned_does_not_stop_the_others(daemon, ori
     assert "has ended" not in Work(daemon, "true", *flags).finished()
 
 
+@pytest.mark.slow
 def test_a_workspace_is_removed_again_when_its_issue_returns_after_a_purge(daemon, origin):
     work = Work(daemon, "true", "--workspace", "--clone-url", origin.template)
     for rounds in (1, 2):

@@ -287,6 +287,7 @@ def test_a_supervisor_sleeps_while_its_agent_does(daemon):
         work.stop()
 
 
+@pytest.mark.slow
 def test_many_jobs_under_a_cap_with_nobody_reading_and_items_added_by_agents(unstarted):
     daemon = unstarted.start("--global-wip=5")
     fill(daemon, 80)

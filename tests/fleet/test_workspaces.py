@@ -87,6 +87,7 @@ def test_a_workspace_follows_its_issue_from_the_first_attempt_to_the_end(origin,
     assert os.listdir(attempts.path.parent) == [".mirror"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "work", "reaches_the_head"),
     [
@@ -222,6 +223,7 @@ def test_our_commands_run_nothing_that_an_agent_wrote(root, origin, attempts, mo
     assert not ran.exists() and not attempts.path.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     [

@@ -169,6 +169,7 @@ def check_stores_against_events(daemon, histories, load):
         assert daemon.sql(store, "PRAGMA integrity_check") == [("ok",)]
 
 
+@pytest.mark.slow
 def test_nothing_acknowledged_is_lost_and_each_change_is_one_event(daemon, request):
     kills, chance, load = request.config.getoption("kills"), random.Random(1), Load()
     daemon.start(MINERD_MAX_FAILURES=1000)
@@ -216,6 +217,7 @@ def act_as_agent_and_maintainer(daemon, issues):
             issues.merge(issues.get(REPO, int(need["identifier"][6:])))
 
 
+@pytest.mark.slow
 def test_no_kill_loses_or_repeats_a_step_from_label_to_merge(daemon, github, request):
     kills, chance, issues = request.config.getoption("kills"), random.Random(1), github.part(Issues)
     for quota in github.quotas.values():

@@ -324,6 +324,7 @@ class Walk:
         assert {pause["repoFullName"] for pause in status["pauses"]} == set(model.pauses)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(0)
 def test_the_daemon_behaves_as_the_model_does(forked, request):
     for seed in range(request.config.getoption("walks")):

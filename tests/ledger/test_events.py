@@ -64,6 +64,7 @@ def test_another_programs_changes_become_events_even_while_the_daemon_is_down(da
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     [

@@ -38,6 +38,7 @@ def holders(daemon):
     return daemon.claims(status="active") + daemon.entries(status="in_progress")
 
 
+@pytest.mark.slow
 @both_generations
 async def test_every_tool_in_one_session(unstarted, github, mode):
     """One server for all of it, since importing the SDK takes a second."""
@@ -208,6 +209,7 @@ async def a_cancelled_wait_is_handed_nothing(agent, daemon):
     assert entry(daemon, 22)["status"] == "in_progress"
 
 
+@pytest.mark.slow
 @both_generations
 async def test_a_grant_that_its_agent_never_saw_is_given_back_as_no_failure(unstarted, mode):
     daemon = unstarted.start(MINERD_MAX_FAILURES=1)
@@ -282,6 +284,7 @@ async def test_a_cancellation_long_after_its_answer_takes_nothing_away(monkeypat
     assert len(link.asked) == 1
 
 
+@pytest.mark.slow
 async def test_status_is_short_with_a_thousand_pull_requests(daemon):
     repo = f"{'o' * 39}/{'r' * 100}"
     failures = [{"name": f"check {n}", "detailsUrl": "https://x.test/" * 9} for n in range(12)]
@@ -337,6 +340,7 @@ anyio.run(main)
 """
 
 
+@pytest.mark.slow
 def test_leases_end_with_an_agent_that_is_killed(daemon):
     daemon.on("queue.add", 2)
     host = daemon.spawn(sys.executable, "-c", HOST)
@@ -366,6 +370,7 @@ anyio.run(main)
 """
 
 
+@pytest.mark.slow
 def test_in_an_attempt_the_tools_act_on_its_lease(daemon):
     """The host passes on none of the attempt's variables, as Codex does."""
     fill(daemon, 2)

@@ -136,6 +136,7 @@ def test_a_command_whose_lease_is_taken_away_is_stopped_with_its_children(daemon
     assert "lease_lost" in wrapper.stderr.read()
 
 
+@pytest.mark.slow
 def test_a_command_may_report_for_itself_and_carry_on(daemon):
     daemon.on("queue.add", 1)
     report = 'minerctl queue done "$MINERD_REPO" "$MINERD_IDENTIFIER" --token "$MINERD_LEASE_TOKEN"'
@@ -237,6 +238,7 @@ def test_a_sleeping_run_stops_its_command_however_the_lease_is_taken_away(daemon
         assert "lease_lost" in wrapper.stderr.read()
 
 
+@pytest.mark.slow
 def test_the_wait_is_renewed_after_a_restart_and_needs_no_event_ledger(daemon):
     wrapper, _ = start(daemon, REF)
     await_long_poll(daemon, wrapper)

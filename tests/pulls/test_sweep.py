@@ -118,6 +118,7 @@ async def test_a_cold_start_names_them_all_and_judges_those_in_trouble_first(sim
         assert (waiting.state, waiting.title, waiting.outcome) == ("open", "Change 200", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("graphql", ["works", "is missing"])
 def test_150_new_pull_requests_leave_the_first_ten_fresh(graphql):
     async def main(sim):
@@ -141,6 +142,7 @@ def test_150_new_pull_requests_leave_the_first_ten_fresh(graphql):
 LIMITED = {"errors": [{"type": "RATE_LIMITED", "message": "API rate limit exceeded"}]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reply", "words"),
     [

@@ -172,6 +172,7 @@ def test_a_failing_search_shows_in_status(daemon, github):
     until(lambda: not daemon.call("status")["notices"])
 
 
+@pytest.mark.slow
 def test_a_bad_pull_request_delays_no_other_and_recovers(daemon, github):
     answer = threading.Event()
     github.rules["/pulls/1$"] = lambda: not answer.wait(30)

@@ -96,6 +96,7 @@ def test_a_break_of_the_protocol_would_be_seen(release):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["text", "json"])
 def test_commands_print_to_a_pipe_and_exit_as_released(daemon, github, release, interface, form):
     assert not list(differences(interface[form], converse(release, daemon, github, form == "json")))

@@ -106,6 +106,7 @@ def test_each_item_that_could_not_be_served_is_served_once_it_can_be(unstarted, 
     assert daemon.take(waitSeconds=20) == f"issue:{scene.HELD}"
 
 
+@pytest.mark.slow
 @each_release_with_tracking
 @pytest.mark.parametrize("kind", ["stores", "backup"])
 def test_the_round_under_way_finishes_exactly_once(unstarted, github, release, kind):

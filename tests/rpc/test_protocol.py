@@ -160,6 +160,7 @@ def test_clients_that_hang_up_or_stall_harm_nobody(daemon):
     assert daemon.stop() == 0
 
 
+@pytest.mark.slow
 def test_clients_that_never_read_or_never_finish_cannot_grow_the_daemon(daemon):
     legacy.insert(daemon, EVENTS, [legacy.event(text="x" * 60_000)] * 20)
     before = memory_mib(daemon.process.pid, "VmHWM")
@@ -178,6 +179,7 @@ def test_clients_that_never_read_or_never_finish_cannot_grow_the_daemon(daemon):
     until(lambda: "dropped process" in daemon.log)
 
 
+@pytest.mark.slow
 def test_clients_with_large_requests_are_served_even_behind_stalled_ones(daemon):
     stalled = [daemon.raw() for _ in range(limits.LARGE_REQUESTS)]
     for raw in stalled:

@@ -69,6 +69,7 @@ def test_a_file_that_cannot_grow(daemon):
     check_recovered(daemon, acknowledged)
 
 
+@pytest.mark.slow
 def test_a_store_locked_by_another_process(daemon):
     daemon.on("claim", 1)
     daemon.events()
@@ -186,6 +187,7 @@ def test_a_restart_after_a_deletion_goes_on_from_the_rescued_copy(daemon):
     check_recovered(daemon.restart(), [1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("days", [400, -400])
 def test_a_clock_jump_neither_ends_nor_extends_a_lease(unstarted, days):
     daemon = unstarted.start(fault="movable_clock", LOOPOVER_MINER_LEDGER_RETENTION_DAYS=30)

@@ -105,6 +105,7 @@ def work_through_the_queue(daemon):
     assert len(served) > 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["before the first start", "while serving"])
 def test_odd_values_in_every_column_stop_nothing(unstarted, when):
     daemon = unstarted

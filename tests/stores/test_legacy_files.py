@@ -53,6 +53,7 @@ def test_real_files_read_back_as_their_release_read_them(unstarted, test_data, r
     daemon.ok("doctor")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", range(6))
 def test_every_version_migrates_to_the_fresh_schema_and_keeps_its_rows(unstarted, github, version):
     before = {}
