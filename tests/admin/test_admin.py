@@ -94,6 +94,7 @@ def test_check_changes_nothing_and_finds_damage(unstarted):
     assert "minerd restore" in error
 
 
+@pytest.mark.slow
 def test_a_restore_brings_the_backup_back_and_voids_every_older_token(daemon, github):
     fill(daemon, github, REPO)
     kept = daemon.on("claim", 5, owner="a")["claim"]

@@ -109,6 +109,7 @@ def test_a_call_made_during_a_restart_waits_in_systemds_socket(unstarted, activa
         assert daemon.stop() == 0
 
 
+@pytest.mark.slow
 def test_each_caller_learns_why_a_start_failed_until_the_cause_is_mended(unstarted, activate, root):
     daemon, corrupt = unstarted, unstarted.path(CLAIMS)
     corrupt.write_text("garbage" * 1000)

@@ -311,6 +311,7 @@ async def test_items_of_every_kind(daemon, github):
     assert "Failed checks" not in text and "Push to" not in text
 
 
+@pytest.mark.slow
 def test_a_follow_up_says_why_the_agent_is_back(unstarted, github):
     daemon = unstarted.start("--poll-interval", "1s", GH_TOKEN=TOKEN)
     issues = github.part(Issues)

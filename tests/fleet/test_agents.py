@@ -67,6 +67,7 @@ def resting(daemon, cause):
     return fleet
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "program",
     ["claude", *(pytest.param(name, marks=pytest.mark.slow) for name in ("codex", "gemini"))],
@@ -101,6 +102,7 @@ def test_two_lines_take_a_label_to_a_merge(daemon, github, issues, origin, start
     assert row.split()[:3] == [ONE, "#7", "merged"] and row.endswith("The total is wrong")
 
 
+@pytest.mark.slow
 def test_a_workspace_is_on_the_branch_of_the_round_and_starts_over_after_a_close(
     daemon, github, issues, origin
 ):
@@ -147,6 +149,7 @@ def test_a_limit_and_a_lost_login_are_named_and_resume_wakes_the_fleet(daemon, s
     assert attempts(daemon)[-1]["note"] == "it was denied: $ sh plan.sh"
 
 
+@pytest.mark.slow
 def test_a_question_is_quoted_and_a_lost_session_starts_afresh_with_the_answer(daemon, start):
     daemon.ok("track", REPO, "--label", "agent")
     work = start(f"{KEEP_PROMPT}; echo Round up, or down?")

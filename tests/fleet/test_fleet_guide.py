@@ -36,6 +36,7 @@ def daemon(unstarted, github):
     return unstarted.start(GH_TOKEN="test-token")
 
 
+@pytest.mark.slow
 def test_the_first_night_and_morning(daemon):
     prepare, work, notify, look, answer, resume = examples("fleet.md")
     ask = """eval "$(grep -o 'minerctl queue park[^`]*')" """  # It does as its prompt says.

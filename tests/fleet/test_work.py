@@ -185,6 +185,7 @@ def test_one_ctrl_c_drains_and_a_second_stops(unstarted):
     assert results(daemon, 2) == ["stopped", "stopped"]
 
 
+@pytest.mark.slow
 def test_when_work_is_killed_nothing_new_starts_and_running_attempts_still_report(daemon):
     fill(daemon, 2)
     script = f'[ "$MINERD_ISSUE" = 2 ] && exec sleep 60; {UNTIL_TOLD}; echo last words'
@@ -271,6 +272,7 @@ def test_an_idle_fleet_makes_no_calls_but_its_wait(daemon):
     work.stop()
 
 
+@pytest.mark.slow
 def test_a_supervisor_sleeps_while_its_agent_does(daemon):
     fill(daemon, 1)
     work = Work(daemon, "echo $$ > pid1; exec sleep 60")

@@ -131,6 +131,7 @@ def test_neither_a_setups_files_nor_a_commit_that_the_pull_request_has_are_work(
     assert attempts.remove() == "uncommitted changes"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("push", ["git push", "git push origin HEAD"])
 def test_pushes_go_to_the_fork_that_holds_the_branch(root, origin, attempts, push):
     fork, upstream = Origin(root, "other/widgets"), origin.head("main")
@@ -164,6 +165,7 @@ def test_no_name_steers_a_path_or_a_git_option(root, origin, attempts):
     assert odd.path.resolve().parents[3] == root / "workspaces" and odd.prepare() == ""
 
 
+@pytest.mark.slow
 def test_submodules_are_checked_out_and_follow_the_branch_unless_they_hold_work(
     root, origin, attempts
 ):
@@ -199,6 +201,7 @@ touch *
 """
 
 
+@pytest.mark.slow
 def test_our_commands_run_nothing_that_an_agent_wrote(root, origin, attempts, monkeypatch):
     ran = root / "ran"
     monkeypatch.setenv("RAN", str(ran))

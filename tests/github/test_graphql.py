@@ -28,6 +28,7 @@ def test_only_queries_are_sent(queries):
         Query("mutation { closeIssue }", dict)
 
 
+@pytest.mark.slow
 def test_every_query_and_the_stand_in_agree_with_the_real_schema(queries, test_data):
     text = (test_data / "github-schema" / "schema.graphql").read_text()
     real = graphql.build_schema(text, assume_valid=True, no_location=True)

@@ -68,6 +68,7 @@ async def play(folder, at_once, **settings):
     return told, sorted(lasting(claims), key=str), lasting(entries), histories
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize("settings", [{}, {"max_claims_per_repo": 5}], ids=["no cap", "a cap"])
 async def test_a_burst_of_calls_ends_as_they_would_one_by_one(root, settings):

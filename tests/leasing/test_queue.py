@@ -215,6 +215,7 @@ def test_a_crash_between_the_two_files_heals_by_itself(unstarted):
     assert daemon.start().claims()[0]["status"] == "released"
 
 
+@pytest.mark.slow
 def test_sharing_the_queue_with_loopover_miner(daemon):
     daemon.on("queue.add", 1)
     daemon.take(owner="a", ttlSeconds=86400)

@@ -204,6 +204,7 @@ async def test_items_that_may_not_be_served_cost_nothing(root, meter):
     assert_level(*[await costs_behind_a_pile(root / str(n), meter, n, 5) for n in (SMALL, LARGE)])
 
 
+@pytest.mark.slow
 async def test_ten_times_the_repositories_and_waiters_cost_at_most_ten_times_as_much(root, meter):
     few, many = [await costs_behind_a_pile(root / str(n), meter, 30, n) for n in (3, 30)]
     assert_level({name: 10 * cost for name, cost in few.items()}, many)

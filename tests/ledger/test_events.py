@@ -146,6 +146,7 @@ def test_retention_by_age(unstarted):
     until(lambda: daemon.event_types() == ["new"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", [QUEUE, CLAIMS, EVENTS])
 def test_readers_do_not_wait_for_a_file_that_is_locked_with_changes_unrelayed(unstarted, store):
     """The daemon would wait for the lock for longer than any test may take."""

@@ -227,6 +227,7 @@ def test_ctrl_c_reaches_a_command_that_has_left_the_process_group(daemon):
     os.close(ours), os.close(theirs)
 
 
+@pytest.mark.slow
 def test_a_sleeping_run_stops_its_command_however_the_lease_is_taken_away(daemon):
     methods = ["queue.release", "queue.park", "queue.done", "queue.remove", "claim.release"]
     fill(daemon, len(methods))

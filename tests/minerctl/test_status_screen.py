@@ -40,6 +40,7 @@ def store_verdicts(daemon, count, failures=1, repos=3):
     legacy.insert(daemon, EVENTS, [row | {"created_at": now} for row in rows])
 
 
+@pytest.mark.slow
 def test_the_screen_fits_and_puts_needs_and_agents_before_pull_requests(unstarted, github):
     daemon = morning(unstarted, github, agents=8, pulls=8)
     store_verdicts(daemon, 152)

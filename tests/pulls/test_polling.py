@@ -147,6 +147,7 @@ def test_a_wait_ends_when_a_person_is_needed_or_time_is_up(daemon, github):
     assert "(CI success)" in terminal.finished()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reply", "kind"),
     [

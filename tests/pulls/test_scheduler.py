@@ -40,6 +40,7 @@ async def test_a_backlog_starves_no_job_and_a_failure_loses_no_subject(sim):
     assert (done[:3], done.count("issue")) == ([0, 1, 2], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_followed", [False, True])
 def test_words_that_leave_updated_at_alone_still_bring_a_poll(is_followed):
     async def main(sim):
@@ -130,6 +131,7 @@ def item(number):
     return {"repoFullName": REPO, "identifier": f"issue:{number}"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [(["agent"], 12), (["agent"], 120), ([], 120)])
 @scenario()
 async def test_after_a_start_no_agent_gets_an_issue_that_was_closed_meanwhile(world, case):

@@ -1,5 +1,7 @@
 """Short runs of the simulation in `bench/simulate.py`. Time in them is virtual."""
 
+import pytest
+
 from tests.bench.simulate import simulate
 
 
@@ -22,6 +24,7 @@ def test_with_110_the_sweep_keeps_them_fresh_and_cheap_even_when_every_read_coun
     assert figures["most_requests_at_once"] == 1
 
 
+@pytest.mark.slow
 def test_with_tracking_on_feedback_starts_an_attempt_within_two_intervals():
     figures = simulate(prs=16, running=1, hours=0.45, tracks=2, issues=20, followed=6)
     assert figures["feedback"] >= 4

@@ -164,6 +164,7 @@ def test_one_repositorys_outage_does_not_hold_up_another(daemon, github):
     assert github.count("/acme/broken/") < 15
 
 
+@pytest.mark.slow
 def test_a_failing_search_shows_in_status(daemon, github):
     daemon.ok("watch", "--mine")
     github.rules["/search/"] = (200, {}, {"items": [], "incomplete_results": True})

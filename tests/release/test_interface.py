@@ -102,6 +102,7 @@ def test_commands_print_to_a_pipe_and_exit_as_released(daemon, github, release, 
     assert not list(differences(interface[form], converse(release, daemon, github, form == "json")))
 
 
+@pytest.mark.slow
 def test_every_released_command_and_flag_makes_the_same_request(unstarted, interface):
     released = interface["requests"]
     assert not list(differences(released, pinned.requests_of(unstarted, list(released))))

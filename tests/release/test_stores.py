@@ -75,6 +75,7 @@ def test_a_released_backup_is_restored_whole(unstarted, github, release):
     assert len(unstarted.events()) == len(contents["events"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 @pytest.mark.parametrize("kind", ["stores", "backup"])
 def test_doctor_finds_no_fault_in_what_a_release_stored(unstarted, github, release, kind):

@@ -80,6 +80,7 @@ def test_a_stored_round_for_a_review_keeps_its_cause_and_its_number(unstarted, g
     assert "Round it down" in to_answer(brief)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["request", "thread"])
 def test_an_item_parked_for_a_review_stays_so_until_that_ends(unstarted, github, release, way):
     pinned.copy_files("stores", unstarted.state, github.url, release)

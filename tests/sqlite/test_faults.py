@@ -115,6 +115,7 @@ def test_no_file_descriptors_left(daemon):
     check_recovered(daemon, [1, 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["delete", "delete all", "delete wal", "replace"])
 def test_a_file_deleted_or_replaced_under_the_daemon(daemon, harm):
     daemon.ok("backup", "before")
@@ -140,6 +141,7 @@ def test_a_file_deleted_or_replaced_under_the_daemon(daemon, harm):
     check_recovered(daemon, [1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["truncate", "copy over"])
 @pytest.mark.damages_stores
 def test_a_file_written_over_in_place_takes_no_more_writes(daemon, harm):
@@ -207,6 +209,7 @@ def test_a_clock_jump_neither_ends_nor_extends_a_lease(unstarted, days):
     assert daemon.events()[0]["id"] == 1
 
 
+@pytest.mark.slow
 def test_the_wal_shrinks_after_a_long_reader_goes_away(daemon):
     reader = daemon.connect(EVENTS)
     reader.execute("BEGIN")

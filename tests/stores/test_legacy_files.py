@@ -115,6 +115,7 @@ def test_a_later_version_of_our_own_tables_is_refused(daemon):
     assert "newer minerd" in daemon.fails(program="minerd")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", STORE_NAMES)
 def test_loopover_miner_can_rebuild_its_table_and_our_triggers_come_back(daemon, store):
     daemon.on("queue.add", 1)

@@ -45,6 +45,7 @@ async def test_the_owners_review_gets_one_round_whose_brief_leads_with_it(world,
     assert (len(await world.rounds()), await world.needs()) == (1, CAN_MERGE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [0, 600, -600, 7200], ids=lambda skew: f"skew {skew}")
 @scenario(labels=["agent"], comments=True)
 async def test_the_agents_own_words_start_nothing_however_late_they_are_seen(world, case):

@@ -67,6 +67,7 @@ async def test_an_item_that_a_person_has_ended_is_nobodys_move(world, case):
     assert (await world.move(), await world.needs()) == ("none", [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["claimant", "reviewer"])
 @labelled
 async def test_three_days_of_waiting_for_somebody_are_reported(world, case):
@@ -291,6 +292,7 @@ async def test_a_red_base_is_one_need_and_its_mending_gives_one_free_round(world
     assert await world.needs() == [("follow_up_failed", "issue:2")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["token", "fine-grained token"])
 @labelled
 async def test_jobs_that_github_does_not_start_are_one_need_and_no_rounds(world, case):
