@@ -80,8 +80,8 @@ class WriteQueue:
             self._locked_since = None
             for write in batch:
                 self._answer(write, write.outcome)
-            if len(batch) + len(self._waiting) > 1:
-                await self._let_batch_fill()
+            if (callers := len(batch) + len(self._waiting)) > 1:
+                await self._let_batch_fill(min(callers, _FULL_BATCH))
         self._task = None
 
     def _fail_timed_out(self, batch: list[Write], locked: FileLocked) -> list[Write]:
@@ -108,10 +108,10 @@ class WriteQueue:
         else:
             write.future.set_result(outcome)
 
-    async def _let_batch_fill(self) -> None:
+    async def _let_batch_fill(self, expected: int) -> None:
         """Give the clients that were just answered time to join, which halves the fsyncs."""
-        size = -1
-        while size < len(self._waiting) < _FULL_BATCH:
+        idle_iterations = 0
+        while len(self._waiting) < expected and idle_iterations < _LOOP_ITERATIONS_PER_CALL:
             size = len(self._waiting)
-            for _ in range(_LOOP_ITERATIONS_PER_CALL):
-                await asyncio.sleep(0)
+            await asyncio.sleep(0)
+            idle_iterations = 0 if len(self._waiting) > size else idle_iterations + 1
