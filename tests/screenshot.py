@@ -56,6 +56,7 @@ def main():
         try:
             track(morning(daemon, github, agents=4, pulls=8), github)
             screen = Terminal(daemon, "status", columns=COLUMNS, lines=LINES).finished()
+            screen = screen.replace(github.url, "https://github.com")  # The port differs each run.
         finally:
             daemon.clean_up()
     target = Path(__file__).parent.parent / "docs/status.svg"
