@@ -126,19 +126,23 @@ def test_replies_are_true_while_a_file_is_locked(forked):
     assert holders(daemon) == ({"issue:2": "b"}, {2: "b"})
 
 
-def test_a_call_that_waits_for_one_files_lock_holds_up_none_on_the_other(daemon):
-    """Had the second call waited, the first would have failed by then, after five seconds."""
-    add(daemon, 1)
+def test_a_call_that_waits_for_one_files_lock_holds_up_none_on_the_other(unstarted):
+    """The daemon never gives up on a lock here, so a call that was held up would never return."""
+    daemon = unstarted.start(fault="endless_busy_timeout")
+    add(daemon, 3)
     for store, stuck, free in (
-        (QUEUE, ("queue.pause", {"repoFullName": "x/y"}), lambda: daemon.on("claim", 9)),
-        (CLAIMS, ("claim.reclaim", {}), lambda: daemon.take(owner="a")),
+        (QUEUE, ("queue.pause", {"repoFullName": "x/y"}), lambda n: daemon.on("claim", 7 + n)),
+        (CLAIMS, ("claim.reclaim", {}), lambda _: daemon.take(owner="a")),
     ):
         lock = locked(daemon, store)
         raw = daemon.raw().send(stuck[0], **stuck[1])
-        free()
+        for number in range(3):  # The first free call may overtake the stuck one.
+            free(number)
         lock.close()
         assert "result" in raw.read()
-    until(lambda: holders(daemon) == ({"issue:1": "a"}, {9: None, 1: "a"}))
+    items = {"issue:1": "a", "issue:2": "a", "issue:3": "a"}
+    claims = {1: "a", 2: "a", 3: "a", 7: None, 8: None, 9: None}
+    until(lambda: holders(daemon) == (items, claims))
 
 
 def test_takes_and_claims_that_race_give_each_issue_one_holder(daemon):
