@@ -65,6 +65,7 @@ class Reconciler:
         self._due: dict[Ref, None] = {}
         """The issues that need a step, in order of arrival."""
         self._timers: dict[Ref, int] = {}
+        """When each issue's next step is due, in uptime, so that setting the clock delays none."""
         self._claimed: set[Ref] = set()
         self._links: dict[Pr, set[Ref]] = {}
         self._stale_links: set[Pr] = set()
@@ -111,7 +112,7 @@ class Reconciler:
             raise
         if not self._due:
             soonest = min(self._timers.values(), default=None)
-            left = soonest and min((soonest - self._clock.now()) / 1000, _LONGEST_SLEEP_SECONDS)
+            left = soonest and min((soonest - self._clock.uptime()) / 1000, _LONGEST_SLEEP_SECONDS)
             await self._woken.wait(left)
 
     async def _catch_up(self) -> None:
@@ -122,8 +123,8 @@ class Reconciler:
                 await read()
         if self._stale_links:
             await self._read_links()
-        now = self._clock.now()
-        self._mark_due({ref for ref, at in self._timers.items() if at <= now})
+        uptime = self._clock.uptime()
+        self._mark_due({ref for ref, due in self._timers.items() if due <= uptime})
         if refs := list(islice(self._due, _STEPS_PER_WRITE)):
             for ref in refs:
                 del self._due[ref]
@@ -257,7 +258,8 @@ class Reconciler:
                 self._pulls.scheduler.set_due(Job.REQUESTED_ISSUES, given.ref, AT_ONCE)
 
     def _repeat_by(self, ref: Ref, at: int) -> None:
-        self._timers[ref] = min(at, self._timers.get(ref, at))
+        due = at - self._clock.offset()
+        self._timers[ref] = min(due, self._timers.get(ref, due))
         self._woken.trigger()
 
     async def _carry_out(self, effects: Effects, given: StepInput) -> None:
