@@ -269,12 +269,16 @@ def _with_pr(record: Followed, situation: Situation) -> Iterator[Need]:
 def _without_pr(record: Followed, situation: Situation) -> Iterator[Need]:
     ended = [link for link in situation.links if link.number not in record.past_prs]
     if merged := next((link for link in ended if link.is_merged), None):
+        # The move may have been `you` long before the merge, which needs time to close the issue.
+        seen_at = merged.facts.changed_at if merged.facts else 0
+        was_clock_set_back = seen_at > situation.now
+        since = record.move_since if was_clock_set_back else max(record.move_since, seen_at)
         yield Need(
             Kind.STALLED,
-            f"PR #{merged.number} was merged, and the issue is still open",
+            f"PR #{merged.number} was merged, but the issue was open when last polled",
             merged.number,
             action=f"close the issue, or minerctl queue requeue {_ref(situation)} --note '...'",
-            due_at=_due_at(record, situation, is_sure=False),
+            due_at=situation.after(since, _UNSURE_INTERVALS),
         )
     elif ended:
         number, facts = ended[0].number, ended[0].facts

@@ -11,6 +11,7 @@ from tests.support.tracked import labelled, scenario
 CAN_MERGE = [("pr_can_merge", "issue:1")]
 STALLED = [("stalled", "issue:1")]
 BROKEN = [("ci_broken", None)]
+MERGED_BUT_OPEN = "PR #101 was merged, but the issue was open when last polled"
 FORBIDDEN = 403, {}, {"message": "Resource not accessible by personal access token"}
 OUTSIDER = {"labels": ["agent"], "author": "passer", "association": "NONE", "body": "Fix it"}
 
@@ -113,11 +114,47 @@ async def test_a_merge_that_leaves_the_issue_open_is_reported_and_one_that_close
     await world.wait(2)
     world.issues.get(REPO, 2).close()
     await world.wait(10)
-    assert (await world.need())["detail"] == "PR #101 was merged, and the issue is still open"
+    assert (await world.need())["detail"] == MERGED_BUT_OPEN
     assert [event["kind"] for event in await world.events("needs_you")].count("stalled") == 1
     await world.on("queue.requeue", 1)
     await world.wait()
     assert (await world.take(), await world.needs()) == (1, [])
+
+
+@labelled
+async def test_the_merge_of_a_stalled_pull_request_has_time_to_close_the_issue(world):
+    world.github.branch().approvals = 1
+    pull = await world.with_pull()
+    await world.wait(12)
+    assert await world.needs() == STALLED
+    pull.merge()
+    await world.wait(4)
+    assert await world.needs() == []
+    world.issues.get(REPO, 1).close()
+    await world.wait(10)
+    assert len(await world.events("needs_you")) == 1
+
+
+@labelled
+async def test_setting_the_clock_back_hides_no_merge_that_left_the_issue_open(world):
+    (await world.with_green_pull()).merge()
+    await world.wait(4)
+    now = world.sim.clock.now
+    world.sim.clock.now = lambda: now() - 24 * 3_600_000
+    await world.wait(20)
+    assert (await world.need())["detail"] == MERGED_BUT_OPEN
+
+
+@labelled
+async def test_a_merge_claims_nothing_about_an_issue_that_cannot_be_read(world):
+    await world.with_green_pull()
+    world.github.rules |= {"/graphql": FORBIDDEN, "/issues": FORBIDDEN}
+    world.issues.merge(world.issues.get(REPO, 1))
+    await world.wait(15)
+    assert (await world.need())["detail"] == MERGED_BUT_OPEN
+    world.github.rules.clear()
+    await world.wait(40)
+    assert await world.needs() == []
 
 
 @pytest.mark.parametrize("case", ["merges", "stays green"])
