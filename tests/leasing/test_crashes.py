@@ -248,5 +248,7 @@ def test_no_kill_loses_or_repeats_a_step_from_label_to_merge(daemon, github, req
         story = daemon.call("show", repoFullName=REPO, identifier=f"issue:{number}")
         own = [e for e in story["events"] if e["payload"].get("identifier") == f"issue:{number}"]
         steps = [e["payload"].get("kind", e["type"]) for e in own]
+        # At this interval a backlog of polls outlasts the wait for `stalled`, which is no step.
+        steps = [step for step in steps if step != "stalled"]
         assert steps == [*["queue_added", "queue_taken", "queue_done"] * 2, "pr_can_merge"]
     print(f"{kills} kills, {len(numbers)} issues from label to merge")
