@@ -40,7 +40,7 @@ def requests(folder):
     seeds = [b"https://github.com/a/b/pull/1?x#y", b"git@h:a/b.git 1", b"1h30m"]
     for name in fuzzing.FUZZED:
         more = {key: value for key, value in _LIKELY.items() if key in fuzzing.fields_of(name)}
-        seeds += [request(name, **fuzzing.plausible(name), **each) for each in ({}, more)]
+        seeds += [request(name, **fuzzing.plausible(name) | each) for each in ({}, more)]
 
     def try_one(data, _kept_open=open_until_exit):
         fuzzing.check_parsers(data.decode(errors="replace"))
