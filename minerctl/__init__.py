@@ -2,7 +2,7 @@
 
 from minerctl.errors import MinerdError
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["Client", "MinerdError", "__version__"]
 
 TYPE_CHECKING = False

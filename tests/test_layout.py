@@ -26,7 +26,7 @@ LAYERS = [
     ("github",),
     ("stores",),
     ("sqlite",),
-    ("tasks", "host", "settings", "usage", "__init__"),
+    ("tasks", "host", "settings", "usage", "endings", "__init__"),
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 
