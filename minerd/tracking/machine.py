@@ -149,7 +149,7 @@ class _Machine:
     def _note_item_change(self, change: ItemChange) -> None:
         record, situation = self.record, self.situation
         match change.kind:
-            case ItemChangeKind.ADDED | ItemChangeKind.REQUEUED:
+            case ItemChangeKind.ADDED | ItemChangeKind.REQUEUED | ItemChangeKind.FORCED:
                 self.effects.poll_issue = True
                 if record.state is not State.ENDED:
                     links = [] if record.state is State.UNQUEUED else situation.open_links

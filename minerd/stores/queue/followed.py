@@ -256,6 +256,8 @@ class ItemChangeKind(StrEnum):
     MERGED = "merged"
     """The item was finished by the merge of a linked pull request."""
     REQUEUED = "requeued"
+    FORCED = "forced"
+    """The item was requeued with `--force`, which also overrides its present hold."""
     REMOVED = "removed"
     OTHER = "other"
 
