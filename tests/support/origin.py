@@ -1,11 +1,19 @@
 """Real git repositories that stand in for those on GitHub."""
 
-import socket
+import json
+import os
+import re
+import shutil
 import subprocess
+import threading
+import time
+from base64 import b64encode
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from tests.support.daemon import REPO
 
+_GIT = shutil.which("git")
 GIT_CONFIG = """\
 [user]
 name = test
@@ -24,12 +32,19 @@ def git(folder, *arguments):
     return done.stdout.strip()
 
 
+def _user_config(root):
+    file = root / "home/.gitconfig"
+    if not file.exists():
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(GIT_CONFIG)
+    return file
+
+
 class Origin:
     """A bare repository, and another person's clone from which it gets commits."""
 
     def __init__(self, root, repo=REPO):
-        (root / "home").mkdir(exist_ok=True)
-        (root / "home/.gitconfig").write_text(GIT_CONFIG)
+        _user_config(root)
         self.template = f"{root}/origins/{{repo}}.git"
         self.path = Path(self.template.format(repo=repo))
         self.clone = root / "clones" / repo
@@ -73,16 +88,139 @@ class Origin:
         )
 
 
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server = self.server
+        path, _, query = self.path.partition("?")
+        repo, _, action = path[1:].partition(".git/")
+        body = self._body()
+        is_batch = action == "info/lfs/objects/batch"
+        is_upload = self.command == "PUT" or (is_batch and b'"upload"' in body)
+        is_push = is_upload or "git-receive-pack" in self.path
+        has_login = self.headers["authorization"] == server.login
+        server.requests.append((self.command, self.path, has_login))
+        if server.hangs:
+            while server.hangs and server.root.exists():
+                time.sleep(0.05)
+        elif server.is_down:
+            self._reply(503, b"Service Unavailable")
+        elif (is_push or server.is_private) and not has_login:
+            self._reply(401, b"Invalid username or token.", {"www-authenticate": "Basic"})
+        elif is_push and repo in server.read_only:
+            self._reply(403, f"Permission to {repo}.git denied to test.".encode())
+        elif not (server.root / f"origins/{repo}.git").is_dir():
+            self._reply(404, b"Repository not found.")
+        elif is_batch:
+            self._lfs_batch(repo, json.loads(body))
+        elif action.startswith("info/lfs/"):
+            self._lfs_transfer(repo, action, body)
+        else:
+            self._git(path, query, body)
+
+    do_POST = do_PUT = do_GET
+
+    def _body(self):
+        if self.headers["transfer-encoding"] != "chunked":
+            return self.rfile.read(int(self.headers.get("content-length", 0)))
+        chunks = []
+        while size := int(self.rfile.readline(), 16):
+            chunks.append(self.rfile.read(size + 2)[:-2])
+        self.rfile.readline()
+        return b"".join(chunks)
+
+    def _reply(self, code, body, headers=None):
+        self.send_response_only(code)
+        fields = {"content-type": "text/plain", **(headers or {}), "content-length": len(body)}
+        for name, value in fields.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def _git(self, path, query, body):
+        environment = {
+            "PATH": os.defpath,
+            "GIT_PROJECT_ROOT": str(self.server.root / "origins"),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "REMOTE_USER": "test",
+            "REQUEST_METHOD": self.command,
+            "PATH_INFO": path,
+            "QUERY_STRING": query,
+            "CONTENT_TYPE": self.headers.get("content-type", ""),
+            "HTTP_CONTENT_ENCODING": self.headers.get("content-encoding", ""),
+            "GIT_PROTOCOL": self.headers.get("git-protocol", ""),
+        }
+        done = subprocess.run(
+            [_GIT, "http-backend"], env=environment, input=body, stdout=subprocess.PIPE
+        )
+        head, _, content = done.stdout.partition(b"\r\n\r\n")
+        headers = dict(line.split(": ", 1) for line in head.decode().lower().splitlines())
+        self._reply(int(headers.pop("status", "200")[:3]), content, headers)
+
+    def _lfs_batch(self, repo, request):
+        operation = request["operation"]
+        for entry in request["objects"]:
+            is_stored = self.server.lfs_object(repo, entry["oid"]).exists()
+            if operation == "download" and not is_stored:
+                entry["error"] = {"code": 404, "message": "Object does not exist on the server"}
+            elif operation == "download" or not is_stored:
+                href = f"{self.server.template.format(repo=repo)}/info/lfs/objects/{entry['oid']}"
+                entry["actions"] = {operation: {"href": href}}
+        reply = json.dumps({"objects": request["objects"]}).encode()
+        self._reply(200, reply, {"content-type": "application/vnd.git-lfs+json"})
+
+    def _lfs_transfer(self, repo, action, body):
+        if not re.fullmatch("info/lfs/objects/[0-9a-f]{64}", action):
+            return self._reply(404, b"Not Found")
+        file = self.server.lfs_object(repo, action[-64:])
+        if self.command == "PUT":
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(body)
+        return self._reply(200, b"" if self.command == "PUT" else file.read_bytes())
+
+    def log_message(self, *_):
+        pass
+
+
+class GitServer(ThreadingHTTPServer):
+    """The origins over HTTP. A push needs the password, and so does a fetch if `is_private`."""
+
+    timeout = 0.2
+
+    def __init__(self, root):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.root = root
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.template = f"{self.url}/{{repo}}.git"
+        self.password = os.urandom(12).hex()
+        self.password_file = root / f"home/.git-password-{self.server_port}"
+        self.login = "Basic " + b64encode(f"test:{self.password}".encode()).decode()
+        self.read_only = set()
+        self.is_private = self.is_down = self.hangs = False
+        self.requests = []
+        """Each request's method and path, and whether it came with the password."""
+
+    def lfs_object(self, repo, oid):
+        return self.root / f"origins/{repo}.git/lfs/objects" / oid[:2] / oid[2:4] / oid
+
+    def run(self):
+        with self:
+            while self.root.exists():
+                self.handle_request()
+
+    def handle_error(self, *_):
+        """A git that is killed hangs up in mid-request."""
+
+
 def serve(daemon):
-    """Serve the origins over loopback, for fetching and pushing. Return the URLs' template."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    place = ("--listen=127.0.0.1", f"--port={port}", f"--base-path={daemon.root}/origins")
-    server = daemon.spawn(
-        "git", "daemon", *place, "--export-all", "--enable=receive-pack", "--verbose"
-    )
-    assert "Ready" in server.stderr.readline()
-    return f"git://127.0.0.1:{port}/{{repo}}.git"
+    """Serve the origins on loopback, until the test's folder goes. That folder will also do."""
+    root = daemon if isinstance(daemon, Path) else daemon.root
+    server = GitServer(root)
+    config = _user_config(root)
+    server.password_file.write_text(f"username=test\npassword={server.password}\n")
+    helper = f'!f() {{ [ "$1" != get ] || cat {server.password_file}; }}; f'
+    git(root, "config", "--file", config, f"credential.{server.url}.helper", helper)
+    threading.Thread(target=server.run, daemon=True).start()
+    return server
 
 
 def show_pull(github, pull, branch, *checks):
