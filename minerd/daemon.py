@@ -4,8 +4,10 @@ import gc
 import logging
 import resource
 import signal
+import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, suppress
+from functools import cache, partial
 
 import anyio
 
@@ -15,7 +17,7 @@ from minerd.app import open_app
 from minerd.github.client import GitHub
 from minerd.host.clock import Clock
 from minerd.host.lock import lock_state_folder
-from minerd.host.systemd import Systemd
+from minerd.host.systemd import Systemd, refuse
 from minerd.rpc import listener
 from minerd.rpc.dispatch import Dispatcher
 from minerd.rpc.server import Server
@@ -26,6 +28,9 @@ from minerd.stores.opening import Stores
 log = logging.getLogger(__name__)
 _LAST_RELAY_SECONDS = 2
 _EXTEND_EVERY_SECONDS = 5
+_RETRY_SECONDS = 0.5
+_REQUEST_SECONDS = 0.25
+"""How long a caller who is to be refused has to send its request."""
 
 
 async def serve(settings: Settings, systemd: Systemd, on_ready: Callable[[], None]) -> None:
@@ -43,17 +48,27 @@ async def serve(settings: Settings, systemd: Systemd, on_ready: Callable[[], Non
         stack.enter_context(lock_state_folder(settings.state_dir))
         stack.push_async_callback(github.aclose)
         library.keep_scratch_files_in(settings.scratch_folder)
-        app = None
+        passed = systemd.listener
+        listening = listener.listen(settings.socket) if passed is None else listener.adopt(passed)
+        listen = cache(partial(stack.enter_context, listening))
+        app, is_refusing = None, False
         async with anyio.create_task_group() as starting:
             starting.start_soon(_extend_start, systemd)
             starting.start_soon(_on_signal, signals, starting.cancel_scope.cancel)
-            app = await stack.enter_async_context(open_app(settings, github, clock))
+            while app is None:
+                try:
+                    app = await stack.enter_async_context(open_app(settings, github, clock))
+                except MinerdError as error:
+                    if error.kind != "store_busy":
+                        raise
+                    if not is_refusing:
+                        starting.start_soon(_refuse_callers, listen(), error)
+                    is_refusing = True
+                    await anyio.sleep(_RETRY_SECONDS)
             starting.cancel_scope.cancel()
         if app is None:
             return
-        passed = systemd.listener
-        listening = listener.listen(settings.socket) if passed is None else listener.adopt(passed)
-        server = Server(Dispatcher(app), app.call_metrics, stack.enter_context(listening))
+        server = Server(Dispatcher(app), app.call_metrics, listen())
 
         def stop() -> None:
             systemd.notify("STOPPING=1")
@@ -79,6 +94,18 @@ async def _extend_start(systemd: Systemd) -> None:
     while True:
         systemd.notify("EXTEND_TIMEOUT_USEC=60000000\nSTATUS=Opening the stores")
         await anyio.sleep(_EXTEND_EVERY_SECONDS)
+
+
+async def _refuse_callers(listening: socket.socket, cause: MinerdError) -> None:
+    """Tell each caller which store is locked, while the start is being tried again."""
+    detail = f"the daemon cannot start yet, and keeps trying: {cause}"
+    log.warning("%s", detail)
+    listening.setblocking(False)
+    while True:
+        await anyio.wait_readable(listening)
+        with suppress(OSError), listening.accept()[0] as caller:
+            caller.settimeout(_REQUEST_SECONDS)
+            await anyio.to_thread.run_sync(refuse, caller, detail)
 
 
 async def _feed_watchdog(systemd: Systemd, stores: Stores, purge: Purge) -> None:

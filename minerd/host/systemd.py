@@ -58,10 +58,11 @@ class Systemd:
                 caller, _ = listener.accept()
                 with suppress(OSError), caller:
                     caller.settimeout(max(_MIN_LINGER_SECONDS - elapsed, 0))
-                    _refuse(caller, f"the daemon cannot start: {cause}")
+                    refuse(caller, f"the daemon cannot start: {cause}")
 
 
-def _refuse(caller: socket.socket, detail: str) -> None:
+def refuse(caller: socket.socket, detail: str) -> None:
+    """Answer a caller's first request with the reason why the daemon is not serving."""
     call_id = None
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         call_id = json.loads(caller.recv(1 << 16).partition(b"\n")[0])["id"]

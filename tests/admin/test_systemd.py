@@ -12,7 +12,7 @@ import pytest
 
 from minerd import settings
 from minerd.admin import units
-from tests.support.daemon import BIN, CLAIMS, REPO, SOURCE
+from tests.support.daemon import BIN, CHECKOUT, CLAIMS, REPO, SOURCE
 from tests.support.waiting import TIMEOUT, until
 
 
@@ -135,6 +135,28 @@ def test_each_caller_learns_why_a_start_failed_until_the_cause_is_mended(unstart
     waiting = daemon.raw().send("ping")
     activate()
     assert waiting.read()["result"]
+
+
+@pytest.mark.slow
+def test_a_start_outlasts_a_locked_store_and_tells_callers_why(unstarted):
+    daemon = unstarted.start()
+    assert daemon.stop() == 0
+    lock = daemon.connect(CLAIMS)
+    lock.execute("BEGIN IMMEDIATE")
+    daemon.launch(fault="short_busy_timeout")
+    until(lambda: "is locked by another process" in daemon.log)
+    error = daemon.fails("ping", "--timeout=0.1")
+    assert "keeps trying" in error and f"{daemon.path(CLAIMS)} is locked" in error
+    lock.rollback()
+    assert daemon.process.stdout.readline().startswith('{"ok": true')
+    assert daemon.on("claim", 1)["acquired"]
+
+
+def test_the_fleets_unit_stays_failed_after_a_mistake_in_its_command(unstarted):
+    unit = (CHECKOUT / "systemd/minerd-work.service").read_text().splitlines()
+    for mistake in ("--no-such-flag", "--agent=claude"):
+        code = unstarted.run("minerd", "work", mistake).returncode
+        assert f"RestartPreventExitStatus={code}" in unit
 
 
 def test_a_crash_after_the_start_is_left_for_systemd_to_restart(unstarted, activate, root):
