@@ -14,9 +14,10 @@ from minerd.brief.quoting import counted, inline
 from minerd.github.best_effort import Gap
 from minerd.overview.story import Attempt
 from minerd.stores.events.facts import Facts
-from minerd.stores.events.prs import FINISHED
+from minerd.stores.events.prs import FINISHED, Outcome
 from minerd.stores.queue.followed import CauseKind
 from minerd.stores.queue.queue_items import issue_of
+from minerd.tracking import holds
 
 MIN_BYTES = 400
 """Enough room for the heading, and for saying that everything else was cut."""
@@ -35,13 +36,6 @@ _CAUSES = {
     CauseKind.MENDED: "CI failed in {} while it was broken for every branch, and is now mended",
 }
 _MAX_NAMED = 5
-_HELD = {
-    "unlabelled": "the issue has lost its label",
-    "assigned": "the issue is assigned to somebody else",
-    "edited": "somebody who is not known to be able to push has edited the issue",
-    "blocked": "an open issue blocks it",
-    "has_pr": "somebody else has a pull request open for it",
-}
 _RESULTS = {
     "done": "finished",
     "failed": "failed",
@@ -65,7 +59,7 @@ def _item(material: Material) -> Iterator[str]:
     if entry.title and material.comments.issue is None:
         yield f"Its title in the queue: {inline(entry.title)}"
     if entry.held_because:
-        yield f"It is held: {_HELD[entry.held_because]}."
+        yield f"It is held: {holds.PHRASES[entry.held_because]}."
     elif entry.parked or entry.status == "done":
         yield f"It is {'parked' if entry.parked else 'done'}."
 
@@ -156,7 +150,8 @@ def _sections(material: Material, max_bytes: int) -> Iterator[Member]:
     What the agent is back for comes before the issue, which it has worked on already.
     """
     fetched, pull, follow_up = material.comments, material.pull, material.follow_up
-    is_open = pull is not None and pull.state not in FINISHED
+    # The failures and reviews of a closed pull request tell the next attempt what to avoid.
+    is_unmerged = pull is not None and pull.state != Outcome.MERGED
     head = pull.facts.head if pull and pull.facts else None
     leading = {cause.id for cause in follow_up.round.causes} if follow_up else set()
     if material.note:
@@ -177,10 +172,10 @@ def _sections(material: Material, max_bytes: int) -> Iterator[Member]:
     heading = "## Comments on the issue"
     if group := comments.conversation(fetched, heading, fetched.issue_comments, leading):
         on_issue.append(Member(group, "the comments", rank=5))
-    if pull and is_open and pull.checks:
+    if pull and is_unmerged and pull.checks:
         group = checks.section(pull.checks, max_bytes)
         on_pull.append(Member(group, "the checks", rank=3, weight=5))
-    if is_open and (group := comments.reviews(fetched, head, leading)):
+    if is_unmerged and (group := comments.reviews(fetched, head, leading)):
         on_pull.append(Member(group, "the reviews", rank=3, weight=6))
     yield from on_pull + on_issue if follow_up else on_issue + on_pull
     heading = "## Comments on the pull request"

@@ -143,7 +143,7 @@ class Briefs:
             base_repo = (base and base.repo and base.repo.full_name) or fetch.repo
             pull.fork = _fork(pull.facts, base_repo)
             pull.fork_is_deleted = report.pull.head.repo is None
-        if pull.facts is None or pull.state in FINISHED:
+        if pull.facts is None or pull.state == Outcome.MERGED:
             return
         # Cancelled checks go last, since they are usually the rest of a failed matrix.
         failed = sorted(

@@ -8,7 +8,7 @@ from msgspec import Struct
 from minerd.github.client import Session
 from minerd.github.decoding import decode
 from minerd.github.errors import Refused
-from minerd.github.models import INSIDERS, STRANGERS, Signed
+from minerd.github.models import INSIDERS, STRANGERS, Signed, is_command
 from minerd.github.rules import is_unreadable
 from minerd.stores.events.facts import Author
 from minerd.stores.queue.followed import folded_login
@@ -74,6 +74,12 @@ class Permissions:
         return can_push
 
 
+def _lookup_rank(text: Signed) -> tuple[bool, bool]:
+    """Lookups are limited, so an author who seems a stranger goes last, unless giving an order."""
+    is_bystander = text.author_association in STRANGERS and not is_command(text.body or "")
+    return text.author_association not in INSIDERS, is_bystander
+
+
 class PushAccess:
     """Who can push, for one reading. An answer from GitHub overrides `author_association`."""
 
@@ -89,18 +95,18 @@ class PushAccess:
     ) -> None:
         """Ask about the first authors whose association leaves their access in doubt.
 
-        A `MEMBER` may have read access only, and a `CONTRIBUTOR` may be a private member.
+        A `MEMBER` may have read access only, and a private member may even read as `NONE`.
         """
         doubtful = [
             text
             for text in texts
             if text.login.replace("-", "").replace("_", "").isalnum()
             and text.login not in self.known
-            and text.author_association not in ("OWNER", *STRANGERS)
+            and text.author_association != "OWNER"
         ]
         if not doubtful or (await session.github.token(session.priority)).value is None:
             return
-        doubtful.sort(key=lambda text: text.author_association not in INSIDERS)
+        doubtful.sort(key=_lookup_rank)
         for login in list(dict.fromkeys(text.login for text in doubtful))[:_MAX_LOOKUPS]:
             if (can_push := await permissions.can_push(session, repo, login)) is not None:
                 self.known[login] = can_push

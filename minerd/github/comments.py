@@ -23,7 +23,6 @@ _GITHUBS_OWN_BOTS = ("github-actions[bot]", "copilot-pull-request-reviewer[bot]"
 class Comment(Signed):
     """The fields that REST gives alike for an issue, a comment and a review."""
 
-    body: str | None = None
     created_at: str | None = None
     id: int | None = None
     node_id: str | None = None

@@ -16,10 +16,17 @@ STRANGERS = ("NONE", "FIRST_TIMER", "FIRST_TIME_CONTRIBUTOR", "MANNEQUIN")
 organisation, or anybody with one commit."""
 COMMAND = "/agent"
 _COMMAND_LINE = re.compile(rf"^{COMMAND}(?![\w/-])", re.MULTILINE)
+_MARKER_LINE = re.compile(r"^(?![ \t]*>).*<!-- minerd:[0-9a-f]{16} -->", re.MULTILINE)
+_SOME_MARKER = "<!-- minerd:0000000000000000 -->"
 
 
 def is_command(text: str) -> bool:
     return _COMMAND_LINE.search(text) is not None
+
+
+def is_marked(text: str) -> bool:
+    """Whether the text has the marker of a fleet's comment, other than in a quotation of one."""
+    return _MARKER_LINE.search(text) is not None
 
 
 class Identified(Struct):
@@ -41,10 +48,11 @@ class Team(Struct):
 
 
 class Signed(Struct):
-    """The fields that say who wrote an issue, a comment or a review."""
+    """The text of an issue, a comment or a review, and who wrote it."""
 
     user: User | None = None
     author_association: str | None = None
+    body: str | None = None
 
     @property
     def login(self) -> str:
@@ -60,12 +68,14 @@ class Gist(Signed):
 
     id: int = 0
     body: str | None = None
-    """One of `COMMAND`, "text" and None."""
+    """None if it is blank. Otherwise `is_command` and `is_marked` answer as for the whole text."""
     created_at: str | None = None
 
     def __post_init__(self) -> None:
         text = self.body or ""
         self.body = COMMAND if is_command(text) else "text" if text.strip() else None
+        if is_marked(text):
+            self.body = f"{self.body} {_SOME_MARKER}"
 
     @property
     def written_at(self) -> str | None:

@@ -9,7 +9,7 @@ from msgspec import field
 from minerd.github.client import GitHub, Session
 from minerd.github.errors import Unreachable
 from minerd.github.graphql import Query, Shape
-from minerd.github.models import Discussion, is_command
+from minerd.github.models import Discussion, is_command, is_marked
 from minerd.host.clock import parse_timestamp
 from minerd.stores.events.facts import Author, Feedback, Words, WordsKind
 
@@ -177,6 +177,7 @@ def _words(thread: ThreadNode, github: GitHub) -> list[Words]:
             Author(author.rest_login, author.kind == "Bot", review.author_can_push_to_repository),
             *github.skew.on_our_clock(comment.written_at, github.clock.now()),
             is_command=is_command(comment.body),
+            is_marked=is_marked(comment.body),
             thread=thread.latest.nodes[0].id,
             answered=thread.is_outdated and index == 0,
         )

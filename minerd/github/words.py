@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from minerd.github.authors import Permissions, PushAccess
 from minerd.github.client import Session
 from minerd.github.judge import is_answered, latest_reviews
-from minerd.github.models import COMMAND, Gist, Snapshot
+from minerd.github.models import Gist, Snapshot, is_command, is_marked
 from minerd.stores.events.facts import Words, WordsKind
 
 MAX_COMMENTS = 1000
@@ -30,7 +30,8 @@ async def _described(
             kind,
             access.author_of(gist),
             *github.skew.on_our_clock(gist.written_at, github.clock.now()),
-            is_command=gist.body == COMMAND,
+            is_command=is_command(gist.body or ""),
+            is_marked=is_marked(gist.body or ""),
         )
         for kind, gist in written
     ]

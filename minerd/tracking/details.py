@@ -78,7 +78,7 @@ class DetailsFetch:
         voices, details = Voices(snapshot.me, self._track.trust), IssueDetails(snapshot.version)
         if snapshot.comment_count:
             details.comments = words.carried_over(
-                await self._comments(voices, record.since), record.details.comments, absent_at=0
+                await self._comments(record.since), record.details.comments, absent_at=0
             )
         if snapshot.blockers:
             details.blocked_by += await self._open_issues("dependencies/blocked_by")
@@ -103,10 +103,10 @@ class DetailsFetch:
                 raise
         return found
 
-    async def _comments(self, voices: Voices, since: int) -> list[Words]:
+    async def _comments(self, since: int) -> list[Words]:
         comments = await self._list("comments", list[Gist])
         found = await words.on_issue(self._permissions, self._session, self._track.repo, comments)
-        return [entry for entry in found if entry.latest >= since and voices.counts(entry.author)]
+        return [entry for entry in found if entry.latest >= since]
 
     async def _open_issues(self, path: str) -> list[str]:
         named = [

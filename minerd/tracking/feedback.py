@@ -1,7 +1,8 @@
 """Which reviews and comments an agent has to answer. Pure functions only.
 
-Most people run agents under their own login. So words by our login are the agent's if they can have
-been written during an attempt, and otherwise they are the owner's.
+Most people run agents under their own login. So a reply or a plain comment by our login is the
+agent's if it can have been written during an attempt, and otherwise it is the owner's. A review or
+a new thread is the owner's in either case, since losing one costs more than a needless round.
 """
 
 from typing import NamedTuple
@@ -28,6 +29,13 @@ def _command_of(words: Words) -> Cause:
     return Cause(CauseKind.COMMAND, words.id, words.author.login)
 
 
+def is_from_an_attempt(record: Followed, words: Words) -> bool:
+    return any(
+        start <= words.latest and (end is None or words.earliest <= end)
+        for start, end in record.attempts
+    )
+
+
 class Conversation(NamedTuple):
     """The words on one pull request, or on the issue itself if there is no `link`."""
 
@@ -46,15 +54,22 @@ class Conversation(NamedTuple):
         if words.kind is WordsKind.REQUEST:
             return False  # Nobody can request changes on their own pull request.
         if not voices.is_us(words.author):
-            if self.link and self.link.facts and words.author.login == self.link.facts.author:
+            if self._is_by_pull_author(words):
                 return True
             if voices.me is not None:  # While our login is unknown, anybody may be us.
                 return False
         # Nothing is known of attempts from before the issue was followed.
-        return words.earliest < record.since or any(
-            start <= words.latest and (end is None or words.earliest <= end)
-            for start, end in record.attempts
-        )
+        if self._is_fleets(words) or words.earliest < record.since:
+            return True
+        return not words.opens_review and is_from_an_attempt(record, words)
+
+    def _is_by_pull_author(self, words: Words) -> bool:
+        return bool(self.link and self.link.facts and words.author.login == self.link.facts.author)
+
+    def _is_fleets(self, words: Words) -> bool:
+        """Whether a fleet posted these words. Anybody can copy the marker, so the author counts."""
+        is_ours = self.situation.voices.is_us(words.author) or self._is_by_pull_author(words)
+        return words.is_marked and is_ours
 
     def _is_by_maintainer(self, words: Words) -> bool:
         """Whether the author's words count, and the author is a person and no trusted bot."""
@@ -73,6 +88,19 @@ class Conversation(NamedTuple):
             if not self._is_agents(words)
         }
         return list(by_subject.values())
+
+    def behind(self, causes: list[Cause]) -> dict[Cause, Words]:
+        """Return the words of each of these causes, if they are still here or on the issue."""
+        by_id = {words.id: words for words in self._words + self.record.details.comments}
+        return {c: by_id[c.id] for c in causes if c.kind.is_words and c.id in by_id}
+
+    def commenters_since(self, at: int) -> list[str]:
+        """Return the people who have written since then, whether or not their words count."""
+        return [
+            words.author.login or "somebody"
+            for words in self._words
+            if words.latest >= at and not (words.author.is_bot or self._is_agents(words))
+        ]
 
     def untrusted_bots(self) -> list[str]:
         """Return the bots whose open threads or requests for changes would count if trusted."""
@@ -106,7 +134,7 @@ class Conversation(NamedTuple):
         return min(linked_at, self.record.since) if self.link.number in found else linked_at
 
     def _is_new(self, words: Words, cause: Cause) -> bool:
-        """Whether no agent has been sent back for these words, or been shown them."""
+        """Whether these words still stand: no attempt that was shown them has ended `done`."""
         record, situation = self.record, self.situation
         if cause.key in record.handled_causes:
             return False
@@ -142,6 +170,6 @@ class Conversation(NamedTuple):
         found = {
             _command_of(words): words
             for words in self._words
-            if words.is_command and self._is_by_maintainer(words)
+            if words.is_command and self._is_by_maintainer(words) and not self._is_fleets(words)
         }
         return {cause: words for cause, words in found.items() if self._is_new(words, cause)}

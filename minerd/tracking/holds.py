@@ -1,5 +1,7 @@
 """Whether an issue matches its track, and what holds its item. Pure functions only."""
 
+from collections.abc import Iterator
+
 import msgspec
 
 from minerd.stores.events.facts import Author
@@ -14,6 +16,13 @@ from minerd.stores.queue.queue_items import HeldBecause
 from minerd.stores.queue.tracks import Track
 from minerd.tracking.situation import Situation
 
+PHRASES: dict[HeldBecause, str] = {
+    "unlabelled": "the issue has lost its label",
+    "assigned": "the issue is assigned to somebody else",
+    "edited": "somebody who is not known to be able to push has edited the issue",
+    "blocked": "an open issue blocks it",
+    "has_pr": "somebody else has a pull request open for it",
+}
 _STOPPING_HOLDS: dict[HeldBecause | None, str] = {
     "unlabelled": "the issue has lost its label",
     "assigned": "the issue was assigned away",
@@ -70,21 +79,34 @@ def is_edited(record: Followed) -> bool:
     return None not in (text, record.approved_text) and text != record.approved_text
 
 
-def held_because(record: Followed, situation: Situation) -> HeldBecause | None:
+def reasons(record: Followed, situation: Situation) -> Iterator[tuple[HeldBecause, str]]:
+    """Yield each hold that applies, gravest first, with a text that changes if its reason does."""
     snapshot, track = record.snapshot, situation.track
     if snapshot is None or snapshot.state is not IssueState.OPEN:
-        return None
+        return
     if not (_has_all(snapshot, track.labels) or _has_all(snapshot, record.matched_labels)):
-        return "unlabelled"
+        yield "unlabelled", " ".join(sorted(track.labels))
     if track.assignee is None or not _is_assigned(snapshot, track.assignee):
         lost = track.assignee is not None and not _is_assigned(snapshot, record.matched_assignee)
         if lost or (snapshot.me and snapshot.assignees and snapshot.me not in snapshot.assignees):
-            return "assigned"
+            yield "assigned", " ".join(sorted(snapshot.assignees))
     if is_edited(record):
-        return "edited"
+        yield "edited", str(snapshot.text)
     if snapshot.blockers or snapshot.open_sub_issues:
-        return "blocked"
-    return "has_pr" if _rivals(situation) else None
+        yield "blocked", f"{snapshot.blockers} {snapshot.open_sub_issues}"
+    if rivals := _rivals(situation):
+        yield "has_pr", " ".join(sorted(f"{pull.elsewhere}#{pull.number}" for pull in rivals))
+
+
+def still_overridden(record: Followed, situation: Situation) -> dict[HeldBecause, str]:
+    overridden = record.overridden_holds
+    return {hold: why for hold, why in reasons(record, situation) if overridden.get(hold) == why}
+
+
+def held_because(record: Followed, situation: Situation) -> HeldBecause | None:
+    overridden = record.overridden_holds
+    standing = (hold for hold, why in reasons(record, situation) if overridden.get(hold) != why)
+    return next(standing, None)
 
 
 def held_by(record: Followed, situation: Situation) -> list[str]:

@@ -16,6 +16,18 @@
 
 `_TABLE` gives the state that follows each trigger. A state that it does not list for a trigger
 stays as it is. Holds and claims are not states: they keep an item back, whatever its state.
+
+`_Machine.run` makes its passes in this order, because each needs the one before it:
+
+1. The item's changes, which happened under the record as it was stored.
+2. Who is on the issue. The times of attempts tell an agent's words from the owner's.
+3. What GitHub says of the issue, which may end it, hold it or bring it back.
+4. Queueing and stopping, after which the item agrees with the issue.
+5. Orders and rounds, which start only once nobody is on the issue.
+6. The next move, the need and what to read, which describe the result and change no item.
+
+A person's order or review is cleared only by that person, or by an attempt that was briefed after
+it was written and ended `done`. `_finish` is the one place where an attempt clears any.
 """
 
 from enum import Enum, auto
@@ -138,7 +150,9 @@ class _Machine:
         record = self.record
         state = _NEXT_STATE.get((record.state, trigger), record.state)
         if state is not record.state:
-            record.state, record.tries, record.round = state, 0, None
+            record.state, record.tries = state, 0
+            if state is not State.PARKED:  # A parked item still owes what its round was for.
+                record.round = None
 
     def _order(self, action: Action, note: str | None = None, about: Round | None = None) -> None:
         self.decision.orders.append(Order(action, note, about))
@@ -154,6 +168,8 @@ class _Machine:
                 if record.state is not State.ENDED:
                     links = [] if record.state is State.UNQUEUED else situation.open_links
                     self._request([], links, approves_text=True)
+                if change.kind is ItemChangeKind.FORCED:
+                    record.overridden_holds = dict(holds.reasons(record, situation))
             case ItemChangeKind.TAKEN:
                 self._end_attempt(change.leased_at or situation.now)
                 self._begin_attempt(min(change.leased_at or situation.now, situation.now))
@@ -176,7 +192,6 @@ class _Machine:
             return
         if item is ItemState.PARKED:
             if state is not State.GAVE_UP or self.situation.need is not Kind.FOLLOW_UP_FAILED:
-                self._note_words_shown()
                 self._fire(Trigger.PARK)
         elif item is ItemState.DONE:
             self._fire(Trigger.FINISH)
@@ -212,18 +227,24 @@ class _Machine:
             record.idle_since = now
         record.heard_from = min(record.heard_from, now)
 
-    def _note_words_shown(self) -> None:
-        """The brief of an attempt that has ended held all that was written before it began."""
-        record = self.record
-        if record.tries and record.attempts:
-            places = (self.situation.number, record.round.pr_number if record.round else None)
-            began = dict.fromkeys(filter(None, places), record.attempts[-1].start)
-            record.shown_until = record.shown_until | began
-
     def _finish(self) -> None:
+        """An attempt has ended `done`, which clears the words that were in its brief."""
+        record, situation = self.record, self.situation
+        if record.tries and record.attempts:
+            briefed_at = rounds.briefed_at(record, situation)
+            places = (situation.number, record.round.pr_number if record.round else None)
+            unseen = rounds.joined_after(record, situation, briefed_at)
+            record.shown_until = record.shown_until | dict.fromkeys(
+                filter(None, places), briefed_at
+            )
+            self._end_round()
+            record.handled_causes = rounds.handled_without(record, unseen)
+        else:
+            self._end_round()
+
+    def _end_round(self) -> None:
         """End the work as done. The causes of its round get no other."""
         record = self.record
-        self._note_words_shown()
         if ended := record.round:
             record.handled_causes = rounds.handled_with(record, ended.causes, tried=True)
             record.rounds_used += ended.counts
@@ -244,11 +265,11 @@ class _Machine:
         """Note that a person wants one more attempt, which is not counted, on one of the links."""
         record, situation = self.record, self.situation
         commands = self._commands_of_round() + commands
+        options = [rounds.wanted(record, situation, link) for link in links]
         self._fire(Trigger.REQUEST)
         self._restart()
         if approves_text and record.snapshot and record.snapshot.text:
             record.approved_text = record.snapshot.text
-        options = [rounds.wanted(record, situation, link) for link in links]
         chosen = max(options, key=lambda option: bool(option.causes), default=Round(None, None, []))
         if chosen.pr_number or commands:
             record.round = replace(chosen, causes=commands + chosen.causes, by_hand=True)
@@ -273,6 +294,7 @@ class _Machine:
         if is_open and (before is None or before.closers is None):
             self._note_earlier_pulls()
         self._note_match(before, snapshot)
+        record.overridden_holds = holds.still_overridden(record, situation)
         held = holds.held_because(record, situation)
         if before is None or (state_before, record.held) != (record.state, held):
             record.held, record.changed_at = held, situation.now
@@ -375,7 +397,7 @@ class _Machine:
     def _skip_needless_attempt(self) -> None:
         """Finish a waiting item if a pull request shows that its work is done."""
         record, situation = self.record, self.situation
-        if record.state not in _AT_WORK:
+        if record.state not in _AT_WORK or situation.is_owed_an_attempt:
             return
         existing = [
             pull
@@ -388,7 +410,7 @@ class _Machine:
             self._fire(Trigger.FINISH)
         elif rounds.has_delivered(record, situation):
             self._order(Action.FINISH, "its pull request is green, so it is not tried again")
-            self._finish()
+            self._end_round()
 
     def _obey_commands(self) -> None:
         """Treat `/agent` as a requeue."""
@@ -397,6 +419,10 @@ class _Machine:
             return
         commands, links = rounds.next_commands(record, situation)
         if not (commands and situation.track.follow_ups) or any(link.in_queue for link in links):
+            return
+        # A command that the last attempt was shown cannot answer the question that it then asked.
+        began = rounds.briefed_at(record, situation) if record.attempts else 0
+        if record.state is State.PARKED and all(w.latest < began for w in commands.values()):
             return
         record.handled_causes = rounds.handled_with(record, list(commands), tried=True)
         written_at = max(words.earliest for words in commands.values())
@@ -419,7 +445,7 @@ class _Machine:
                 causes = self._commands_of_round() + wanted.causes
                 self._set_round(replace(wanted, causes=causes, by_hand=True))
             return
-        if not self._accepts(Trigger.CAUSE):
+        if not self._accepts(Trigger.CAUSE) or (asked and situation.awaits_publishing):
             return
         match rounds.decide(record, situation):
             case rounds.Begin(wanted):

@@ -10,18 +10,20 @@ from collections.abc import Iterator
 from minerd.host.clock import DAY_MS
 from minerd.stores.events.facts import Author, Breakage, Facts, WordsKind
 from minerd.stores.events.prs import Outcome, Reason
-from minerd.stores.queue.followed import Followed, NextMove, State
+from minerd.stores.queue.followed import Followed, NextMove, Round, State
 from minerd.stores.queue.needs import Kind
-from minerd.stores.queue.queue_items import plain_number
+from minerd.stores.queue.queue_items import HeldBecause, plain_number
 from minerd.stores.queue.tracks import Track
 from minerd.tracking import holds, rounds
 from minerd.tracking.feedback import Conversation, cause_of
 from minerd.tracking.rounds import named
-from minerd.tracking.situation import ItemState, Link, Need, Situation
+from minerd.tracking.situation import ItemState, Link, Need, Question, Situation
 
 NO_PR_INTERVALS = 10
 _UNSURE_INTERVALS = 8
 """`stalled` waits this long if the next poll may well show that nobody is needed."""
+_STALE_INTERVALS = 120
+"""`stalled` waits this long while the facts are stale, since fresh ones often start a round."""
 _STUCK_MS = 6 * 3_600_000
 _LONGEST_WAIT_MS = 3 * DAY_MS
 _EDITED = "its author, who is not known to be able to push, has changed its title or text"
@@ -73,10 +75,14 @@ def needs(record: Followed, situation: Situation) -> Iterator[Need]:
     change = None if holds.is_closed_by_us(record, situation) else holds.why_taken_away(record)
     if change and claimant and not claimant.supervised:
         yield Need(Kind.ISSUE_CHANGED, f"{change}, and it is still claimed; release the claim")
+    if situation.item is ItemState.PARKED and situation.question:
+        yield _question(record, situation, situation.question)
     if situation.item is ItemState.PARKED or record.state in (State.ENDED, State.REMOVED):
         return
     if move is NextMove.HOLD and record.held == "edited":
         yield _edited(record, situation)
+    elif move is NextMove.HOLD and record.held and record.round and record.round.causes:
+        yield _held_round(situation, record.round, record.held)
     if move in (NextMove.CLAIMANT, NextMove.REVIEWER):
         yield _long_wait(record, situation)
     if move not in (NextMove.AGENT, NextMove.HOLD):
@@ -101,17 +107,42 @@ def _ref(situation: Situation) -> str:
     return f"{situation.track.repo}#{situation.number}"
 
 
-def _due_at(record: Followed, situation: Situation, is_sure: bool) -> int:
-    return 0 if is_sure else situation.after(record.move_since, _UNSURE_INTERVALS)
+def _unless_stale(record: Followed, situation: Situation, due_at: int, is_fresh: bool) -> int:
+    """Put off a `stalled` that rests on stale facts. One that is shown already stays."""
+    if is_fresh or situation.need is Kind.STALLED:
+        return due_at
+    return situation.after(max(due_at, record.move_since), _STALE_INTERVALS)
+
+
+def _question(record: Followed, situation: Situation, question: Question) -> Need:
+    """Somebody may have answered with a plain comment, which does not bring the agent back."""
+    names = [
+        name
+        for link in (None, *situation.open_links)
+        for name in Conversation(record, situation, link).commenters_since(question.asked_at)
+    ]
+    if not names:
+        return Need(Kind.PARKED, question.text)
+    action = f"read it, then comment /agent, or minerctl queue requeue {_ref(situation)}"
+    return Need(Kind.PARKED, f"(new comment by {named(names)}) {question.text}", action=action)
+
+
+def _held_round(situation: Situation, wanted: Round, held: HeldBecause) -> Need:
+    detail = (
+        f"{rounds.place_of(wanted)} needs a follow-up ({rounds.describe(wanted.causes)}), "
+        f"but no agent is sent, because {holds.PHRASES[held]}"
+    )
+    action = f"end the hold, or minerctl queue requeue {_ref(situation)} --force"
+    return Need(Kind.STALLED, detail, wanted.pr_number, wanted.head, action)
 
 
 def _edited(record: Followed, situation: Situation) -> Need:
-    is_sure = record.snapshot is not None and record.details.version == record.snapshot.version
+    is_fresh = record.snapshot is not None and record.details.version == record.snapshot.version
     return Need(
         Kind.STALLED,
         f"it is held, because {_EDITED}",
         action=f"read it, then minerctl queue requeue {_ref(situation)} to approve the new text",
-        due_at=_due_at(record, situation, is_sure),
+        due_at=_unless_stale(record, situation, 0, is_fresh),
     )
 
 
@@ -182,6 +213,8 @@ def _can_merge(record: Followed, situation: Situation, link: Link, facts: Facts)
 def _oddities(conversation: Conversation, facts: Facts) -> Iterator[str]:
     """Yield what a person should know of a pull request, although it may not block the merge."""
     record = conversation.record
+    if left_behind := conversation.situation.left_behind:
+        yield f"the agent left {left_behind} in its workspace"
     if facts.left_queue:
         yield "it has left the merge queue unmerged"
     if optional := [failure.name for failure in facts.failures if failure.optional]:
@@ -245,10 +278,11 @@ def _track_command(track: Track) -> str:
 def _with_pr(record: Followed, situation: Situation) -> Iterator[Need]:
     link = situation.open_links[0]
     facts = link.facts_since(record.idle_since)
+    unsure_until = situation.after(record.move_since, _UNSURE_INTERVALS)
     if facts is None:
         error = f" ({link.watch.error})" if link.watch.error else ""
         detail = f"PR #{link.number} could not be polled since the work on it ended{error}"
-        due_at = _due_at(record, situation, is_sure=False)
+        due_at = _unless_stale(record, situation, unsure_until, is_fresh=False)
         yield Need(Kind.STALLED, detail, link.number, action="minerctl doctor", due_at=due_at)
         return
     conversation = Conversation(record, situation, link)
@@ -257,12 +291,12 @@ def _with_pr(record: Followed, situation: Situation) -> Iterator[Need]:
     if not obstacles:
         known.append(f"GitHub gives its merge state as {facts.merge_state or 'unknown'}")
     action = obstacles[-1][1] if obstacles else "see what its merge box asks for"
-    is_sure = not facts.computing and all(
-        other.facts and other.facts.steady and not rounds.causes_on(record, situation, other)
-        for other in situation.open_links
-    )
+    polled = [other.facts_since(record.idle_since) for other in situation.open_links]
+    is_fresh = all(found and found.steady for found in polled)
+    has_cause = any(rounds.causes_on(record, situation, other) for other in situation.open_links)
+    is_sure = is_fresh and not (facts.computing or has_cause)
     detail = f"PR #{link.number} is not moving: {'; '.join(known)}"
-    due_at = _due_at(record, situation, is_sure)
+    due_at = _unless_stale(record, situation, 0 if is_sure else unsure_until, is_fresh)
     yield Need(Kind.STALLED, detail, link.number, facts.head, action, due_at)
 
 
@@ -273,12 +307,14 @@ def _without_pr(record: Followed, situation: Situation) -> Iterator[Need]:
         seen_at = merged.facts.changed_at if merged.facts else 0
         was_clock_set_back = seen_at > situation.now
         since = record.move_since if was_clock_set_back else max(record.move_since, seen_at)
+        due_at = situation.after(since, _UNSURE_INTERVALS)
+        is_recent = situation.polled_at >= situation.after(since, _UNSURE_INTERVALS / 2)
         yield Need(
             Kind.STALLED,
             f"PR #{merged.number} was merged, but the issue was open when last polled",
             merged.number,
             action=f"close the issue, or minerctl queue requeue {_ref(situation)} --note '...'",
-            due_at=situation.after(since, _UNSURE_INTERVALS),
+            due_at=_unless_stale(record, situation, due_at, is_recent),
         )
     elif ended:
         number, facts = ended[0].number, ended[0].facts
@@ -291,6 +327,7 @@ def _without_pr(record: Followed, situation: Situation) -> Iterator[Need]:
         if record.state is State.DELIVERED and (is_recent or situation.need is Kind.NO_PR):
             yield Need(Kind.NO_PR, _why_no_pr(situation), due_at=due_at)
         detail = "no agent is on it, and GitHub has not said whether it has a pull request"
+        due_at = _unless_stale(record, situation, due_at, is_recent)
         yield Need(Kind.STALLED, detail, action="minerctl doctor", due_at=due_at)
 
 
@@ -300,8 +337,11 @@ def _why_no_pr(situation: Situation) -> str:
     elif situation.snapshot is None or situation.snapshot.closers is None:
         why = "no PR is linked, and none can be found without GraphQL; see `minerctl track`"
     elif situation.summary:
-        return f"the agent finished with no PR, and said: {situation.summary}"
+        left = f", left {situation.left_behind} in its workspace" if situation.left_behind else ""
+        return f"the agent finished with no PR{left}, and said: {situation.summary}"
     else:
         why = "no PR is linked; link one with `minerctl watch --issue`, or requeue the issue"
+    if situation.left_behind:
+        why += f"; it left {situation.left_behind} in its workspace"
     said = f"; it said: {situation.summary}" if situation.summary else ""
     return f"the agent finished, but {why}{said}"

@@ -1,6 +1,6 @@
 """What is to be read from GitHub before an issue's next step, and when. Pure functions only."""
 
-from minerd.stores.queue.followed import Followed, IssueState, Pace, State
+from minerd.stores.queue.followed import Followed, IssueState, NextMove, Pace, State
 from minerd.stores.queue.needs import Kind
 from minerd.tracking import holds, rounds
 from minerd.tracking.feedback import Conversation
@@ -59,12 +59,14 @@ def _pace(record: Followed, situation: Situation, effects: Effects) -> Pace | No
 
 def _awaits_unannounced_change(decision: Decision, situation: Situation) -> bool:
     """No commit event says that a command has exited after losing its claim, that the slot for
-    catching up is free, or that a poll of the issue has found no pull request.
+    catching up is free, or that a poll of the issue has found no change.
     """
     is_supervised = situation.claimant is not None and bool(situation.claimant.supervised)
     is_behind = any(facts.only_behind for facts in situation.polled)
-    is_stalled = decision.need is not None and decision.need.kind is Kind.STALLED
-    lacks_pr = is_stalled and decision.record.state is State.DELIVERED and not situation.open_links
+    record, need = decision.record, decision.need
+    is_unsettled = need is None or (need.kind is Kind.STALLED and record.state is State.DELIVERED)
+    is_yours = record.move is NextMove.YOU and situation.item is not ItemState.PARKED
+    lacks_pr = is_yours and is_unsettled and not situation.open_links
     return is_supervised or is_behind or decision.holds_slot or lacks_pr
 
 

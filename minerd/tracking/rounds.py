@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from minerd.stores.events.facts import Author, Facts, Failure, Words
 from minerd.stores.queue.followed import Cause, CauseKind, Followed, Round, State
-from minerd.tracking.feedback import Conversation
+from minerd.tracking.feedback import Conversation, is_from_an_attempt
 from minerd.tracking.situation import ItemState, Link, Situation
 
 MAX_CATCH_UPS = 10
@@ -173,37 +173,53 @@ def decide(record: Followed, situation: Situation) -> Ruling:
 
 
 def has_delivered(record: Followed, situation: Situation) -> bool:
-    """Whether an attempt that did not end `done` has done its work, so a retry cannot help."""
-    if not (record.tries and record.attempts):
+    """Whether an attempt that did not end `done` has done its work, so a retry cannot help.
+
+    A green push shows that for a first attempt or a fault of the head, but never for what a person
+    has asked.
+    """
+    asked = record.round or Round(None, None, [])
+    is_owed = situation.is_owed_an_attempt or any(cause.kind.is_words for cause in asked.causes)
+    if is_owed or not (record.tries and record.attempts):
         return False
-    asked, started_at = record.round or Round(None, None, []), record.attempts[-1].start
-    asked_ids = {cause.id for cause in asked.causes}
     for link in situation.open_links:
-        facts = link.facts_since(started_at)
+        facts = link.facts_since(record.attempts[-1].start)
         if facts is None or facts.draft or not is_green(facts):
             continue
         has_pushed = link.number == asked.pr_number and facts.head != asked.head
-        # With a note, the pull request may be an earlier attempt's that had not been found yet.
-        has_opened = asked.pr_number is None and not situation.has_note
-        # Words that joined the round after the attempt had begun were not in its brief.
-        has_unseen_words = any(
-            words.id in asked_ids and words.latest >= started_at
-            for words in Conversation(record, situation, link).new_with_issue()
-        )
-        if (has_pushed or has_opened) and not has_unseen_words:
+        if has_pushed or asked.pr_number is None:
             return True
     return False
+
+
+def briefed_at(record: Followed, situation: Situation) -> int:
+    """Return when the agent that did the last attempt's work was briefed."""
+    # The last launch may be long over, if the attempts since then were not a fleet's.
+    if (situation.briefed_at or 0) > record.shown_until.get(situation.number, 0):
+        return situation.briefed_at or 0
+    return record.attempts[-1].start
+
+
+def joined_after(record: Followed, situation: Situation, at: int) -> list[Cause]:
+    """Return the round's causes whose words were written after this time."""
+    asked = record.round or Round(None, None, [])
+    written = Conversation(record, situation, situation.link(asked.pr_number)).behind(asked.causes)
+    return [cause for cause, words in written.items() if words.latest > at]
 
 
 def needs_refund(record: Followed, situation: Situation) -> bool:
     """Whether the last round left the same head, and that head passes.
 
-    A round for a bot's words always counts, since a bot and an agent could talk for ever.
+    A round always counts if it was for a bot's words, or for words written during an attempt, since
+    an agent could answer a bot or itself for ever.
     """
     last = record.last_round
     link = situation.link(last.pr_number) if last and last.counts else None
     facts = link.facts_since(record.idle_since) if link else None
     if not (last and facts and facts.head == last.head and is_green(facts)):
+        return False
+    written = Conversation(record, situation, link).behind(last.causes).values()
+    if any(is_from_an_attempt(record, words) for words in written):
         return False
     return not any(situation.voices.is_trusted(Author(cause.subject)) for cause in last.causes)
 
@@ -211,6 +227,11 @@ def needs_refund(record: Followed, situation: Situation) -> bool:
 def handled_with(record: Followed, causes: list[Cause], tried: bool) -> dict[str, bool]:
     handled = record.handled_causes | {cause.key: tried for cause in causes}
     return dict(list(handled.items())[-max(_CAUSES_KEPT, len(causes)) :])
+
+
+def handled_without(record: Followed, causes: list[Cause]) -> dict[str, bool]:
+    keys = {cause.key for cause in causes}
+    return {key: tried for key, tried in record.handled_causes.items() if key not in keys}
 
 
 def waits_for_slot(situation: Situation) -> bool:

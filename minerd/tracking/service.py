@@ -66,6 +66,12 @@ class Standing(NamedTuple):
     """Whether it waits for a person to mend the repository's CI."""
 
 
+def _nothing_matches(track: Track) -> str:
+    wanted = [f"has the label {label!r}" for label in track.labels]
+    wanted += [f"is assigned to {track.assignee}"] if track.assignee else []
+    return f"no open issue in {track.repo} {' and '.join(wanted)}, so nothing matches its track"
+
+
 class Tracking:
     def __init__(
         self,
@@ -156,12 +162,17 @@ class Tracking:
         return await self._queue.read(read)
 
     def notices(self) -> list[str]:
-        """Name the tracked repositories that GitHub refuses, while it serves others."""
+        """Name the tracks that GitHub refuses while it serves others, or that match nothing."""
         states = () if self._github.outage else self._poller.poll_states.values()
-        return [
+        unreadable = [
             f"the issues of {state.track.repo} cannot be read: {state.error.detail}"
             for state in states
             if isinstance(state.error, Refused)
+        ]
+        return unreadable + [
+            _nothing_matches(state.track)
+            for state in states
+            if state.track.queues and state.polled_at and not (state.error or state.listed)
         ]
 
     async def _find_token(self) -> None:

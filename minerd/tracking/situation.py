@@ -64,6 +64,13 @@ class Link(NamedTuple):
         return facts if facts and is_recent and facts.words is not None else None
 
 
+class Question(NamedTuple):
+    """What an agent asked when it parked its item."""
+
+    text: str
+    asked_at: int
+
+
 class Situation(NamedTuple):
     now: int
     started_at: int
@@ -96,6 +103,18 @@ class Situation(NamedTuple):
     """The numbers of those that a person has unwatched."""
     catching_up: int | None
     """The issue that holds the repository's slot for catching up with the base."""
+    question: Question | None = None
+    left_behind: str | None = None
+    """What its last attempt left in the workspace, if its item is done."""
+    awaits_publishing: bool = False
+    """Whether a fleet has a verified commit for it, and has not finished publishing that."""
+    briefed_at: int | None = None
+    """If its last launch only published an earlier attempt's commit: when that attempt began."""
+
+    @property
+    def is_owed_an_attempt(self) -> bool:
+        """Whether its item must not be finished, however its pull request looks."""
+        return self.has_note or self.awaits_publishing
 
     @property
     def has_agent(self) -> bool:

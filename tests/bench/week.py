@@ -227,9 +227,14 @@ class Week(Tracked):
         self.check_launch(issue, pull)
         record = await self.sim.app.stores.queue.read(lambda tx: followed.get(tx, REPO, number))
         threads = list(pull.threads) if pull else []
-        for _ in range(self.random.randint(2, 12)):
+        for minute in range(self.random.randint(2, 12)):
             await asyncio.sleep(MINUTE)
             await self.on("queue.renew", number, token=token)
+            if minute == 0 and pull and self.chance(0.1):
+                self.tally["reviews_in_mid_attempt"] += 1
+                self.object_to(issue, pull)
+        if pull and self.chance(0.12):
+            return await self.meet_limit(issue, token)
         if self.chance(0.15):
             return await self.on("queue.release", number, token=token, backoff=True)
         if pushes := not self.chance(0.15 if pull else 0.05):
@@ -250,6 +255,29 @@ class Week(Tracked):
             assert set(keys).isdisjoint(self.causes_had[number]), f"#{number}: {keys} again"
             self.causes_had[number] += keys
 
+    async def meet_limit(self, issue, token):
+        """The agent may have pushed a part of its work, whose CI ends during the rest."""
+        self.tally["limits_in_mid_round"] += 1
+        if self.chance(0.6):
+            self.push(issue, threads=[])
+            causes = self.causes[issue.number]
+            causes[:] = [cause for cause in causes if cause.name not in ON_THE_HEAD]
+            # The daemon may retry before it has seen the push.
+            self.call_for_agent(issue.number, "limit")
+        rest = self.random.uniform(15 * MINUTE, max(5 * HOUR * self.pace, 16 * MINUTE))
+        limit = {"result": "later", "noFault": True, "delaySeconds": round(rest)}
+        await self.on("queue.release", issue.number, token=token, **limit)
+        self.people.start_soon(self.see_if_withdrawn, issue.number, self.now() + rest)
+
+    async def see_if_withdrawn(self, number, until):
+        """A round that ends during the rest leaves no cause for a retry."""
+        while self.now() < until:
+            await asyncio.sleep(5 * MINUTE)
+            if await self.state(number) == "done":
+                self.unfinished.discard(number)
+                self.causes[number] = [c for c in self.causes[number] if c.name != "limit"]
+                return
+
     def push(self, issue, threads):
         """The agent pushes and reports, under the owner's login."""
         pull = open_pull(issue) or self.issues.open_pull(
@@ -262,8 +290,9 @@ class Week(Tracked):
         pull.fields.pop("mergeable", None)
         for read in threads:
             read["comments"].append(comment(LOGIN, "Mended"))
-        if self.chance(0.2):
+        if self.chance(0.05):
             write(pull, "threads", thread(comment(LOGIN, "A note to reviewers")))
+            self.call_for_agent(issue.number, "agent's own thread")
         write(pull, "comments", comment(LOGIN, "Pushed"))
         self.people.start_soon(self.run_ci, issue, pull, pull.sha)
 

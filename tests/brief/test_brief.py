@@ -308,7 +308,7 @@ async def test_items_of_every_kind(daemon, github):
     async with agent_of(daemon, "auto") as agent:
         text = (await agent.use("brief", ref=f"{REPO}#1"))["text"]
     assert "off by one" in text and "was closed without a merge" in text
-    assert "Failed checks" not in text and "Push to" not in text
+    assert "Failed checks" in text and "Push to" not in text
 
 
 @pytest.mark.slow

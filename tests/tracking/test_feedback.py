@@ -58,8 +58,6 @@ async def test_the_agents_own_words_start_nothing_however_late_they_are_seen(wor
 
     def chatter():
         pull.threads[0]["comments"].append(comment(LOGIN, "On it"))
-        write(pull, "threads", thread(comment(LOGIN, "A note to reviewers")))
-        write(pull, "reviews", review(LOGIN, "COMMENTED", body="Reviewed my own work"))
         write(pull, "comments", comment(LOGIN, "Pushed"))
         world.issues.comment(world.issues.get(REPO, 1), LOGIN, "See the PR")
 
@@ -84,26 +82,24 @@ async def test_the_agents_own_words_start_nothing_however_late_they_are_seen(wor
 
 
 @pytest.mark.parametrize("case", [0.1, 0.5, 0.9], ids=lambda skew: f"skew {skew}")
-@labelled
+@scenario(labels=["agent"], comments=True)
 async def test_whole_second_timestamps_at_an_attempts_edges_are_the_agents(world, case):
-    def open_thread(text):
-        write(
-            pull, "threads", thread(comment(LOGIN, text, created_at=world.issues.now()[:19] + "Z"))
-        )
+    def say(text):
+        write(pull, "comments", comment(LOGIN, text, created_at=world.issues.now()[:19] + "Z"))
 
     world.github.skew = case
     pull = await world.with_green_pull(state="failure")
     assert await world.take() == 1
-    open_thread("At the start")
+    say("At the start")
     await world.wait(1)
     world.github.push(pull, [check("test")])
-    open_thread("At the end")
+    say("At the end")
     await world.finish()
     await world.wait(3 / INTERVAL)
-    open_thread(FINDING)
+    say(FINDING)
     await world.wait(4)
     assert leads_with(await world.brief(), FINDING)
-    assert (await world.brief()).split("## Open reviews")[0].count("```") == 2
+    assert (await world.brief()).split("## The issue")[0].count("```") == 2
 
 
 @labelled
@@ -169,7 +165,7 @@ async def test_a_command_on_the_issue_answers_a_parked_question_once(world):
         world.issues.comment(issue, LOGIN, answer := f"Thanks.\n/agent take {len(issue.comments)}")
         await world.wait()
         assert (await world.state(), await world.needs()) == ("queued", [])
-        assert leads_with(await world.brief(), answer)
+        assert answer in (await world.brief()).split("## The issue")[0]
 
 
 @pytest.mark.parametrize("case", ["comments", "threads"])

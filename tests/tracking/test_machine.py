@@ -244,7 +244,7 @@ class History:
 
     def wait_for_need(self):
         """Nothing more happens, and GitHub is silent. Only the machine's own timer runs a step."""
-        deadline = self.now + 10 * INTERVAL
+        deadline = self.now + 130 * INTERVAL
         while self.record.move is NextMove.YOU and not (self.need or self.record.broken_ci):
             due_at = self.decision.effects.repeat_at
             assert due_at and self.now < due_at <= deadline, self.record

@@ -151,7 +151,9 @@ async def test_a_merge_claims_nothing_about_an_issue_that_cannot_be_read(world):
     world.github.rules |= {"/graphql": FORBIDDEN, "/issues": FORBIDDEN}
     world.issues.merge(world.issues.get(REPO, 1))
     await world.wait(15)
-    assert (await world.need())["detail"] == MERGED_BUT_OPEN
+    assert await world.needs() == []
+    await world.wait(120)
+    assert (await world.on("show", 1))["need"]["detail"] == MERGED_BUT_OPEN
     world.github.rules.clear()
     await world.wait(40)
     assert await world.needs() == []
@@ -232,10 +234,8 @@ async def test_an_agent_that_hangs_after_opening_a_green_pull_request_is_not_run
 
 
 @labelled
-async def test_a_round_for_words_is_tried_again_until_the_agent_has_pushed(world):
-    pull = await world.with_green_pull()
-    pull.threads.append(thread(comment("user-2")))
-    await world.wait(3)
+async def test_a_round_for_a_failure_is_tried_again_until_the_agent_has_pushed(world):
+    pull = await world.with_green_pull(state="failure")
     for pushes in (False, True):
         assert await world.take() == 1
         if pushes:

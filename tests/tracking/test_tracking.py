@@ -360,12 +360,12 @@ async def test_an_apps_token_knows_its_own_pull_requests(world):
 async def test_github_is_reported_after_15_minutes_of_failure_and_no_longer_than_it_lasts(world):
     await world.with_pull()
     world.github.rules[""] = DOWN
-    await world.wait(9.9)
+    await world.wait(28)
     assert await world.needs() == []
-    await world.wait(18)
-    stalled = ("stalled", "issue:1")  # It is not known that there is no pull request.
-    assert await world.needs() == [stalled]
     await world.wait(5)
+    assert await world.needs() == [("github", None)]
+    await world.wait(98)
+    stalled = ("stalled", "issue:1")  # It is not known that there is no pull request.
     assert await world.needs() == [("github", None), stalled]
     await world.restart()
     await world.wait(4)
@@ -374,10 +374,21 @@ async def test_github_is_reported_after_15_minutes_of_failure_and_no_longer_than
     await world.wait(15)
     assert await world.needs() == [("pr_can_merge", "issue:1")]
     assert [event["kind"] for event in await world.events("needs_you")] == [
-        "stalled",
         "github",
+        "stalled",
         "pr_can_merge",
     ]
+
+
+@scenario(labels=["agnet"], assignee="user-2")
+async def test_a_track_that_matches_nothing_says_so_until_something_does(world):
+    issue = world.issues.add(1, labels=["agent"], assignees=["user-2"])
+    await world.wait()
+    (notice,) = (await world.call("status"))["notices"]
+    assert f"no open issue in {REPO} has the label 'agnet' and is assigned to user-2" in notice
+    issue.labels = ["agnet"]
+    await world.wait()
+    assert (await world.call("status"))["notices"] == []
 
 
 @scenario(followUps=3)

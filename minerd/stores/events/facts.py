@@ -81,6 +81,13 @@ class Words(Struct, omit_defaults=True):
     thread: str | None = None
     answered: bool = False
     """Whether a push, or asking for a new review, has answered it. A reply is not counted here."""
+    is_marked: bool = False
+    """Whether it has the hidden marker with which a fleet ends its comments."""
+
+    @property
+    def opens_review(self) -> bool:
+        """Whether it is a review or the first comment of a thread, and so no reply or comment."""
+        return self.kind in (WordsKind.REQUEST, WordsKind.REVIEW) or self.thread == self.id
 
 
 class Facts(Struct, kw_only=True):

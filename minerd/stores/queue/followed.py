@@ -210,6 +210,8 @@ class Followed(Struct, omit_defaults=True):
     matched_assignee: str | None = None
     """What the track required when the issue last matched. Only losing these causes a hold."""
     approved_text: IssueText | None = None
+    overridden_holds: dict[HeldBecause, str] = {}
+    """The holds that a forced requeue has lifted, each with its reason at that time."""
 
     # When agents worked on it.
     attempts: list[Span] = []
