@@ -198,11 +198,14 @@ class Client:
         follow_ups: int | None = None,
         trust: Sequence[str] = (),
         comments: bool = False,
+        contributor: bool = False,
+        max_open: int | None = None,
     ) -> Track:
         wanted = {"labels": _as_list(labels), "assignee": assignee}
         params = {"repoFullName": repo, "priority": priority, "followUps": follow_ups}
         heard = {"trust": _as_list(trust) or None, "comments": comments or None}
-        return cast(Track, self.call("track.add", {**wanted, **params, **heard})["track"])
+        role = {"contributor": contributor or None, "maxOpen": max_open}
+        return cast(Track, self.call("track.add", {**wanted, **params, **heard, **role})["track"])
 
     def untrack(self, repo: str) -> Track | None:
         return cast(Track | None, self.call("track.remove", repoFullName=repo)["track"])

@@ -105,6 +105,7 @@ class Attempt(TypedDict):
     workspace: str | None
     sessionId: str | None
     usage: Usage | None
+    leftBehind: str | None
 
 
 class Need(TypedDict):
@@ -147,6 +148,8 @@ class Track(TypedDict):
     followUps: int
     trust: list[str]
     comments: bool
+    contributor: bool
+    maxOpen: int | None
     followedCount: int
     lastLookedAt: str | None
     lastError: str | None

@@ -122,7 +122,8 @@ GROUPS = {
     "GitHub": [
         Command("track", "Follow a repository's issues, or list the tracks", usage="[REPO]",
                 method="track.add", example="acme/widgets --label agent",
-                flags="label assignee priority follow-ups trust comments dry-run",
+                flags="label assignee priority follow-ups trust comments contributor max-open "
+                "dry-run",
                 repeatable="label trust", operands=read.repo_or_nothing),
         Command("untrack", "Stop following a repository", usage="REPO", method="track.remove",
                 example="acme/widgets", flags="dry-run", operands=read.repo, destructive=True),

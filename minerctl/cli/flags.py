@@ -65,6 +65,7 @@ FLAGS = {
     "attempt": Flag("attempt", "this attempt instead of the latest", "N", refs.parse_number),
     "branch": Flag("branch", "record this branch instead of GitHub's", "NAME"),
     "comments": Flag("comments", "send the agent back for any comment, not only for /agent"),
+    "contributor": Flag("contributor", "it is somebody else's repository, so you cannot merge"),
     "delay": _duration("delaySeconds", "do not serve it again before this has passed"),
     "dry-run": Flag("dryRun", "say what would happen, and change nothing"),
     "follow": Flag("follow", "keep printing as more comes"),
@@ -81,6 +82,9 @@ FLAGS = {
     "label": Flag("labels", "queue open issues with this label; several must all match", "LABEL"),
     "max-age-ms": _count("maxAgeMs", "how old a claim must be (14 days)", "MS"),
     "max-bytes": _count("maxBytes", "cut it to this size (16384)"),
+    "max-open": Flag(
+        "maxOpen", "start no new issue while this many of our PRs are open", "N", refs.parse_number
+    ),
     "max-time": _duration("maxTimeSeconds", "stop the command after this long, as a failure"),
     "mine": Flag("mine", "the token's own open pull requests"),
     "needs": Flag("needs", "every item with this kind of need", "KIND", _parse_need),

@@ -1,10 +1,10 @@
 """The bounds that a fleet sets on its spending, applied inside the transaction of its take.
 
-When too many issues in a row have ended with no pull request, new issues wait. Now and then one is
-let through, to see whether the trouble is over. That attempt is called a try.
+When too many issues in a row have ended with no pull request, new issues wait, and so do the items
+of a repository that has an outage. Now and then one is let through, to see whether the trouble is
+over. That attempt is called a try.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import accumulate, takewhile
@@ -14,8 +14,8 @@ from minerd.host.clock import DAY_MS, optional_timestamp, timestamp
 from minerd.sqlite.connection import StoreError, Tx
 from minerd.sqlite.database import Database
 from minerd.stores.events import watches
-from minerd.stores.queue import launches, queue_items, tracks, transitions
-from minerd.stores.queue.launches import Launch, LaunchRequest, Usage
+from minerd.stores.queue import launches, outages, queue_items, tracks, transitions
+from minerd.stores.queue.launches import Launch, LaunchRequest, Measure, Spending
 from minerd.stores.queue.queue_items import Item, Key
 from minerd.stores.records import Record
 from minerd.tasks.backoff import backoff
@@ -35,18 +35,30 @@ class Bound(Record):
 
 
 def _budget_bound(
-    today: list[tuple[int, Usage]],
-    measure: Callable[[Usage], float],
-    limit: float | None,
-    wording: str,
+    today: list[Spending], measure: Measure, limit: float | None, wording: str
 ) -> Bound | None:
     """Add up from the latest launch. The bound ends a day after the one that reaches the limit."""
-    totals = list(accumulate(measure(usage) for _, usage in today))
-    for (reported_at, _), total in zip(today, totals, strict=True):
-        if limit and round(total, 9) >= limit:
-            since, until = timestamp(today[0][0]), timestamp(reported_at + DAY_MS)
-            return Bound("budget", wording.format(totals[-1], limit), since, until)
+    if limit is None:
+        return None
+    totals = list(accumulate(spent.counted(measure, limit) for spent in today))
+    for spent, total in zip(today, totals, strict=True):
+        if round(total, 9) >= limit:
+            detail = wording.format(totals[-1], limit)
+            if unknown := sum(launch.lacks(measure) for launch in today):
+                detail += f"; attempts with no figure ({unknown}) count as a tenth of it each"
+            since, until = timestamp(today[0].reported_at), timestamp(spent.reported_at + DAY_MS)
+            return Bound("budget", detail, since, until)
     return None
+
+
+def _next_try(tx: Tx, latest: Launch, failures: int, rest: int) -> int | None:
+    """When a try may follow the latest, or None while that runs. Waits double, as in a rest."""
+    if queue_items.by_token(tx, latest.token):
+        return None
+    if latest.is_resumed:
+        return tx.now
+    wait = backoff(failures, first=rest, longest=max(_LONGEST_WAIT_MS, rest))
+    return (latest.ended_at or latest.started_at) + int(wait)
 
 
 class Bounds:
@@ -65,32 +77,63 @@ class Bounds:
         request = self._request
         if request.max_cost_usd is None and request.max_tokens is None:
             return None
-        today = launches.usage_today(self._tx)
+        today = launches.spending_today(self._tx)
         cost = "${:,.2f} was spent in 24 hours, and --max-cost is {:g}"
-        tokens = "{:,} tokens were used in 24 hours, and --max-tokens is {}"
+        tokens = "{:,.0f} tokens were used in 24 hours, and --max-tokens is {}"
         bounds = (
-            _budget_bound(today, Usage.cost, request.max_cost_usd, cost),
-            _budget_bound(today, Usage.tokens, request.max_tokens, tokens),
+            _budget_bound(today, "cost", request.max_cost_usd, cost),
+            _budget_bound(today, "tokens", request.max_tokens, tokens),
         )
         return max(filter(None, bounds), key=lambda bound: bound.until or "", default=None)
 
     def park_if_exhausted(self, item: Item) -> bool:
-        return bool(transitions.park_if_exhausted(self._tx, item, self._request.max_launches))
+        """Park an item that has had all its launches for today, or has spent its allowance."""
+        tx, limit = self._tx, self._request.max_issue_cost_usd
+        if self.allowance(item) == 0 and not launches.awaits_publishing(tx, item.key):
+            note = f"its attempts have reached --max-issue-cost {limit:g} in 24 hours"
+            transitions.park_queued(tx, item, note)
+            return True
+        return bool(transitions.park_if_exhausted(tx, item, self._request.max_launches))
+
+    def allowance(self, item: Item) -> float | None:
+        """How many dollars the item may still spend."""
+        if (limit := self._request.max_issue_cost_usd) is None:
+            return None
+        budget = self._request.max_cost_usd or limit
+        spending = launches.spending_on(self._tx, item.key)
+        return max(round(limit - sum(spent.counted("cost", budget) for spent in spending), 9), 0)
+
+    def waits_for_repository(self, item: Item) -> bool:
+        """Whether the item's repository has an outage, and it is not the time for a try."""
+        tx = self._tx
+        outage = outages.get(tx, item.key)
+        latest = launches.by_token(tx, outage.latest_try) if outage and outage.latest_try else None
+        if outage is None or latest is None:
+            return False
+        due = _next_try(tx, latest, outage.failures, latest.rest)
+        if due is not None and due > tx.now:
+            outages.wake_at(tx, item.key, due)
+        return due is None or due > tx.now
 
     def holds_back(self, item: Item) -> bool:
         """Whether this is a new issue, and too many before it have finished with no PR."""
         if not (self.is_first(item) and self._without_pr):
             return False
-        due = self._next_try()
+        (latest,) = launches.first_attempts(self._tx, self._repo, only_done=False, limit=1)
+        failures = len(self._without_pr) - (self._request.max_without_pr or 0) + 1
+        due = _next_try(self._tx, latest, failures, self._request.rest)
         if due is not None and due <= self._tx.now:
+            return False
+        if launches.awaits_publishing(self._tx, item.key):
             return False
         self.met = self._no_pr_bound(due)
         return True
 
-    def launch(self, item: Item, log: str) -> None:
+    def launch(self, item: Item, token: int, log: str) -> None:
         is_first = self.is_first(item)
         self.met = self._no_pr_bound(None) if is_first and self._without_pr else None
         launches.begin(self._tx, item, self._request, log, is_first)
+        outages.set_latest_try(self._tx, item.key, token)
 
     def is_first(self, item: Item) -> bool:
         """Whether an attempt at this item would be the first to owe a tracked issue a PR."""
@@ -117,18 +160,6 @@ class Bounds:
         finished = launches.first_attempts(self._tx, self._repo, only_done=True, limit=limit)
         streak = list(takewhile(lambda launch: not self._has_pr(launch.key), finished))
         return streak if len(streak) >= allowed else []
-
-    def _next_try(self) -> int | None:
-        """New issues are tried one at a time, after waits that double as those of a rest do."""
-        (latest,) = launches.first_attempts(self._tx, self._repo, only_done=False, limit=1)
-        if queue_items.by_token(self._tx, latest.token):
-            return None
-        if latest.is_resumed:
-            return self._tx.now
-        request = self._request
-        waits = len(self._without_pr) - (request.max_without_pr or 0) + 1
-        wait = backoff(waits, first=request.rest, longest=max(_LONGEST_WAIT_MS, request.rest))
-        return (latest.ended_at or latest.started_at) + int(wait)
 
     def _no_pr_bound(self, until: int | None) -> Bound:
         streak = self._without_pr

@@ -36,6 +36,7 @@ class Reason(StrEnum):
     FIRST_LOOK = "first_look"
     """Since the daemon started, the track's issues have not yet been read from GitHub."""
     PARKED = "parked"
+    REPO_UNAVAILABLE = "repo_unavailable"
     BOUND = "bound"
     """A bound of the caller's fleet is reached. The bound has a detail of its own."""
 
@@ -51,6 +52,8 @@ DETAILS = {
     Reason.HELD: "every queued issue is held by its state on GitHub; see `minerctl queue list`",
     Reason.FIRST_LOOK: "the daemon has just started, and is asking GitHub about the queued issues",
     Reason.PARKED: "every queued item is parked; see `minerctl queue requeue`",
+    Reason.REPO_UNAVAILABLE: "a repository could not be used, and its work waits for the next try; "
+    "see `minerctl status`, or try now with `minerctl resume`",
 }
 
 
@@ -66,6 +69,8 @@ class TakeFilter(NamedTuple):
     least_tried: bool = False
     launch: LaunchRequest | None = None
     """It is set when a fleet takes the item, to launch a command."""
+    items: frozenset[Key] | None = None
+    """The only items that will do. Their repositories and URLs are folded."""
 
 
 class Picker:
@@ -88,7 +93,8 @@ class Picker:
         self._request = request
         self._bounds = bounds
         self._awaiting_first_look = awaiting_first_look
-        self._met_claim_cap = False
+        self._obstacle: Reason | None = None
+        """What has kept a ready item back in this take, other than a claim."""
 
     def take(self) -> list[Item] | Reason:
         cap = self._wanted.global_cap
@@ -102,7 +108,18 @@ class Picker:
 
     def _open_groups(self, repo: str | None) -> list[Group]:
         groups = pending.open_groups(self._tx, repo, self._wanted.url, self._wanted.repo_cap)
-        return [group for group in groups if not self._awaits_first_look(group)]
+        return [group for group in self._wanted_of(groups) if not self._awaits_first_look(group)]
+
+    def _named_in(self, group: Group) -> set[str] | None:
+        """The identifiers to which the caller limits the group, if it does."""
+        if (items := self._wanted.items) is None:
+            return None
+        return {key.identifier for key in items if (key.repo, key.url) == (group.repo, group.host)}
+
+    def _wanted_of(self, groups: list[Group]) -> list[Group]:
+        if self._wanted.items is None:
+            return groups
+        return [g for g in groups if pending.items_of(self._tx, g, 1, among=self._named_in(g))]
 
     def _awaits_first_look(self, group: Group) -> bool:
         return group.repo in self._awaiting_first_look and group.state is not State.READY_OTHER
@@ -129,22 +146,25 @@ class Picker:
     def _first_ready(self, group: Group) -> Item | None:
         tx, least_tried = self._tx, self._wanted.least_tried
         if group.state is State.READY_ISSUE and self._is_at_claim_cap(group):
-            self._met_claim_cap = True
+            self._obstacle = Reason.CLAIM_CAP
             return None
-        skipped = 0
-        while items := pending.items_of(tx, group, 1, skipped, least_tried):
+        skipped, among = 0, self._named_in(group)
+        while items := pending.items_of(tx, group, 1, skipped, least_tried, among):
             (item,) = items
             if not self._can_be_named(item):
                 note = "no call can name it as it is stored; `minerctl doctor` says what to correct"
                 transitions.park_queued(tx, item, note)
             elif claim_marks.claimant_of(self._claim_ledger, item):
                 # Claims often come in bulk, so the items behind this one are checked with it.
-                items = pending.items_of(tx, group, claim_marks.BATCH, skipped, least_tried)
+                items = pending.items_of(tx, group, claim_marks.BATCH, skipped, least_tried, among)
                 claim_marks.refresh(tx, self._claim_ledger, items)
             elif queue_items.is_worked_on(tx, item.key):
                 skipped += 1
             elif self._bounds and self._bounds.park_if_exhausted(item):
                 continue
+            elif self._bounds and self._bounds.waits_for_repository(item):
+                self._obstacle = Reason.REPO_UNAVAILABLE
+                return None
             elif self._bounds and self._bounds.holds_back(item):
                 return None  # Follow-ups come first, so what lies behind is new work too.
             else:
@@ -166,6 +186,7 @@ class Picker:
                 claimant is not None
                 and claimant.owner == request.owner
                 and not (claimant.supervised or (request.supervised and claimant.bound))
+                and (self._wanted.items is None or item.key.folded() in self._wanted.items)
                 and self._can_be_named(item)
                 and not queue_items.is_worked_on(tx, item.key)
             ):
@@ -228,12 +249,15 @@ class Picker:
 
     def _reason(self, slots: int) -> Reason:
         repo, url, repo_cap = self._wanted.repo, self._wanted.url, self._wanted.repo_cap
-        groups = pending.groups_with_work(self._tx, repo, url)
+        groups = self._wanted_of(pending.groups_with_work(self._tx, repo, url))
         unpaused = [group for group in groups if not group.paused]
         if not unpaused:
             if groups or pauses.is_paused(self._tx, repo):
                 return Reason.PAUSED
-            sizes = pending.sizes(self._tx, names.Filter(repo, url))
+            if self._wanted.items is None:
+                sizes = pending.sizes(self._tx, names.Filter(repo, url))
+            else:
+                sizes = pending.sizes_among(self._tx, self._wanted.items)
             waiting = (State.DELAYED, State.HELD, State.PARKED)
             return next((Reason(state) for state in waiting if sizes[state]), Reason.EMPTY)
         if slots <= 0:
@@ -242,4 +266,4 @@ class Picker:
             return Reason.FIRST_LOOK
         if repo_cap is not None and any(group.running >= repo_cap for group in unpaused):
             return Reason.REPO_CAP
-        return Reason.CLAIM_CAP if self._met_claim_cap else Reason.CLAIMED
+        return self._obstacle or Reason.CLAIMED

@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from minerctl import MinerdError
+from minerd.endings import Trouble
 from minerd.host.clock import Clock
 from minerd.leasing import attempt_logs, links
 from minerd.leasing.bounds import Bound, Bounds
@@ -27,6 +28,7 @@ from minerd.stores.queue import (
     fleets,
     launches,
     needs,
+    outages,
     pauses,
     pending,
     queue_items,
@@ -34,7 +36,7 @@ from minerd.stores.queue import (
     transitions,
 )
 from minerd.stores.queue.fleets import Fleet
-from minerd.stores.queue.launches import Details, Session
+from minerd.stores.queue.launches import Details, Progress, Ready, Session
 from minerd.stores.queue.pauses import Pause
 from minerd.stores.queue.queue_items import Cursor, Dashboard, Entry, Item, Key, Status
 from minerd.stores.queue.transitions import Effect, Ending
@@ -58,6 +60,8 @@ class Taken(NamedTuple):
     session: Session | None = None
     bound: Bound | None = None
     """The bound that the caller's fleet has reached. There is an item only if it is a try."""
+    allowance_usd: float | None = None
+    ready: Ready | None = None
 
 
 class Queue:
@@ -115,11 +119,15 @@ class Queue:
             name = attempt_logs.new_name(items[0])
             outbox.amend(tx, log=name)
             taken = Taken(items, os.fspath(attempt_logs.root(settings.state_dir) / name))
-            if launch and bounds:
-                bounds.launch(items[0], name)
-                session = launches.last_session(tx, items[0].key, launch.agent)
-                taken = taken._replace(session=session, bound=bounds.met)
-            return taken
+            if not (launch and bounds and (lease := items[0].lease)):
+                return taken
+            bounds.launch(items[0], lease.token, name)
+            return taken._replace(
+                session=launches.last_session(tx, items[0].key, launch.agent),
+                bound=bounds.met,
+                allowance_usd=bounds.allowance(items[0]),
+                ready=launches.ready_of(tx, lease.token),
+            )
 
         outcome: Taken | Refused
         if timeout > 0 and not dry_run:
@@ -170,9 +178,13 @@ class Queue:
         return await self._store.write(lambda tx: transitions.renew(tx, key, holder, ttl), dry_run)
 
     async def finish(self, key: Key, holder: Credentials, ending: Ending, dry_run: bool) -> Item:
-        return await self._store.write(
-            lambda tx: transitions.finish(tx, key, holder, ending), dry_run
-        )
+        def finish(tx: Tx) -> Item:
+            item = transitions.finish(tx, key, holder, ending)
+            if holder.token is not None:
+                links.raise_no_pr(tx, self._events, key, holder.token)
+            return item
+
+        return await self._store.write(finish, dry_run)
 
     async def release(self, key: Key, holder: Credentials, ending: Ending, dry_run: bool) -> Item:
         max_failures = self._settings.max_failures
@@ -181,17 +193,23 @@ class Queue:
         )
 
     async def report_launch(
-        self, key: Key, token: int, details: Details, fault: bool, dry_run: bool
-    ) -> str | None:
-        """Store a launch's details, and return its result if its lease has ended."""
+        self, key: Key, token: int, details: Details, progress: Progress, fault: bool, dry_run: bool
+    ) -> tuple[str | None, Ready | None]:
+        """Store a report. Return the launch's result if it has ended, and its ready commit."""
 
-        def store(tx: Tx) -> str | None:
+        def store(tx: Tx) -> tuple[str | None, Ready | None]:
             if (launch := launches.get(tx, key, token)) is None:
-                return None
-            launches.add_details(tx, launch, details)
+                return None, None
+            launches.add_report(tx, launch, details, progress)
+            if progress.cause and progress.cause.trouble is Trouble.REPOSITORY:
+                outages.record_failure(tx, launch, progress.cause, progress.detail, progress.remedy)
+            elif progress.prepared:
+                outages.record_prepared(tx, launch)
+            if launch.result == "done":
+                links.raise_no_pr(tx, self._events, key, token)
             if fault:
                 transitions.settle_fault(tx, launch, self._settings.max_failures)
-            return launch.result
+            return launch.result, launches.ready_of(tx, token)
 
         return await self._store.write(store, dry_run)
 
@@ -280,6 +298,7 @@ class Queue:
         def end_waits(tx: Tx) -> tuple[list[Pause], list[Pause], list[Fleet]]:
             if woken := fleets.resume(tx, repo):
                 launches.resume(tx, repo)
+            outages.resume(tx, repo)
             ended = pauses.end(tx, repo)
             return ended, pauses.listed(tx, repo), [fleet.record() for fleet in woken]
 

@@ -6,6 +6,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from minerd.host.clock import Clock
+from minerd.leasing import links
 from minerd.leasing.claims import Claims
 from minerd.leasing.coordinator import Coordinator
 from minerd.leasing.expiry import Expiry
@@ -16,13 +17,16 @@ from minerd.sqlite.database import Database
 from minerd.stores import leases
 from minerd.stores.claims import claims
 from minerd.stores.claims.claims import Issue
+from minerd.stores.events.watches import ListChanged
 from minerd.stores.leases import Credentials, EndedBy
-from minerd.stores.queue import queue_items, timers, transitions
+from minerd.stores.queue import needs, queue_items, timers, transitions
 from minerd.tasks.background import repeat
+from minerd.tasks.wakeup import Debouncer
 
 _MERGED = transitions.Ending("done", "its pull request was merged")
 _REFRESH_MS = 5 * 60_000
 _ABANDONED_CHECK_SECONDS = 1
+_LINKS_DEBOUNCE_SECONDS = 0.05
 
 
 class Leasing:
@@ -41,6 +45,10 @@ class Leasing:
         )
         self.claims = Claims(coordinator, events, settings)
         self.queue = Queue(coordinator, events, self._claim_expiry, settings, clock)
+        self._events = events
+        self._links_changed = Debouncer(_LINKS_DEBOUNCE_SECONDS)
+        self._links_changed.trigger()  # The last daemon may have been killed before it followed.
+        events.subscribe(ListChanged, lambda _: self._links_changed.trigger())
 
     async def recover(self) -> None:
         """Catch up on what happened while no daemon ran."""
@@ -57,6 +65,21 @@ class Leasing:
         tasks.start_soon(repeat, "watching items' leases", self.queue.lease_watch.step)
         tasks.start_soon(repeat, "lease refresh", self._refresh_leased_at)
         tasks.start_soon(repeat, "taking back abandoned items", self._take_back_abandoned)
+        tasks.start_soon(repeat, "following links", self._follow_links)
+
+    async def _follow_links(self) -> None:
+        """Links are in the event ledger's file, so the queue's own writes do not notice them."""
+
+        def follow(tx: Tx) -> None:
+            for subject in answered(tx):
+                needs.drop(tx, subject, needs.Kind.NO_PR)
+            waiters.serve(tx, always=True)
+
+        await self._links_changed.wait()
+        queue, waiters = self.coordinator.queue, self.coordinator.item_waiters
+        answered = partial(links.answered_no_pr, events=self._events)
+        if len(waiters) > 0 or await queue.read(answered):
+            await queue.write(follow)
 
     async def _take_back_abandoned(self) -> None:
         """Each take does this itself, so only callers that are already waiting need it."""

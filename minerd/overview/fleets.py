@@ -11,7 +11,8 @@ from minerd.host.clock import Clock, timestamp
 from minerd.leasing import attempt_logs
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
-from minerd.stores.queue import fleets, launches, needs
+from minerd.stores import names
+from minerd.stores.queue import fleets, launches, needs, pending
 from minerd.stores.queue.fleets import Fleet, FleetRow, RunningAgent
 from minerd.tasks.caller import Caller
 from minerd.tasks.wakeup import Wakeup, wait_at_most
@@ -30,6 +31,12 @@ def _has_rested_long(fleet: FleetRow, now: int) -> bool:
     return fleet.resting_since is not None and now - fleet.resting_since >= LONG_REST_MS
 
 
+def _keeps_work_waiting(tx: Tx, fleet: FleetRow) -> bool:
+    """Whether the fleet has spent its budget, while there is work that it would take."""
+    repo = fleet.repo and names.folded(fleet.repo)
+    return fleet.cause == "budget" and bool(pending.groups_with_work(tx, repo, None))
+
+
 def _subject(fleet: FleetRow) -> needs.Subject:
     return needs.Subject.fleet(fleet.name)
 
@@ -39,11 +46,14 @@ def _reconcile(tx: Tx) -> None:
     for fleet in fleets.listed(tx):
         if gone := _is_gone(fleet):
             fleets.remove(tx, fleet.name)
+        reason = f": {fleet.detail}" if fleet.detail else ""
         if not gone and fleet.cause == "login":
             detail = fleet.detail or "the agent cannot log in"
             needs.put(tx, _subject(fleet), needs.Kind.AGENT_UNAVAILABLE, detail)
+        elif not gone and _keeps_work_waiting(tx, fleet):
+            detail = f"work is waiting, and the fleet's budget is spent{reason}"
+            needs.put(tx, _subject(fleet), needs.Kind.FLEET_RESTING, detail, action=_BUDGET_ACTION)
         elif not gone and _has_rested_long(fleet, tx.now):
-            reason = f": {fleet.detail}" if fleet.detail else ""
             detail = f"the fleet has been resting for over an hour{reason}"
             action = _BUDGET_ACTION if fleet.cause == "budget" else None
             needs.put(tx, _subject(fleet), needs.Kind.FLEET_RESTING, detail, action=action)
@@ -101,9 +111,10 @@ class Fleets:
                 yield owner.rpartition("-")[0], RunningAgent(token, printed_at)
 
     async def step(self) -> None:
-        """Notice a fleet that has died, or whose rest has grown long."""
+        """Notice a fleet that has died, whose rest has grown long, or for which work waits."""
         reported = self._reported.next()
         known = await self._queue.read(fleets.listed)
-        if any(_is_gone(fleet) or _has_rested_long(fleet, self._clock.now()) for fleet in known):
+        now = self._clock.now()
+        if any(_is_gone(f) or _has_rested_long(f, now) or f.cause == "budget" for f in known):
             await self._queue.write(_reconcile)
         await wait_at_most(reported, _CHECK_SECONDS if known else None)

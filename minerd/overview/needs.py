@@ -26,6 +26,7 @@ _ACTIONS = {
     Kind.STALLED: _INSTRUCT,
     Kind.CI_BROKEN: "mend the repository's CI; its PRs then go on by themselves",
     Kind.GITHUB: "minerctl doctor",
+    Kind.REPO_UNAVAILABLE: "mend the access to the repository, then minerctl resume",
 }
 
 
@@ -79,7 +80,7 @@ def _page(need: NeedRow, api_url: str) -> str | None:
     subject = need.subject
     if not subject.repo:
         return None
-    home = f"{refs.web_url(subject.url or api_url)}/{subject.repo.removesuffix('.git')}"
+    home = f"{refs.web_url(subject.url.rstrip('/') or api_url)}/{subject.repo.removesuffix('.git')}"
     if need.pr_number:
         return f"{home}/pull/{need.pr_number}"
     if issue := queue_items.issue_of(*subject):

@@ -7,6 +7,7 @@ from functools import partial
 import msgspec
 
 from minerd.host.clock import Clock, parse_timestamp, timestamp
+from minerd.leasing import attempt_logs
 from minerd.ledger.relay import Relay
 from minerd.overview.story import ATTEMPT_EVENT_TYPES, Attempt, attempts_in
 from minerd.settings import Settings
@@ -37,6 +38,8 @@ class ReportedIssue(Record):
     last_result: str | None
     agent_seconds: float
     usage: Usage | None
+    attempts_without_usage: int
+    """How many ended without a figure that their program normally reports."""
     pr_number: int | None = None
     pr_state: str | None = None
     next_move: NextMove | None = None
@@ -47,6 +50,7 @@ class ReportTotals(Record):
     attempts: int
     agent_seconds: float
     usage: Usage | None
+    attempts_without_usage: int
     prs_opened: int
     prs_merged: int
 
@@ -79,7 +83,7 @@ def _weight(issue: ReportedIssue) -> tuple[float, int, float]:
 
 
 def _key(repo: str, url: str, identifier: str) -> Key:
-    return Key(names.folded(repo), url.rstrip("/").lower(), identifier)
+    return Key(repo, url, identifier).folded()
 
 
 def _was_merged(link: Watch, since: int) -> bool:
@@ -120,6 +124,7 @@ class Reports:
             attempts=sum(issue.attempts for issue in issues),
             agent_seconds=round(sum(issue.agent_seconds for issue in issues), 3),
             usage=_summed(issue.usage for issue in issues),
+            attempts_without_usage=sum(issue.attempts_without_usage for issue in issues),
             prs_opened=len(opened),
             prs_merged=len(merged),
         )
@@ -154,7 +159,11 @@ class Reports:
 
     def _issue(self, tx: Tx, key: Key, history: list[Event]) -> ReportedIssue:
         item, now = queue_items.find(tx, key), self._clock.now()
-        attempts = attempts_in(history, launches.details_by_log(tx, key), self._settings.state_dir)
+        state_dir = self._settings.state_dir
+        attempts = attempts_in(history, launches.details_by_log(tx, key), state_dir)
+        unmeasured = {
+            attempt_logs.path(state_dir, name) for name in launches.logs_without_usage(tx, key)
+        }
         return ReportedIssue(
             api_base_url=item.url if item else key.url,
             repo_full_name=item.repo if item else key.repo,
@@ -164,4 +173,5 @@ class Reports:
             last_result=attempts[-1].result or "running" if attempts else None,
             agent_seconds=round(sum(_seconds(attempt, now) for attempt in attempts), 3),
             usage=_summed(attempt.usage for attempt in attempts),
+            attempts_without_usage=sum(attempt.log in unmeasured for attempt in attempts),
         )

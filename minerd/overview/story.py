@@ -52,6 +52,7 @@ class Attempt(Record):
     workspace: str | None = None
     session_id: str | None = None
     usage: Usage | None = None
+    left_behind: str | None = None
 
 
 class Story(Record):
@@ -62,7 +63,7 @@ class Story(Record):
     next_move: NextMove | None
     held_by: tuple[str, ...]
     need: Need | None
-    """Its own, or else that of the broken CI which has stopped it."""
+    """Its own, or else that of the repository, if its CI or an outage has stopped it."""
     prs: list[Row]
     attempts: list[Attempt]
     events: list[Event]
@@ -135,6 +136,8 @@ class Stories:
             need = needs.get(tx, item.key if item else key)
             if need is None and standing.is_stopped_by_ci:
                 need = needs.get(tx, Subject.ci(key.repo, self._api_url))
+            if need is None and item and item.status != "done":
+                need = needs.get(tx, Subject.origin(item.key))
             return item and item.record(), need and described(tx, need, self._api_url)
 
         key = await self.resolve(key)

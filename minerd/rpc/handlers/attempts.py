@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from minerd.endings import EndCause
 from minerd.leasing.bounds import Bound
 from minerd.leasing.picking import DETAILS, Reason, TakeFilter
 from minerd.leasing.queue import Queue, Taken
-from minerd.rpc.handlers.queue import OneEntry
+from minerd.rpc.handlers.queue import OneEntry, keys_of
 from minerd.rpc.params import (
     AnyRepo,
     Count,
@@ -27,15 +28,25 @@ from minerd.rpc.registry import method
 from minerd.settings import Settings
 from minerd.stores.leases import Credentials
 from minerd.stores.queue.fleets import Fleet
-from minerd.stores.queue.launches import Details, LaunchRequest, Session, Usage
+from minerd.stores.queue.launches import (
+    Details,
+    LaunchRequest,
+    Measure,
+    Progress,
+    Ready,
+    Session,
+    Usage,
+)
 from minerd.stores.queue.pauses import Pause
-from minerd.stores.queue.queue_items import Entry
+from minerd.stores.queue.queue_items import Entry, Key
 from minerd.stores.queue.transitions import Ending
 from minerd.stores.records import Record
 from minerd.tasks.caller import Caller
 
 ExitCode = Annotated[int, Meta(ge=-255, le=255)]
 Text = Annotated[str, Meta(max_length=4096)]
+Word = Annotated[str, Meta(max_length=4096, pattern=r"^[^\x00]*$")]
+Commit = Annotated[str, Meta(pattern=r"^[0-9a-f]+$", min_length=40, max_length=64)]
 
 
 class BatchParams(AnyRepo, kw_only=True):
@@ -67,6 +78,7 @@ class LaunchParams(Params, kw_only=True):
     max_cost_usd: Annotated[float, Meta(gt=0)] | None = None
     max_tokens: Annotated[int, Meta(gt=0, le=2**63 - 1)] | None = None
     max_without_pr: Number | None = None
+    max_issue_cost_usd: Annotated[float, Meta(gt=0)] | None = None
 
     def request(self) -> LaunchRequest:
         return LaunchRequest(
@@ -77,6 +89,7 @@ class LaunchParams(Params, kw_only=True):
             max_cost_usd=self.max_cost_usd,
             max_tokens=self.max_tokens,
             max_without_pr=self.max_without_pr,
+            max_issue_cost_usd=self.max_issue_cost_usd,
         )
 
 
@@ -84,6 +97,12 @@ class NextParams(BatchParams, kw_only=True):
     log: bool = False
     least_tried: bool = False
     launch: LaunchParams | None = None
+    items: Annotated[list[OnItem], Meta(min_length=1, max_length=1000)] | None = None
+
+    def keys(self, settings: Settings) -> frozenset[Key] | None:
+        if self.items is None:
+            return None
+        return frozenset(key.folded() for key in keys_of(self.items, self.url(settings)))
 
 
 class AttemptParams(OnItem, kw_only=True):
@@ -92,8 +111,23 @@ class AttemptParams(OnItem, kw_only=True):
     workspace: Text | None = None
     session_id: Name | None = None
     usage: Usage | None = None
+    left_behind: Text | None = None
+    prepared: bool | None = None
+    launched: bool | None = None
+    measures: list[Measure] | None = None
+    resume_command: Annotated[list[Word], Meta(min_length=1, max_length=1000)] | None = None
+    ready: Commit | None = None
+    cause: EndCause | None = None
+    detail: Text | None = None
+    remedy: Text | None = None
     fault: bool = False
     dry_run: bool = False
+
+    def details(self) -> Details:
+        return Details._make(getattr(self, name) for name in Details._fields)
+
+    def progress(self) -> Progress:
+        return Progress._make(getattr(self, name) for name in Progress._fields)
 
 
 class AsHolder(OnItem, kw_only=True):
@@ -165,10 +199,14 @@ class Next(Record):
     head_repo: str | None = None
     session: Session | None = None
     bound: Bound | None = None
+    allowance_usd: float | None = None
+    ready: Ready | None = None
 
 
 class AttemptResult(Record):
     result: str | None
+    marker: str | None
+    """That of the launch's ready commit, if it has one."""
 
 
 class Batch(Record):
@@ -189,10 +227,12 @@ class Resumed(Record):
 
 
 @method("queue.next")
-async def take_next(queue: Queue, caller: Caller, params: NextParams) -> Next:
+async def take_next(queue: Queue, settings: Settings, caller: Caller, params: NextParams) -> Next:
     """Take the best eligible item, or say why there is none."""
     launch = params.launch.request() if params.launch else None
-    wanted = params.take_filter()._replace(least_tried=params.least_tried, launch=launch)
+    wanted = params.take_filter()._replace(
+        least_tried=params.least_tried, launch=launch, items=params.keys(settings)
+    )
     request = lease_request(caller, params)
     taken = await queue.take(
         wanted,
@@ -213,6 +253,8 @@ async def take_next(queue: Queue, caller: Caller, params: NextParams) -> Next:
         log=taken.log,
         session=taken.session,
         bound=taken.bound,
+        allowance_usd=taken.allowance_usd,
+        ready=taken.ready,
         **taken.link._asdict(),
     )
 
@@ -246,11 +288,11 @@ async def renew(
 @method("attempt.report")
 async def report(queue: Queue, settings: Settings, params: AttemptParams) -> AttemptResult:
     """Add to the record of an attempt that was taken with `launch`, even after it has ended."""
-    details = Details(params.summary, params.workspace, params.session_id, params.usage)
-    key, token = params.key(settings), params.token
-    return AttemptResult(
-        await queue.report_launch(key, token, details, params.fault, params.dry_run)
+    key, details, progress = params.key(settings), params.details(), params.progress()
+    result, ready = await queue.report_launch(
+        key, params.token, details, progress, params.fault, params.dry_run
     )
+    return AttemptResult(result, ready.marker if ready else None)
 
 
 @method("queue.done")

@@ -45,6 +45,13 @@ def _new_identifier(text: str) -> str:
     return identifier
 
 
+def keys_of(items: list[OnItem], url: str) -> list[Key]:
+    return [
+        Key(item.repo_full_name, item.api_base_url or url, item.identifier.strip())
+        for item in items
+    ]
+
+
 class NewItem(InRepo, kw_only=True):
     identifier: Name
     priority: Priority | None = None
@@ -104,10 +111,7 @@ class RequeueParams(AnyRepo, kw_only=True):
         url = self.url(settings)
         if self.repo_full_name is not None and self.identifier is not None:
             return [Key(self.repo_full_name, url, self.identifier.strip())]
-        return [
-            Key(item.repo_full_name, item.api_base_url or url, item.identifier.strip())
-            for item in self.items or []
-        ]
+        return keys_of(self.items or [], url)
 
 
 class RemoveParams(OnItem, kw_only=True):

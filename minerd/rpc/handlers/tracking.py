@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from minerd.rpc.handlers.queue import Priority
-from minerd.rpc.params import Name, Params, plain_name, repo_name
+from minerd.rpc.params import Name, Number, Params, plain_name, repo_name
 from minerd.rpc.registry import method
 from minerd.settings import Settings
 from minerd.stores.queue.tracks import Track
@@ -32,6 +32,8 @@ class TrackParams(UntrackParams, kw_only=True):
     follow_ups: Annotated[int, Meta(ge=0, le=1000)] = 3
     trust: Annotated[list[Name], Meta(max_length=50)] = []  # noqa: RUF012
     comments: bool = False
+    contributor: bool = False
+    max_open: Number | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -76,6 +78,8 @@ async def add(tracking: Tracking, settings: Settings, params: TrackParams) -> Tr
         follow_ups=params.follow_ups,
         trust=tuple(params.trust),
         comments=params.comments,
+        contributor=params.contributor,
+        max_open=params.max_open,
     )
     return Tracked(await tracking.add(track, params.dry_run))
 

@@ -50,6 +50,7 @@ SCHEMA = Schema(
             "DROP TABLE IF EXISTS minerd_changes",
             *change_log.table("issue_number"),
         ),
+        (),
     ),
     attachments=(
         *leases.attachments("issue_number"),

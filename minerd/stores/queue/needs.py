@@ -6,7 +6,7 @@ from typing import NamedTuple
 from minerd.sqlite.connection import Tx
 from minerd.stores import outbox
 from minerd.stores.names import same_key
-from minerd.stores.queue.needs_schema import IS_FAILED_ITEM, LIST_PARKED, ORDER
+from minerd.stores.queue.needs_schema import LIST_PARKED, ORDER
 from minerd.stores.queue.queue_items import Key
 
 
@@ -31,6 +31,11 @@ class Subject(NamedTuple):
         """A repository's CI, whose entry stands beside the one for our access to it."""
         return cls(repo=repo, url=url)
 
+    @classmethod
+    def origin(cls, item: Key) -> "Subject":
+        """A fleet's use of an item's repository. The final slash keeps it apart from `ci`."""
+        return cls(repo=item.repo.removesuffix(".git"), url=f"{item.url.rstrip('/').lower()}/")
+
 
 class Kind(StrEnum):
     PARKED = "parked"
@@ -45,6 +50,7 @@ class Kind(StrEnum):
     STALLED = "stalled"
     CI_BROKEN = "ci_broken"
     GITHUB = "github"
+    REPO_UNAVAILABLE = "repo_unavailable"
 
 
 OF_ISSUES = (
@@ -74,6 +80,7 @@ class NeedRow(NamedTuple):
 HAS_KIND = f"EXISTS (SELECT 1 FROM minerd_needs WHERE {same_key('q')} AND kind = ?)"
 """SQL for `queue_items.select` that finds the items with one kind of need."""
 _THIS = "repo_full_name = ?1 AND api_base_url = ?2 AND identifier = ?3"
+_WORDING = "detail, pr_number, action, is_failed_item"
 _DETAIL_CHARACTERS = 2000
 
 
@@ -91,24 +98,27 @@ def put(
     *,
     pr_number: int | None = None,
     action: str | None = None,
+    is_failed_item: bool = False,
 ) -> None:
     """Replace the subject's entry. For one kind and `head` commit, it writes one event at most."""
     need, detail = (*subject, kind, head), detail[:_DETAIL_CHARACTERS]
-    wording = (detail, pr_number, action)
+    wording = (detail, pr_number, action, is_failed_item)
     same = f"{_THIS} AND kind = ?4 AND head IS ?5"
-    stored = tx.execute(f"SELECT detail, pr_number, action FROM minerd_needs WHERE {same}", need)
+    stored = tx.execute(f"SELECT {_WORDING} FROM minerd_needs WHERE {same}", need)
     if stored_wording := stored.fetchone():
         if stored_wording != wording:
             tx.execute(
-                f"UPDATE minerd_needs SET (detail, pr_number, action) = (?4, ?5, ?6) WHERE {_THIS}",
+                f"UPDATE minerd_needs SET ({_WORDING}) = (?4, ?5, ?6, ?7) WHERE {_THIS}",
                 (*subject, *wording),
             )
         return
-    row = (*need, detail, tx.now, pr_number, action)
-    tx.execute("INSERT OR REPLACE INTO minerd_needs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+    row = (*need, detail, tx.now, pr_number, action, is_failed_item)
+    tx.execute("INSERT OR REPLACE INTO minerd_needs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
     remember_event = "INSERT OR IGNORE INTO minerd_told VALUES (?, ?, ?, ?, ?)"
     if head is None or tx.execute(remember_event, need).rowcount:
         repo, url, identifier = (part or None for part in subject)
+        if url and not identifier:
+            url = url.rstrip("/")
         outbox.insert(tx, "needs_you", repo, url, identifier, kind=kind, detail=detail, head=head)
 
 
@@ -132,7 +142,7 @@ def drop_all_of(tx: Tx, repo: str, *kinds: Kind) -> None:
 def _select(tx: Tx, clauses: str, *values: object) -> list[NeedRow]:
     rows = tx.execute(
         f"""SELECT CAST(repo_full_name AS TEXT), CAST(api_base_url AS TEXT),
-            CAST(identifier AS TEXT), kind, detail, since, pr_number, action, {IS_FAILED_ITEM}
+            CAST(identifier AS TEXT), kind, detail, since, pr_number, action, is_failed_item
         FROM minerd_needs {clauses}""",
         values,
     )
@@ -140,6 +150,10 @@ def _select(tx: Tx, clauses: str, *values: object) -> list[NeedRow]:
         NeedRow(Subject(repo, url, identifier), Kind(kind), *rest)
         for repo, url, identifier, kind, *rest in rows
     ]
+
+
+def of_kind(tx: Tx, kind: Kind) -> list[NeedRow]:
+    return _select(tx, "WHERE kind = ?", kind)
 
 
 def get(tx: Tx, subject: Subject | Key) -> NeedRow | None:

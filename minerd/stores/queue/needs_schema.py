@@ -25,15 +25,25 @@ FORMAT_3 = (
         PRIMARY KEY (repo_full_name, identifier, api_base_url)) WITHOUT ROWID""",
 )
 
-IS_FAILED_ITEM = """kind = 'parked' AND (detail IN ('failed once', 'it failed too often')
-    OR detail GLOB 'failed once; last: *' OR detail GLOB 'failed [1-9]* times in a row*')"""
-"""SQL that tells an item that was parked for its failures from one parked with a question.
+# Earlier formats show only by its wording that an item was parked for its failures.
+_TELLS_OF_FAILURES = """({0} IN ('failed once', 'it failed too often')
+    OR {0} GLOB 'failed once; last: *' OR {0} GLOB 'failed [1-9]* times in a row*')"""
+FORMAT_4 = (
+    "ALTER TABLE minerd_needs ADD COLUMN is_failed_item INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE minerd_pending ADD COLUMN is_failed_item INTEGER NOT NULL DEFAULT 0",
+    f"""UPDATE minerd_needs SET is_failed_item = 1
+        WHERE kind = 'parked' AND {_TELLS_OF_FAILURES.format("detail")}""",
+    f"""UPDATE minerd_pending SET is_failed_item = coalesce(
+        (SELECT is_failed_item FROM minerd_needs
+            WHERE {same_key("minerd_pending")} AND kind = 'parked'),
+        {_TELLS_OF_FAILURES.format("note")}, 1) WHERE parked""",
+)
 
-It goes by the notes that `transitions.park_failed` writes, since format 2 stored nothing else.
-"""
-ORDER = f"""CASE
-    WHEN kind IN ('agent_unavailable', 'fleet_resting', 'github', 'ci_broken') THEN 0
-    WHEN kind = 'follow_up_failed' OR {IS_FAILED_ITEM} THEN 2
+NO_NOTE = "set aside, with no note"
+ORDER = """CASE
+    WHEN kind IN ('agent_unavailable', 'fleet_resting', 'github', 'ci_broken', 'repo_unavailable')
+        THEN 0
+    WHEN kind = 'follow_up_failed' OR is_failed_item THEN 2
     WHEN kind IN ('parked', 'no_pr') THEN 1
     WHEN kind = 'pr_can_merge' THEN 4
     ELSE 3 END, since"""
@@ -66,9 +76,10 @@ ATTACHMENTS = (
 
 _NOW = "CAST(strftime('%s', 'now') AS INTEGER) * 1000"
 LIST_PARKED = f"""INSERT OR IGNORE INTO minerd_needs
-        (repo_full_name, api_base_url, identifier, kind, detail, since)
+        (repo_full_name, api_base_url, identifier, kind, detail, since, is_failed_item)
     SELECT repo_full_name, api_base_url, identifier, 'parked',
-        coalesce(note, 'it failed too often'), {_NOW}
+        coalesce(note, iif(is_failed_item, 'it failed too often', '{NO_NOTE}')),
+        {_NOW}, is_failed_item
     FROM minerd_pending WHERE parked"""
 REBUILD = (
     f"""DELETE FROM minerd_needs WHERE {_OF_PARKED} AND NOT EXISTS (SELECT 1 FROM minerd_pending

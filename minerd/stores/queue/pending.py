@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import StrEnum
 from itertools import islice
 from operator import attrgetter
@@ -14,7 +14,7 @@ from minerd.sqlite.connection import Tx
 from minerd.stores.claims.claims import Claimant, Issue
 from minerd.stores.names import AMONG, Filter, as_json, folded, json_field, same_repo_and_url
 from minerd.stores.queue.pending_schema import ORDER
-from minerd.stores.queue.queue_items import KEY, Item, select_pending
+from minerd.stores.queue.queue_items import KEY, Item, Key, key_of, select_pending
 
 
 class State(StrEnum):
@@ -46,6 +46,11 @@ _RUNNING = """(SELECT coalesce(sum(size), 0) FROM minerd_counts r
     WHERE r.repo = c.repo AND r.state = 'running')"""
 _PAUSED = """(EXISTS (SELECT 1 FROM minerd_pauses WHERE repo_full_name = '')
     OR EXISTS (SELECT 1 FROM minerd_pauses WHERE repo_full_name = c.repo))"""
+_NAMED = f"""pending_id IN (SELECT pending_id FROM json_each(?)
+    CROSS JOIN miner_portfolio_queue i INDEXED BY minerd_queue_by_item
+    ON {same_repo_and_url(json_field(0), json_field(1), "i.")} AND i.identifier = {json_field(2)}
+    CROSS JOIN minerd_pending USING {KEY})"""
+"""SQL that selects the items of a list of keys, without reading the rest of their groups."""
 _decode_groups = msgspec.json.Decoder(list[Group]).decode
 
 
@@ -95,10 +100,24 @@ def _order(least_tried: bool) -> str:
 
 
 def items_of(
-    tx: Tx, group: Group, limit: int, offset: int = 0, least_tried: bool = False
+    tx: Tx,
+    group: Group,
+    limit: int,
+    offset: int = 0,
+    least_tried: bool = False,
+    among: Collection[str] | None = None,
 ) -> list[Item]:
-    condition = f"{_IN_GROUP} {_order(least_tried)}"
-    return select_pending(tx, condition, group.repo, group.state, group.host, limit, offset)
+    """A page of the group's items, or of those of them whose identifiers are `among` these."""
+    condition, values = _IN_GROUP, [group.repo, group.state, group.host]
+    if among is not None:
+        condition = f"{_NAMED} AND +state = ?"
+        values = [as_json([(group.repo, group.host, name) for name in among]), group.state]
+    return select_pending(tx, f"{condition} {_order(least_tried)}", *values, limit, offset)
+
+
+def sizes_among(tx: Tx, keys: Collection[Key]) -> Counter[State]:
+    sql = f"SELECT state FROM minerd_pending WHERE {_NAMED}"
+    return Counter(State(state) for (state,) in tx.execute(sql, (as_json(keys),)))
 
 
 def upcoming(tx: Tx, where: Filter, limit: int) -> list[Item]:
@@ -150,12 +169,8 @@ def marked_claimed(tx: Tx, after: int, limit: int) -> list[Item]:
 
 def queued_for(tx: Tx, issues: list[Issue]) -> list[Item]:
     """The queued items of these issues."""
-    ids = f"""SELECT pending_id FROM json_each(?)
-        CROSS JOIN miner_portfolio_queue i INDEXED BY minerd_queue_by_item
-        ON {same_repo_and_url(json_field(0), json_field(1), "i.")}
-            AND i.identifier = 'issue:' || {json_field(2)}
-        CROSS JOIN minerd_pending USING {KEY} WHERE i.status = 'queued'"""
-    return select_pending(tx, f"pending_id IN ({ids})", as_json(issues))
+    keys = as_json([key_of(issue) for issue in issues])
+    return select_pending(tx, f"{_NAMED} AND +status = 'queued'", keys)
 
 
 def mark_claimed(tx: Tx, items: list[Item], claimants: Mapping[Issue, Claimant]) -> None:

@@ -41,6 +41,10 @@ class Key(NamedTuple):
     def __str__(self) -> str:
         return f"{self.repo} {self.identifier}"
 
+    def folded(self) -> "Key":
+        """The one spelling that all of an item's twins share."""
+        return Key(names.folded(self.repo), self.url.rstrip("/").lower(), self.identifier)
+
 
 class Entry(Record):
     api_base_url: str

@@ -66,6 +66,7 @@ _FORMAT_3 = (
     *fleets.FORMAT_3,
     *launches_schema.FORMAT_3,
 )
+_FORMAT_4 = (*needs_schema.FORMAT_4, *tracking_schema.FORMAT_4, *launches_schema.FORMAT_4)
 
 
 def _lease_of(row: str) -> str:
@@ -127,7 +128,7 @@ SCHEMA = Schema(
         *("api_base_url", "repo_full_name", "identifier", "priority", "status"),
         *("enqueued_at", "leased_at", *_COUNTERS),
     ),
-    side_tables=(_FORMAT_1, _FORMAT_2, _FORMAT_3),
+    side_tables=(_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4),
     attachments=(
         *leases.attachments("identifier"),
         *pending_schema.ATTACHMENTS,

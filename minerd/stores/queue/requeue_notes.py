@@ -5,11 +5,13 @@ A trigger deletes the note when an attempt ends `done`, so a failed attempt does
 
 from minerd.sqlite.connection import Tx
 from minerd.stores import names
+from minerd.stores.queue import launches
 from minerd.stores.queue.queue_items import Item, Key
 
 
 def put(tx: Tx, item: Item, note: str) -> None:
     tx.execute("INSERT OR REPLACE INTO minerd_requeue_notes VALUES (?, ?, ?, ?)", (*item.key, note))
+    launches.supersede(tx, item.key)
 
 
 def get(tx: Tx, key: Key) -> str | None:

@@ -11,6 +11,7 @@ from minerd.stores.queue.queue_schema import IS_RUNNING
 
 _NEXT_DEADLINE = f"""SELECT min(at) FROM (SELECT ({leases.NEXT_EXPIRY}) AS at
     UNION ALL SELECT min(not_before) FROM minerd_pending WHERE not_before IS NOT NULL
+    UNION ALL SELECT min(wake_at) FROM minerd_outages
     UNION ALL SELECT min(until) FROM minerd_pauses)"""
 _LEASED = f"""SELECT q.rowid FROM minerd_leases CROSS JOIN miner_portfolio_queue q USING {KEY}
     WHERE token {AMONG} AND status = 'in_progress'"""
@@ -39,7 +40,7 @@ def expire(tx: Tx, tokens: list[int], max_failures: int) -> None:
 
 
 def next_deadline(tx: Tx) -> int | None:
-    """When the next lease, delay or pause runs out."""
+    """When the next lease, delay, pause or wait for a repository runs out."""
     soonest: int | None = tx.value(_NEXT_DEADLINE)
     return soonest
 
@@ -57,6 +58,7 @@ def run_due(tx: Tx, max_failures: int) -> None:
     if (deadline := next_deadline(tx)) is not None and deadline <= tx.now:
         expire(tx, leases.overdue(tx), max_failures)
         tx.execute("UPDATE minerd_pending SET not_before = NULL WHERE not_before <= ?", (tx.now,))
+        tx.execute("UPDATE minerd_outages SET wake_at = NULL WHERE wake_at <= ?", (tx.now,))
         pauses.end_overdue(tx)
 
 

@@ -61,6 +61,10 @@ FORMAT_3 = (
     "ALTER TABLE minerd_moves ADD COLUMN at TEXT",
     UPGRADE_RECORDS,
 )
+FORMAT_4 = (
+    "ALTER TABLE minerd_tracks ADD COLUMN contributor INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE minerd_tracks ADD COLUMN max_open INTEGER",
+)
 
 
 def note_move_sql(row: str, kind: str, leased_at: str = "NULL", source: str = "") -> str:

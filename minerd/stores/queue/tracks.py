@@ -22,6 +22,10 @@ class Track(NamedTuple):
     """The bots whose words count, and whose pull requests are ours."""
     comments: bool = False
     """Whether a plain comment starts a round."""
+    contributor: bool = False
+    """Whether the repository is somebody else's."""
+    max_open: int | None = None
+    """The most pull requests that we may have open there, counting those on their way."""
     edition: int = 0
     """It changes whenever the track is replaced, so that a poll begun earlier is discarded."""
 
@@ -36,7 +40,7 @@ class TracksChanged(NamedTuple):
 
 
 _COLUMNS = """repo_full_name, api_base_url, labels, assignee, priority, follow_ups, trust, comments,
-    edition"""
+    contributor, max_open, edition"""
 _SELECT = f"SELECT {_COLUMNS} FROM minerd_tracks"
 
 
@@ -45,6 +49,7 @@ def _track(row: tuple[Any, ...]) -> Track:
     stored["labels"] = msgspec.json.decode(stored["labels"])
     stored["trust"] = tuple(msgspec.json.decode(stored["trust"]))
     stored["comments"] = bool(stored["comments"])
+    stored["contributor"] = bool(stored["contributor"])
     return Track(**stored)
 
 
@@ -67,7 +72,8 @@ def put(tx: Tx, track: Track) -> Track:
     tx.execute(
         f"""INSERT OR REPLACE INTO minerd_tracks ({_COLUMNS}, updating)
         VALUES (:repo, :url, :labels, :assignee, :priority, :follow_ups, :trust, :comments,
-            :edition, (SELECT updating FROM minerd_tracks WHERE repo_full_name = :repo))""",
+            :contributor, :max_open, :edition,
+            (SELECT updating FROM minerd_tracks WHERE repo_full_name = :repo))""",
         track._asdict() | {"labels": as_json(track.labels), "trust": as_json(track.trust)},
     )
     unfinished = note_move_sql("l", "'other'", source="minerd_pending l CROSS JOIN")

@@ -7,9 +7,10 @@ from minerd.host.clock import timestamp
 from minerd.sqlite.connection import Tx
 from minerd.stores import leases, names, outbox
 from minerd.stores.leases import Credentials, EndedBy, LeaseRequest
-from minerd.stores.queue import followed, launches, needs, requeue_notes
+from minerd.stores.queue import followed, launches, needs, outages, requeue_notes
 from minerd.stores.queue.followed import ItemChangeKind
 from minerd.stores.queue.launches import Launch
+from minerd.stores.queue.needs_schema import NO_NOTE
 from minerd.stores.queue.queue_items import HeldBecause, Item, Key, find, has_command
 from minerd.stores.queue.tracking_schema import note_move_sql
 from minerd.tasks.backoff import backoff
@@ -172,6 +173,7 @@ def remove(tx: Tx, key: Key) -> Item:
     if item is None:
         raise _not_found(key, item)
     tx.execute("DELETE FROM miner_portfolio_queue WHERE rowid = ?", (item.rowid,))
+    launches.supersede(tx, item.key)
     return item
 
 
@@ -232,6 +234,9 @@ def finish(
     _record_end(tx, item, by or EndedBy.caller(credentials))
     if launch := launches.of_lease(tx, item):
         launches.end(tx, launch, ending.result)
+        if not credentials.force:
+            outages.record_done(tx, launch)
+    launches.supersede(tx, item.key)
     _update(tx, item, "status = 'done', leased_at = NULL, consecutive_failures = 0")
     if credentials.force:
         kind = ItemChangeKind.MERGED if by is EndedBy.MERGE else ItemChangeKind.WAIVED
@@ -296,6 +301,8 @@ def park_if_exhausted(tx: Tx, item: Item, max_launches: int) -> Item | None:
         return None
     if (count := launches.count_today(tx, item.key)) < max_launches:
         return None
+    if launches.awaits_publishing(tx, item.key):
+        return None  # Publishing its commit takes no agent.
     note = f"it has had {count} attempt{'s' * (count != 1)} in 24 hours (--max-launches)"
     return park_queued(tx, item, note)
 
@@ -325,7 +332,8 @@ def park_failed(tx: Tx, item: Item, owner: str | None, last: Ending) -> Item:
     code = f"exit code {last.exit_code}" if last.exit_code is not None else None
     times = "once" if item.failures == 1 else f"{item.failures} times in a row"
     cause = last.note or how.get(last.result) or code
-    return park_queued(tx, item, f"failed {times}" + (f"; last: {cause}" if cause else ""), owner)
+    note = f"failed {times}" + (f"; last: {cause}" if cause else "")
+    return park_queued(tx, item, note, owner, is_failed_item=True)
 
 
 def park_queued(
@@ -335,6 +343,8 @@ def park_queued(
     owner: str | None = None,
     kind: needs.Kind = needs.Kind.PARKED,
     head: str | None = None,
+    *,
+    is_failed_item: bool = False,
 ) -> Item:
     """Park a queued item and ask for a person. A new note replaces that of a parked item."""
     shown = note[:NOTE_SHOWN] if note else item.note if item.parked else None
@@ -343,7 +353,8 @@ def park_queued(
     if not item.parked or (has_new_note and kind is needs.Kind.PARKED):
         outbox.insert(tx, "queue_parked", *item.key, owner, note=note or None)
     if not item.parked or has_new_note or kind is not needs.Kind.PARKED:
-        needs.put(tx, item.key, kind, shown or "set aside, with no note", head)
+        _update_pending(tx, item, "is_failed_item = ?", is_failed_item)
+        needs.put(tx, item.key, kind, shown or NO_NOTE, head, is_failed_item=is_failed_item)
     return item._replace(parked=True, not_before=None, note=shown)
 
 

@@ -27,7 +27,7 @@ SCHEMA = Schema(
         3: add_columns("tenant_id TEXT"),
     },
     columns=("api_base_url", "repo_full_name", "state", "updated_at"),
-    side_tables=((outbox.TABLE,), (outbox.FORMAT_2,), ()),
+    side_tables=((outbox.TABLE,), (outbox.FORMAT_2,), (), ()),
     attachments=(
         "CREATE INDEX minerd_runs_by_repo ON miner_run_state (repo_full_name COLLATE NOCASE)",
         f"CREATE TRIGGER minerd_run_added AFTER INSERT ON miner_run_state BEGIN {_EVENT} END",
