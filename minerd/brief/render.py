@@ -125,6 +125,10 @@ def _attempt(attempt: Attempt) -> Piece:
     line += f" at {inline(attempt.ended_at or '', 30)}."
     if attempt.log:
         line += f" Its log: {inline(attempt.log, 1000)}."
+    # The reader may be in a sandbox, where the log is absent.
+    if attempt.summary and attempt.summary != attempt.note:
+        said = "\n\n".join(filter(None, (attempt.note, attempt.summary)))
+        return Quotation(f"{line} Its {'note and ' if attempt.note else ''}last message", said)
     return Quotation(f"{line} Its note", attempt.note) if attempt.note else Paragraph(line)
 
 

@@ -167,9 +167,11 @@ class Conversation(NamedTuple):
 
     def commands(self) -> dict[Cause, Words]:
         """Return the new `/agent` comments. They count even if written during an attempt."""
+        track, voices = self.situation.track, self.situation.voices
         found = {
             _command_of(words): words
             for words in self._words
             if words.is_command and self._is_by_maintainer(words) and not self._is_fleets(words)
+            if voices.is_us(words.author) or not track.contributor
         }
         return {cause: words for cause, words in found.items() if self._is_new(words, cause)}

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from minerd.host.clock import DAY_MS
 from minerd.stores.events.facts import Author, Breakage, Facts, WordsKind
 from minerd.stores.events.prs import Outcome, Reason
-from minerd.stores.queue.followed import Followed, NextMove, Round, State
+from minerd.stores.queue.followed import CauseKind, Followed, NextMove, Round, State
 from minerd.stores.queue.needs import Kind
 from minerd.stores.queue.queue_items import HeldBecause, plain_number
 from minerd.stores.queue.tracks import Track
@@ -26,6 +26,7 @@ _STALE_INTERVALS = 120
 """`stalled` waits this long while the facts are stale, since fresh ones often start a round."""
 _STUCK_MS = 6 * 3_600_000
 _LONGEST_WAIT_MS = 3 * DAY_MS
+_FOR_MAINTAINERS = (Reason.MISSING_CHECKS, Reason.AWAITING_APPROVAL)
 _EDITED = "its author, who is not known to be able to push, has changed its title or text"
 
 
@@ -35,6 +36,19 @@ def _reviewers(record: Followed, situation: Situation, link: Link) -> list[str]:
     heard = Conversation(record, situation, link).heard()
     answered = [w.author.login for w in heard if w.kind is WordsKind.REQUEST and w.answered]
     return [name for name in asked + answered if not situation.voices.is_us(Author(name))]
+
+
+def _awaits_maintainer(record: Followed, situation: Situation, link: Link) -> bool:
+    """Whether a contributor has nothing left to do for a pull request."""
+    facts = link.facts_since(record.idle_since)
+    if not situation.track.contributor or situation.item is ItemState.PARKED:
+        return False
+    if facts is None or facts.draft or _ignored(record, situation, link, facts):
+        return False
+    # Being behind waits for a maintainer too, who must first merge the one that has caught up.
+    causes = {cause.kind for cause in rounds.causes_on(record, situation, link)}
+    requesters = _unanswered_requests(Conversation(record, situation, link))
+    return causes <= {CauseKind.BEHIND} and not requesters
 
 
 def whose_move(record: Followed, situation: Situation) -> NextMove:
@@ -55,6 +69,8 @@ def whose_move(record: Followed, situation: Situation) -> NextMove:
         return NextMove.MERGE_QUEUE
     if any(_reviewers(record, situation, link) for link in links):
         return NextMove.REVIEWER
+    if any(_awaits_maintainer(record, situation, link) for link in links):
+        return NextMove.REVIEWER
     return NextMove.YOU
 
 
@@ -62,7 +78,7 @@ def broken_ci(record: Followed, situation: Situation) -> str | None:
     """Say how the repository's CI is broken, if that stops one of the issue's pull requests."""
     failures = [failure for facts in situation.polled for failure in rounds.blocking(facts)]
     broken = [failure for failure in failures if failure.breakage]
-    if not broken or record.move is NextMove.NONE:
+    if not broken or record.move is NextMove.NONE or situation.track.contributor:
         return None
     if any(failure.breakage is Breakage.NOT_STARTED for failure in broken):
         return "GitHub refuses to start its jobs; see to the billing, and then rerun one of them"
@@ -154,8 +170,9 @@ def _long_wait(record: Followed, situation: Situation) -> Need:
         return Need(Kind.STALLED, detail, action=action, due_at=due_at)
     owed = {link.number: _reviewers(record, situation, link) for link in situation.open_links}
     number = max(owed, key=lambda number: len(owed[number]))
-    detail = f"PR #{number} has waited three days for a review by {named(owed[number])}"
-    action = "remind them, or ask somebody else"
+    awaited = f"a review by {named(owed[number])}" if owed[number] else "a maintainer"
+    detail = f"PR #{number} has waited three days for {awaited}"
+    action = "remind them" if situation.track.contributor else "remind them, or ask somebody else"
     return Need(Kind.STALLED, detail, number, action=action, due_at=due_at)
 
 
@@ -177,6 +194,8 @@ def _ignored(record: Followed, situation: Situation, link: Link, facts: Facts) -
 
 def _stuck(record: Followed, situation: Situation, link: Link, facts: Facts) -> Need | None:
     due_at = 0
+    if situation.track.contributor and facts.reason in _FOR_MAINTAINERS:
+        return None
     if facts.reason is Reason.MISSING_CHECKS:
         why = "lacks a required check, which has not reported"
     elif facts.reason is Reason.AWAITING_APPROVAL:
@@ -196,6 +215,8 @@ def _unanswered_requests(conversation: Conversation) -> list[str]:
 def _can_merge(record: Followed, situation: Situation, link: Link, facts: Facts) -> Need | None:
     is_shown = situation.need is Kind.PR_CAN_MERGE and facts.words is None
     if situation.has_agent or not (is_shown or link.facts_since(record.idle_since or 0)):
+        return None
+    if situation.track.contributor:
         return None
     if not (facts.can_merge and rounds.is_green(facts)) or facts.in_queue:
         return None
@@ -242,6 +263,7 @@ def _oddities(conversation: Conversation, facts: Facts) -> Iterator[str]:
 def _obstacles(conversation: Conversation, link: Link, facts: Facts) -> Iterator[tuple[str, str]]:
     """Yield what keeps a pull request from its merge, each with what a person can do about it."""
     record, situation, _ = conversation
+    can_merge = not situation.track.contributor
     instruct = f"minerctl queue requeue {_ref(situation)} --note '...'"
     if situation.item is ItemState.ABSENT:
         instruct = f"minerctl queue add {_ref(situation)}"
@@ -249,7 +271,7 @@ def _obstacles(conversation: Conversation, link: Link, facts: Facts) -> Iterator
         yield "it is a draft", f"mark it ready for review, or {instruct}"
     if causes := rounds.causes_on(record, situation, link):
         yield rounds.describe(causes), instruct
-        if facts.only_behind and rounds.waits_for_slot(situation):
+        if facts.only_behind and rounds.waits_for_slot(situation) and can_merge:
             other = f"the pull request of #{situation.catching_up}"
             yield f"{other} catches up first", f"merge {other}"
     elif failed := [failure.name for failure in rounds.blocking(facts)]:
@@ -271,6 +293,8 @@ def _track_command(track: Track) -> str:
     words += [f"--priority={plain_number(track.priority)}"] if track.priority else []
     words += [f"--follow-ups={track.follow_ups}"]
     words += ["--comments"] if track.comments else []
+    words += ["--contributor"] if track.contributor else []
+    words += [f"--max-open={track.max_open}"] if track.max_open else []
     words += [word for login in track.trust for word in ("--trust", login)]
     return shlex.join(words)
 
@@ -309,11 +333,12 @@ def _without_pr(record: Followed, situation: Situation) -> Iterator[Need]:
         since = record.move_since if was_clock_set_back else max(record.move_since, seen_at)
         due_at = situation.after(since, _UNSURE_INTERVALS)
         is_recent = situation.polled_at >= situation.after(since, _UNSURE_INTERVALS / 2)
+        close = "have the issue closed" if situation.track.contributor else "close the issue"
         yield Need(
             Kind.STALLED,
             f"PR #{merged.number} was merged, but the issue was open when last polled",
             merged.number,
-            action=f"close the issue, or minerctl queue requeue {_ref(situation)} --note '...'",
+            action=f"{close}, or minerctl queue requeue {_ref(situation)} --note '...'",
             due_at=_unless_stale(record, situation, due_at, is_recent),
         )
     elif ended:

@@ -50,6 +50,8 @@ class TrackView(Record):
     follow_ups: int
     trust: list[str]
     comments: bool
+    contributor: bool
+    max_open: int | None
     followed_count: int
     last_looked_at: str | None
     last_error: str | None
@@ -191,6 +193,8 @@ class Tracking:
             track.follow_ups,
             list(track.trust),
             track.comments,
+            track.contributor,
+            track.max_open,
             count,
             optional_timestamp(poll_state.polled_at if poll_state else None),
             self._error(track, poll_state),

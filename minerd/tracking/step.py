@@ -25,7 +25,16 @@ from minerd.stores.queue.queue_items import Item, Key
 from minerd.stores.queue.tracks import Track
 from minerd.stores.queue.transitions import Ending
 from minerd.tracking import holds, machine
-from minerd.tracking.situation import Action, Decision, Effects, ItemState, Link, Order, Situation
+from minerd.tracking.situation import (
+    Action,
+    Decision,
+    Effects,
+    ItemState,
+    Link,
+    Order,
+    Question,
+    Situation,
+)
 
 _FORCE = Credentials(force=True)
 _RECHECKED_AT_FULL_PACE = 10
@@ -69,6 +78,13 @@ def _state_of(item: Item | None) -> ItemState:
     return ItemState.DELAYED if item.not_before else ItemState.QUEUED
 
 
+def _question_of(tx: Tx, item: Item) -> Question | None:
+    need = needs.get(tx, item.key)
+    if need is None or need.kind is not Kind.PARKED or need.is_failed_item or not item.note:
+        return None
+    return Question(item.note, need.since)
+
+
 def read_situation(
     tx: Tx, context: Context, given: StepInput, record: Followed | None, now: int, polled_at: int
 ) -> Situation:
@@ -89,6 +105,7 @@ def read_situation(
     links, of_closers = stores.events.peek(read_watches)
     key = queue_items.key_of(issue)
     item = queue_items.find(tx, key)
+    is_done = item is not None and item.status == "done"
     return Situation(
         now=now,
         started_at=context.started_at,
@@ -98,7 +115,7 @@ def read_situation(
         item=_state_of(item),
         item_changes=followed.item_changes(tx, issue.repo, issue.number),
         need=needs.current_kind(tx, item.key if item else key),
-        summary=launches.last_summary(tx, key) if item and item.status == "done" else None,
+        summary=launches.last_summary(tx, key) if is_done else None,
         has_note=requeue_notes.get(tx, key) is not None,
         claimant=stores.claims.peek(lambda ledger: claims.claimants(ledger, [issue])).get(issue),
         has_command=queue_items.has_command(tx, key),
@@ -109,6 +126,10 @@ def read_situation(
         linked={watch.number for watch in of_closers if watch.issue_number is not None},
         declined={watch.number for watch in of_closers if watch.source == Source.DECLINED},
         catching_up=tracks.updating(tx, issue.repo),
+        question=_question_of(tx, item) if item and item.parked else None,
+        left_behind=launches.last_left_behind(tx, key) if is_done else None,
+        awaits_publishing=launches.awaits_publishing(tx, key),
+        briefed_at=launches.briefed_at(tx, key),
     )
 
 

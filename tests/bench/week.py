@@ -260,8 +260,6 @@ class Week(Tracked):
         self.tally["limits_in_mid_round"] += 1
         if self.chance(0.6):
             self.push(issue, threads=[])
-            causes = self.causes[issue.number]
-            causes[:] = [cause for cause in causes if cause.name not in ON_THE_HEAD]
             # The daemon may retry before it has seen the push.
             self.call_for_agent(issue.number, "limit")
         rest = self.random.uniform(15 * MINUTE, max(5 * HOUR * self.pace, 16 * MINUTE))
@@ -288,6 +286,8 @@ class Week(Tracked):
         )
         self.github.push(pull, [check("test", "in_progress")])
         pull.fields.pop("mergeable", None)
+        causes = self.causes[issue.number]
+        causes[:] = [cause for cause in causes if cause.name not in ON_THE_HEAD]
         for read in threads:
             read["comments"].append(comment(LOGIN, "Mended"))
         if self.chance(0.05):

@@ -185,3 +185,23 @@ async def test_a_marked_comment_of_ours_is_the_agents_whenever_it_is_posted(worl
     await world.restart()
     await world.wait(4)
     assert await world.rounds() == [f"{author} wrote /agent"] * is_order
+
+
+@pytest.mark.parametrize("case", [(LOGIN, "OWNER"), ("passer", "NONE")], ids=str)
+@labelled
+async def test_a_plain_answer_to_a_parked_question_is_pointed_out(world, case):
+    author, association = case
+    issue = world.issues.add(1, labels=["agent"])
+    await world.wait()
+    await world.take()
+    world.issues.comment(issue, "user-2", "Good luck")
+    await world.wait(1)
+    await world.on("queue.park", 1, owner="agent", note="Which option?")
+    await world.wait(3)
+    assert (await world.need())["detail"] == "Which option?"
+    world.issues.comment(issue, author, "The second", association)
+    await world.wait(3)
+    need = await world.need()
+    assert (need["kind"], need["detail"]) == ("parked", f"(new comment by {author}) Which option?")
+    await world.on("queue.requeue", 1)
+    assert (await world.needs(), await world.take()) == ([], 1)

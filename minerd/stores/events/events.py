@@ -37,7 +37,7 @@ SCHEMA = Schema(
         created_at TEXT NOT NULL""",
     steps={2: add_columns("tenant_id TEXT")},
     columns=("id", "seq", "event_type", "repo_full_name", "payload_json", "created_at"),
-    side_tables=((*prs.TABLES, watches.TABLE), watches.FORMAT_2, ()),
+    side_tables=((*prs.TABLES, watches.TABLE), watches.FORMAT_2, (), ()),
     attachments=(
         "CREATE INDEX minerd_events_by_type ON miner_event_ledger (event_type)",
         "CREATE INDEX minerd_events_by_repo ON miner_event_ledger (repo_full_name COLLATE NOCASE)",
