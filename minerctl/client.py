@@ -137,9 +137,20 @@ class Client:
     def park(self, entry: Entry, *, note: str | None = None, force: bool = False) -> Entry:
         return cast(Entry, self._as_holder("queue.park", entry, note=note, force=force)["entry"])
 
-    def requeue(self, repo: str, identifier: str, *, note: str | None = None) -> Entry:
-        """Queue an item again. The note leads its briefs until an attempt ends `done`."""
-        requeued = self.call("queue.requeue", repoFullName=repo, identifier=identifier, note=note)
+    def stop(self, repo: str, identifier: str, *, note: str | None = None) -> Entry:
+        """Stop the item's agent, whoever holds it, and park the item until it is requeued."""
+        stopped = self.call("queue.stop", repoFullName=repo, identifier=identifier, note=note)
+        return cast(Entry, stopped["entry"])
+
+    def requeue(
+        self, repo: str, identifier: str, *, note: str | None = None, force: bool = False
+    ) -> Entry:
+        """Queue an item again. The note leads its briefs until an attempt ends `done`.
+
+        `force` also overrides its hold, until the reason for that changes.
+        """
+        item = {"repoFullName": repo, "identifier": identifier}
+        requeued = self.call("queue.requeue", item, note=note, force=force or None)
         return cast(Entry, requeued["entry"])
 
     def requeue_many(

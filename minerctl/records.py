@@ -129,6 +129,8 @@ class Story(TypedDict):
     need: Need | None
     prs: list[Row]
     attempts: list[Attempt]
+    workspace: str | None
+    resumeCommand: list[str] | None
     events: list[Event]
     more: bool
 

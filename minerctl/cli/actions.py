@@ -13,6 +13,8 @@ from minerctl.cli.call import Call
 from minerctl.errors import ChecksFailed, MinerdError
 from minerctl.wire import Json, version_note
 
+_PLACE_FLAGS = ("socket", "state-dir", "api-base-url")
+
 
 def perform(call: Call) -> int:
     """Carry out a command, and return its exit code."""
@@ -51,6 +53,10 @@ def add(call: Call) -> None:
             call.params["pullUrl"] = "{}#{}".format(*refs.parse_ref(typed))
     if sys.stderr.isatty() and not call.as_json:
         result["pauses"] = _pauses(call)
+        if "entry" in result and "dryRun" not in call.params:
+            from minerctl.cli.live import with_hold
+
+            result["entry"] = with_hold(call.daemon, result["entry"])
     call.print(result)
 
 
@@ -72,6 +78,14 @@ def track(call: Call) -> None:
         from minerctl.cli.live import after_first_look
 
         result["track"] = after_first_look(call.daemon, result["track"])
+    call.print(result)
+
+
+def show(call: Call) -> None:
+    result, flags = call.send(), call.arguments.flags
+    # The line that takes the issue over must reach the same daemon, and the same GitHub.
+    places = {f"--{name}": flags[name] for name in _PLACE_FLAGS if name in flags}
+    call.params["placeFlags"] = places
     call.print(result)
 
 
@@ -133,6 +147,7 @@ _ACTIONS: dict[str, Callable[[Call], int | None]] = {
     "poll": poll,
     "queue add": add,
     "run": run,
+    "show": show,
     "status": status.show,
     "track": track,
 }

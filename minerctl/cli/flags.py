@@ -71,7 +71,7 @@ FLAGS = {
     "follow": Flag("follow", "keep printing as more comes"),
     "follow-ups": _count("followUps", "how many times an agent is sent back to a PR (3)"),
     "for": _duration("forSeconds", "resume after this long"),
-    "force": Flag("force", "do it whoever the holder is"),
+    "force": Flag("force", "do it whoever the holder is; in a requeue, override a hold"),
     "from": Flag("from", "read a list of issues; - is stdin", "FILE"),
     "from-now": Flag("fromNow", "only events that are still to come, a phrase a line"),
     "global-wip": _count("globalWip", "take nothing if this many are in progress"),

@@ -95,6 +95,20 @@ def after_first_look(daemon: Connection, track: Json) -> Json:
     return track
 
 
+def with_hold(daemon: Connection, entry: Json) -> Json:
+    """Wait briefly for GitHub's answer about a tracked issue, so that its hold shows at once."""
+    item = {key: entry[key] for key in ("repoFullName", "identifier", "apiBaseUrl")}
+    deadline = time.monotonic() + _FIRST_LOOK_SECONDS
+    with suppress(MinerdError):  # The item has been added, whatever happens here.
+        while not entry.get("title") and time.monotonic() < deadline:
+            story = daemon.call("show", item)
+            if not (story.get("nextMove") and story["entry"]):
+                break
+            entry = entry | {key: story["entry"][key] for key in ("title", "heldBecause")}
+            time.sleep(0 if entry["title"] else RETRY_SECONDS)
+    return entry
+
+
 def poll_with_progress(daemon: Connection, params: Json) -> Json:
     finished = threading.Event()
     progress_connection = Connection(daemon.path, timeout=1)

@@ -11,6 +11,7 @@ from minerd.admin.purge import lack_of_room
 from minerd.github import health
 from minerd.github.client import GitHub
 from minerd.host import folders
+from minerd.overview.fleets import idle_notices
 from minerd.pulls import portfolio
 from minerd.settings import Settings
 from minerd.sqlite import library
@@ -48,16 +49,23 @@ async def examine_in_use(stores: Stores) -> list[Finding]:
     return findings
 
 
-async def examine_tracks(tracking: Tracking) -> list[Finding]:
+async def examine_work(tracking: Tracking, stores: Stores) -> list[Finding]:
+    """What keeps issues from being followed, or from being queued at all."""
     try:
         tracks = await tracking.listed()
+        notices = tracking.notices() + await stores.queue.read(idle_notices)
     except MinerdError as error:
         return [Finding("tracks", False, error.detail)]
-    return [
+    troubles = [
         Finding(f"track {track.repo_full_name}", True, trouble, warning=True)
         for track in tracks
         if (trouble := track.last_error or "; ".join(track.unknown))
-    ][:_TRACKS_NAMED]
+    ]
+    # A notice about a track that cannot be read only repeats that track's error.
+    failing = {track.repo_full_name for track in tracks if track.last_error}
+    news = [notice for notice in notices if failing.isdisjoint(notice.split())]
+    warnings = [Finding("work", True, notice, warning=True) for notice in news]
+    return troubles[:_TRACKS_NAMED] + warnings[:_TRACKS_NAMED]
 
 
 def raise_on_failure(findings: list[Finding]) -> None:

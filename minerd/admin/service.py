@@ -40,7 +40,7 @@ class Admin:
     async def examine(self) -> list[Finding]:
         findings = await doctor.examine_in_use(self.stores)
         findings += await doctor.examine(self.settings, self.github, live=True)
-        findings += await doctor.examine_tracks(self.tracking)
+        findings += await doctor.examine_work(self.tracking, self.stores)
         doctor.raise_on_failure(findings)
         return findings
 

@@ -65,14 +65,15 @@ class Bounds:
     """The bounds of one take."""
 
     def __init__(self, tx: Tx, events: Database, request: LaunchRequest, repo: str | None) -> None:
-        self.met: Bound | None = None
-        """The bound that has held an item back in this take, or has let it through as a try."""
         self._tx = tx
         self._events = events
         self._request = request
         self._repo = repo
+        self.spent_budget = self._spent_budget()
+        self.met = self.spent_budget
+        """The bound that has held an item back in this take, or has let it through as a try."""
 
-    def spent_budget(self) -> Bound | None:
+    def _spent_budget(self) -> Bound | None:
         """The budget that is used up, or of two the one that stays so for longer."""
         request = self._request
         if request.max_cost_usd is None and request.max_tokens is None:
@@ -97,6 +98,8 @@ class Bounds:
 
     def allowance(self, item: Item) -> float | None:
         """How many dollars the item may still spend."""
+        if self.spent_budget:
+            return 0
         if (limit := self._request.max_issue_cost_usd) is None:
             return None
         budget = self._request.max_cost_usd or limit
@@ -131,7 +134,8 @@ class Bounds:
 
     def launch(self, item: Item, token: int, log: str) -> None:
         is_first = self.is_first(item)
-        self.met = self._no_pr_bound(None) if is_first and self._without_pr else None
+        is_try = is_first and self._without_pr
+        self.met = self.spent_budget or (self._no_pr_bound(None) if is_try else None)
         launches.begin(self._tx, item, self._request, log, is_first)
         outages.set_latest_try(self._tx, item.key, token)
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 from operator import attrgetter
 from typing import NamedTuple
 
-from minerd.leasing import claim_marks
+from minerd.leasing import claim_marks, open_limit
 from minerd.leasing.bounds import Bounds
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
@@ -14,7 +14,7 @@ from minerd.stores import names
 from minerd.stores.claims import claims, mirrors
 from minerd.stores.claims.claims import Issue
 from minerd.stores.leases import LeaseRequest
-from minerd.stores.queue import pauses, pending, queue_items, transitions
+from minerd.stores.queue import pauses, pending, queue_items, tracks, transitions
 from minerd.stores.queue.launches import LaunchRequest
 from minerd.stores.queue.pending import Group, State
 from minerd.stores.queue.queue_items import Item, Key
@@ -36,6 +36,7 @@ class Reason(StrEnum):
     FIRST_LOOK = "first_look"
     """Since the daemon started, the track's issues have not yet been read from GitHub."""
     PARKED = "parked"
+    MAX_OPEN = "max_open"
     REPO_UNAVAILABLE = "repo_unavailable"
     BOUND = "bound"
     """A bound of the caller's fleet is reached. The bound has a detail of its own."""
@@ -52,6 +53,7 @@ DETAILS = {
     Reason.HELD: "every queued issue is held by its state on GitHub; see `minerctl queue list`",
     Reason.FIRST_LOOK: "the daemon has just started, and is asking GitHub about the queued issues",
     Reason.PARKED: "every queued item is parked; see `minerctl queue requeue`",
+    Reason.MAX_OPEN: "a repository is at its --max-open, so its new issues wait",
     Reason.REPO_UNAVAILABLE: "a repository could not be used, and its work waits for the next try; "
     "see `minerctl status`, or try now with `minerctl resume`",
 }
@@ -80,6 +82,7 @@ class Picker:
         self,
         tx: Tx,
         claim_ledger: Database,
+        events: Database,
         claim_cap: int | None,
         wanted: TakeFilter,
         request: LeaseRequest,
@@ -88,6 +91,7 @@ class Picker:
     ) -> None:
         self._tx = tx
         self._claim_ledger = claim_ledger
+        self._events = events
         self._claim_cap = claim_cap
         self._wanted = wanted
         self._request = request
@@ -149,6 +153,9 @@ class Picker:
             self._obstacle = Reason.CLAIM_CAP
             return None
         skipped, among = 0, self._named_in(group)
+        if group.state is State.READY_ISSUE and (limit := self._open_limit(group)):
+            among = limit.exempt if among is None else among & limit.exempt
+            self._obstacle = Reason.MAX_OPEN
         while items := pending.items_of(tx, group, 1, skipped, least_tried, among):
             (item,) = items
             if not self._can_be_named(item):
@@ -171,6 +178,12 @@ class Picker:
                 return item
         pending.delete_if_orphaned(tx, group.first_id)
         return None
+
+    def _open_limit(self, group: Group) -> open_limit.Reached | None:
+        track = tracks.get(self._tx, group.repo)
+        if track is None or track.url.lower() != group.host:
+            return None
+        return open_limit.reached(self._tx, self._events, track)
 
     def _first_own(self, claimed: list[Group]) -> Item | None:
         """The best item whose issue the caller has claimed already."""

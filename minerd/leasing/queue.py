@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from minerctl import MinerdError
 from minerd.endings import Trouble
-from minerd.host.clock import Clock
+from minerd.host.clock import Clock, optional_timestamp
 from minerd.leasing import attempt_logs, links
 from minerd.leasing.bounds import Bound, Bounds
 from minerd.leasing.coordinator import Coordinator
@@ -40,6 +40,7 @@ from minerd.stores.queue.launches import Details, Progress, Ready, Session
 from minerd.stores.queue.pauses import Pause
 from minerd.stores.queue.queue_items import Cursor, Dashboard, Entry, Item, Key, Status
 from minerd.stores.queue.transitions import Effect, Ending
+from minerd.stores.records import Record
 from minerd.tasks.caller import Caller
 from minerd.tasks.wakeup import Wakeup
 
@@ -62,6 +63,22 @@ class Taken(NamedTuple):
     """The bound that the caller's fleet has reached. There is an item only if it is a try."""
     allowance_usd: float | None = None
     ready: Ready | None = None
+
+
+class Resumed(Record):
+    """What `resume` has ended, and what still holds work back."""
+
+    resumed: list[Pause]
+    pauses: list[Pause]
+    """The pauses that remain."""
+    fleets: list[Fleet]
+    repositories: list[str]
+    """These two are tried at once: the fleets that rest, and the repositories with an outage."""
+    spent_fleets: list[Fleet]
+    """The fleets whose budget is spent, which only time can wake."""
+    delayed_count: int
+    delayed_until: str | None
+    """When the first of the delayed items is due."""
 
 
 class Queue:
@@ -107,11 +124,15 @@ class Queue:
             claim_ledger, claim_cap = self._coordinator.claims, settings.max_claims_per_repo
             launch = wanted.launch
             bounds = launch and Bounds(tx, self._events, launch, wanted.repo)
-            if bounds and (budget := bounds.spent_budget()):
-                return Taken([], bound=budget)
-            unpolled = self.awaiting_first_look
-            items = Picker(tx, claim_ledger, claim_cap, wanted, request, unpolled, bounds).take()
-            if isinstance(items, Reason):
+            allowed, unpolled = wanted, self.awaiting_first_look
+            if bounds and bounds.spent_budget:
+                # Publishing a commit costs nothing, so only that goes on.
+                ready = frozenset(launches.awaiting_publishing(tx, wanted.repo))
+                allowed = wanted._replace(items=ready & (wanted.items or ready))
+            picker = Picker(
+                tx, claim_ledger, self._events, claim_cap, allowed, request, unpolled, bounds
+            )
+            if isinstance(items := picker.take(), Reason):
                 # A bound ends a wait, so that the fleet can report why it rests.
                 return Taken([], bound=bounds.met) if bounds and bounds.met else Refused(items)
             if not (with_log or launch):
@@ -216,20 +237,25 @@ class Queue:
     async def park(self, key: Key, holder: Credentials, note: str | None, dry_run: bool) -> Item:
         return await self._store.write(lambda tx: transitions.park(tx, key, holder, note), dry_run)
 
+    async def stop(self, key: Key, note: str | None, dry_run: bool) -> Item:
+        return await self._store.write(lambda tx: transitions.stop(tx, key, note), dry_run)
+
     async def remove(self, key: Key, dry_run: bool) -> Item:
         return await self._store.write(lambda tx: transitions.remove(tx, key), dry_run)
 
-    async def requeue(self, keys: list[Key], note: str | None, dry_run: bool) -> list[Item]:
+    async def requeue(
+        self, keys: list[Key], note: str | None, force: bool, dry_run: bool
+    ) -> list[Item]:
         """Requeue all of the items, or none. One that is named twice counts once."""
 
         def requeue_each(tx: Tx) -> list[Item]:
             stored = (item.key if (item := queue_items.find(tx, key)) else key for key in keys)
-            return [transitions.requeue(tx, key, note) for key in dict.fromkeys(stored)]
+            return [transitions.requeue(tx, key, note, force) for key in dict.fromkeys(stored)]
 
         return await self._store.write(requeue_each, dry_run)
 
     async def requeue_all(
-        self, where: Filter, need: needs.Kind | None, note: str | None, dry_run: bool
+        self, where: Filter, need: needs.Kind | None, note: str | None, force: bool, dry_run: bool
     ) -> tuple[list[Item], int]:
         """Requeue the items that have this need, or else the parked ones, a batch at a time.
 
@@ -241,7 +267,7 @@ class Queue:
 
         def batch(tx: Tx) -> list[Item]:
             items = queue_items.idle(tx, where, after, _REQUEUED_AT_ONCE)
-            return [transitions.requeue_item(tx, item, note) for item in items]
+            return [transitions.requeue_item(tx, item, note, force) for item in items]
 
         while items := await self._store.write(batch, dry_run):
             first, total, after = first or items, total + len(items), items[-1].rowid
@@ -290,16 +316,21 @@ class Queue:
             )
         return pause, 0
 
-    async def resume(
-        self, repo: str | None, dry_run: bool
-    ) -> tuple[list[Pause], list[Pause], list[Fleet]]:
-        """The pauses that this ended, those that remain, and the resting fleets that it woke."""
-
-        def end_waits(tx: Tx) -> tuple[list[Pause], list[Pause], list[Fleet]]:
+    async def resume(self, repo: str | None, dry_run: bool) -> Resumed:
+        def end_waits(tx: Tx) -> Resumed:
             if woken := fleets.resume(tx, repo):
                 launches.resume(tx, repo)
-            outages.resume(tx, repo)
-            ended = pauses.end(tx, repo)
-            return ended, pauses.listed(tx, repo), [fleet.record() for fleet in woken]
+            retried, ended = outages.resume(tx, repo), pauses.end(tx, repo)
+            spent = [f for f in fleets.listed(tx) if f.cause == "budget" and f.serves(repo)]
+            delayed_count, due = pending.delays(tx, repo)
+            return Resumed(
+                resumed=ended,
+                pauses=pauses.listed(tx, repo),
+                fleets=[fleet.record() for fleet in woken],
+                repositories=retried,
+                spent_fleets=[fleet.record() for fleet in spent],
+                delayed_count=delayed_count,
+                delayed_until=optional_timestamp(due),
+            )
 
         return await self._store.write(end_waits, dry_run)

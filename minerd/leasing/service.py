@@ -78,7 +78,8 @@ class Leasing:
         await self._links_changed.wait()
         queue, waiters = self.coordinator.queue, self.coordinator.item_waiters
         answered = partial(links.answered_no_pr, events=self._events)
-        if len(waiters) > 0 or await queue.read(answered):
+        subjects = await queue.read(answered)
+        if subjects or waiters:
             await queue.write(follow)
 
     async def _take_back_abandoned(self) -> None:

@@ -12,7 +12,7 @@ from minerd.leasing import attempt_logs
 from minerd.sqlite.connection import Tx
 from minerd.sqlite.database import Database
 from minerd.stores import names
-from minerd.stores.queue import fleets, launches, needs, pending
+from minerd.stores.queue import fleets, launches, needs, pending, tracks
 from minerd.stores.queue.fleets import Fleet, FleetRow, RunningAgent
 from minerd.tasks.caller import Caller
 from minerd.tasks.wakeup import Wakeup, wait_at_most
@@ -49,7 +49,9 @@ def _reconcile(tx: Tx) -> None:
         reason = f": {fleet.detail}" if fleet.detail else ""
         if not gone and fleet.cause == "login":
             detail = fleet.detail or "the agent cannot log in"
-            needs.put(tx, _subject(fleet), needs.Kind.AGENT_UNAVAILABLE, detail)
+            needs.put(
+                tx, _subject(fleet), needs.Kind.AGENT_UNAVAILABLE, detail, action=fleet.action
+            )
         elif not gone and _keeps_work_waiting(tx, fleet):
             detail = f"work is waiting, and the fleet's budget is spent{reason}"
             needs.put(tx, _subject(fleet), needs.Kind.FLEET_RESTING, detail, action=_BUDGET_ACTION)
@@ -59,6 +61,18 @@ def _reconcile(tx: Tx) -> None:
             needs.put(tx, _subject(fleet), needs.Kind.FLEET_RESTING, detail, action=action)
         else:
             needs.drop(tx, _subject(fleet), needs.Kind.FLEET_RESTING, needs.Kind.AGENT_UNAVAILABLE)
+
+
+def idle_notices(tx: Tx) -> list[str]:
+    """Say so if a fleet is running, and nothing can ever give it work."""
+    if all(map(_is_gone, fleets.listed(tx))) or tracks.listed(tx):
+        return []
+    if pending.sizes(tx, names.Filter()).total():
+        return []
+    return [
+        "nothing is tracked and the queue is empty, so the fleet has no work; "
+        "see `minerctl track REPO --label LABEL` or `minerctl queue add`"
+    ]
 
 
 class Fleets:

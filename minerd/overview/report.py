@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 import msgspec
 
@@ -40,6 +41,8 @@ class ReportedIssue(Record):
     usage: Usage | None
     attempts_without_usage: int
     """How many ended without a figure that their program normally reports."""
+    workspace: str | None
+    left_behind: str | None
     pr_number: int | None = None
     pr_state: str | None = None
     next_move: NextMove | None = None
@@ -63,13 +66,15 @@ class Report(Record):
     more: bool
 
 
-def _summed(usages: Iterable[Usage | None]) -> Usage | None:
-    """Add up each figure. One that nobody reported stays None."""
-    columns = zip(*(msgspec.structs.astuple(usage) for usage in usages if usage), strict=True)
-    known = [[figure for figure in column if figure is not None] for column in columns]
-    return (
-        Usage(*(round(sum(column), 6) if column else None for column in known)) if known else None
-    )
+def _summed(usages: Iterable[Usage | None], without_usage: int) -> Usage | None:
+    """Add up each figure. A sum of zero to which an unknown figure belongs is itself unknown."""
+
+    def total(figures: tuple[Any, ...]) -> Any:
+        known = round(sum(filter(None, figures)), 6)
+        return None if not known and (without_usage or None in figures) else known
+
+    rows = [msgspec.structs.astuple(usage) for usage in usages if usage]
+    return Usage(*map(total, zip(*rows, strict=True))) if rows else None
 
 
 def _seconds(attempt: Attempt, now: int) -> float:
@@ -119,12 +124,13 @@ class Reports:
         issues = await self._stores.queue.read(
             lambda tx: [self._issue(tx, key, histories.get(key, [])) for key in keys]
         )
+        without_usage = sum(issue.attempts_without_usage for issue in issues)
         totals = ReportTotals(
             issues=len(issues),
             attempts=sum(issue.attempts for issue in issues),
             agent_seconds=round(sum(issue.agent_seconds for issue in issues), 3),
-            usage=_summed(issue.usage for issue in issues),
-            attempts_without_usage=sum(issue.attempts_without_usage for issue in issues),
+            usage=_summed((issue.usage for issue in issues), without_usage),
+            attempts_without_usage=without_usage,
             prs_opened=len(opened),
             prs_merged=len(merged),
         )
@@ -164,6 +170,7 @@ class Reports:
         unmeasured = {
             attempt_logs.path(state_dir, name) for name in launches.logs_without_usage(tx, key)
         }
+        without_usage = sum(attempt.log in unmeasured for attempt in attempts)
         return ReportedIssue(
             api_base_url=item.url if item else key.url,
             repo_full_name=item.repo if item else key.repo,
@@ -172,6 +179,8 @@ class Reports:
             attempts=len(attempts),
             last_result=attempts[-1].result or "running" if attempts else None,
             agent_seconds=round(sum(_seconds(attempt, now) for attempt in attempts), 3),
-            usage=_summed(attempt.usage for attempt in attempts),
-            attempts_without_usage=sum(attempt.log in unmeasured for attempt in attempts),
+            usage=_summed((attempt.usage for attempt in attempts), without_usage),
+            attempts_without_usage=without_usage,
+            workspace=launches.last_place(tx, key)[0],
+            left_behind=launches.last_left_behind(tx, key),
         )

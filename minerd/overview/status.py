@@ -2,7 +2,8 @@
 
 from itertools import islice
 
-from minerd.overview.fleets import Fleets
+from minerd.leasing import open_limit
+from minerd.overview.fleets import Fleets, idle_notices
 from minerd.overview.needs import Need, described
 from minerd.pulls import portfolio
 from minerd.pulls.portfolio import Row
@@ -128,6 +129,9 @@ class Overview:
                 self._fleets.alive(tx, where.repo),
             )
 
+        def notices(tx: Tx) -> list[str]:
+            return [*idle_notices(tx), *open_limit.notices(tx, self._stores.events, where.repo)]
+
         page = portfolio.Page([], None, True)
         if with_rows and after is None and limit is None:
             page = await portfolio.page(self._stores, where.repo, None, None, _WHOLE_BYTES)
@@ -147,7 +151,9 @@ class Overview:
             claim_count,
             *await self._stores.queue.read(of_queue),
             self._caps,
-            self._pulls.notices() + self._tracking.notices(),
+            self._pulls.notices()
+            + self._tracking.notices()
+            + await self._stores.queue.read(notices),
             cursor,
             more,
         )

@@ -66,6 +66,9 @@ class Story(Record):
     """Its own, or else that of the repository, if its CI or an outage has stopped it."""
     prs: list[Row]
     attempts: list[Attempt]
+    workspace: str | None
+    resume_command: list[str] | None
+    """These two are the latest that an attempt had. The command is to be run in the workspace."""
     events: list[Event]
     more: bool
     """Whether there are older events than these."""
@@ -152,6 +155,7 @@ class Stories:
             rows = await portfolio.rows_of(self._stores, [Pr(key.repo, number)])
             prs = [row for row in rows if row.watched or row.outcome]
         attempts = await self.attempts(key)
+        workspace, command = await self._stores.queue.read(lambda tx: launches.last_place(tx, key))
         subjects = [key.identifier, *(f"pr:{row.pr_number}" for row in prs)]
         latest, more = await self._stores.events.read(
             lambda tx: events.about(tx, key, subjects, None, _EVENTS)
@@ -165,6 +169,8 @@ class Stories:
             need=need,
             prs=prs,
             attempts=attempts,
+            workspace=workspace,
+            resume_command=command,
             events=latest,
             more=more,
         )

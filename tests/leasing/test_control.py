@@ -59,7 +59,7 @@ def test_show_tells_how_each_attempt_ended(forked):
     ]
     nothing = {"entry": None, "claim": None, "prs": [], "attempts": [], "events": [], "more": False}
     nothing |= {"identifier": "issue:2", "need": None, "nextMove": None, "heldBy": []}
-    assert show(daemon, "issue:2") == nothing
+    assert show(daemon, "issue:2") == nothing | {"workspace": None, "resumeCommand": None}
 
 
 def test_no_identifier_or_event_steers_a_logs_name(daemon):
@@ -174,7 +174,8 @@ def test_pauses_survive_a_kill_and_end_each_by_itself(forked):
     assert daemon.take() == daemon.take(repoFullName="acme/new") == "paused"
     assert daemon.on("claim", 9)["acquired"]
     waiters = daemon.start_waiters(QUEUE, "queue.next", "abc")
-    assert daemon.call("queue.resume") == {"resumed": [everything], "pauses": [timed], "fleets": []}
+    resumed = daemon.call("queue.resume")
+    assert (resumed["resumed"], resumed["pauses"], resumed["fleets"]) == ([everything], [timed], [])
     served = [waiters[owner].read()["result"]["entry"]["identifier"] for owner in "ab"]
     assert served == ["issue:2", "issue:3"]
     daemon.let_pass(599)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from minerctl.cli.views.table import Hint, wrapped
 from minerctl.cli.views.words import age, counted, item_name, relative, seconds_since, span
 from minerctl.wire import Json
 
@@ -71,11 +72,32 @@ def paused(result: Json, params: Json) -> Iterator[str]:
     yield f"paused {_where(pause)}{end}; {work}"
 
 
+def _obstacles(result: Json) -> Iterator[str]:
+    """What `resume` cannot end."""
+    for fleet in result.get("spentFleets", []):
+        again = (
+            f"takes work again {relative(fleet['nextTryAt'])}" if fleet["nextTryAt"] else "rests"
+        )
+        yield (
+            f"fleet {fleet['name']} {again}: {fleet['detail'] or 'its budget is spent'}; "
+            "to go on now, start it again with a larger budget"
+        )
+    if count := result.get("delayedCount"):
+        yield (
+            f"{counted(count, 'item')} delayed, the first due {relative(result['delayedUntil'])}; "
+            "see `minerctl queue list --status delayed`, and end a delay with `queue requeue`"
+        )
+
+
 def resumed(result: Json, params: Json) -> Iterator[str]:
     yield from (f"resumed {_where(pause)}" for pause in result["resumed"])
     yield from (f"fleet {fleet['name']} will try at once" for fleet in result.get("fleets", []))
-    if not (result["resumed"] or result.get("fleets")):
+    yield from (f"{repo} will be tried at once" for repo in result.get("repositories", []))
+    if result["resumed"] or result.get("fleets") or result.get("repositories"):
+        yield from map(Hint, _obstacles(result))
+    else:
         yield "no such pause" if result["pauses"] else "nothing was paused"
+        yield from (line for sentence in _obstacles(result) for line in wrapped(sentence, "  "))
     for pause in result["pauses"]:
         flag = f" --repo {pause['repoFullName']}" if pause["repoFullName"] else ""
         yield f"{_where(pause)} is still paused; `minerctl resume{flag}` ends that"

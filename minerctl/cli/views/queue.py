@@ -2,26 +2,18 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from minerctl import refs
 from minerctl.cli.views.control import pause_line
-from minerctl.cli.views.table import Hint, Minor, Table, listing
+from minerctl.cli.views.table import Caveat, Hint, Minor, Table, listing
 from minerctl.cli.views.words import counted, item_name, lease, lease_end, relative, span
+from minerctl.holds import why_held
 from minerctl.wire import Json
 
+_HOLDS_NAMED = 5
 _NOT_READY = {"delayed": "DELAYED", "held": "HELD", "parked": "PARKED", "prRows": "PRS"}
 """The dashboard counts these as queued, though none of them would be served now."""
-_HOLD_REASONS = {
-    "unlabelled": "its label is missing",
-    "assigned": "it is assigned to somebody else",
-    "blocked": "an open issue blocks it",
-    "edited": "its text, which an outsider has changed, is not approved",
-    "has_pr": "somebody else has a pull request open for it",
-}
-
-
-def why_held(entry: Json) -> str:
-    return f"not served while {_HOLD_REASONS.get(entry['heldBecause'], entry['heldBecause'])}"
 
 
 def _pull_number(entry: Json) -> int | None:
@@ -43,11 +35,16 @@ def _describe(verb: str, entry: Json) -> str:
     return f"{verb} {item_name(entry) if sys.stdout.isatty() else name}{lease(entry)}{again}"
 
 
+def _hold(entry: Json) -> Iterator[str]:
+    if entry["status"] == "queued" and entry.get("heldBecause") and not entry["parked"]:
+        remedy = f"`minerctl queue requeue {item_name(entry)} --force` overrides that"
+        yield Caveat(f"{why_held(entry['heldBecause'])}; {remedy}")
+
+
 def changed(result: Json, params: Json) -> Iterator[str]:
     entry = result["entry"]
     yield _describe(state(entry), entry)
-    if state(entry) == "held":
-        yield Hint(why_held(entry))
+    yield from _hold(entry)
     if entry["parked"]:
         yield Hint(f"`minerctl queue requeue {item_name(entry)}` queues it again")
 
@@ -76,6 +73,8 @@ def added(result: Json, params: Json) -> Iterator[str]:
     else:
         entries = [result["entry"]]
         yield from _added_item(result, params)
+    if "ifNew" not in params or result["added"]:
+        yield from islice((line for entry in entries for line in _hold(entry)), _HOLDS_NAMED)
     repos = {entry["repoFullName"].lower() for entry in entries}
     for pause in result.get("pauses", []):
         if pause["repoFullName"] is None or pause["repoFullName"].lower() in repos:
@@ -135,7 +134,7 @@ def _piped_row(entry: Json) -> tuple[object, ...]:
 
 
 def _terminal_row(entry: Json) -> tuple[object, ...]:
-    held = entry.get("heldBecause") and why_held(entry)
+    held = entry.get("heldBecause") and why_held(entry["heldBecause"])
     detail = entry.get("note") or held or entry.get("title") or ""
     return item_name(entry), *_common_cells(entry), detail
 

@@ -1,11 +1,13 @@
 """`report`, and the wording of an attempt's usage."""
 
+import os
 from collections.abc import Iterator
 
-from minerctl.cli.views.table import Minor, Table, terminal_size, wrapped
+from minerctl.cli.views.table import Minor, Table, height, terminal_size, wrapped
 from minerctl.cli.views.words import age, counted, item_name, span
 from minerctl.wire import Json
 
+_KEPT_ON_A_TERMINAL = 4
 _OTHER_LINES = 5
 """The command, the table's headings, a line on what was left out, a blank line and the prompt."""
 
@@ -51,6 +53,27 @@ def _row(issue: Json, has_cost: bool) -> tuple[object, ...]:
     )
 
 
+def _total_usage(result: Json) -> list[str]:
+    usage, unknown = result["totals"]["usage"], result["totals"].get("attemptsWithoutUsage")
+    phrases = usage_phrases(usage)
+    unpriced = any(issue["usage"] and not cost(issue["usage"]) for issue in result["issues"])
+    if cost(usage) and (unknown or unpriced):
+        phrases[-1] = f"at least {phrases[-1]}"
+    return [*phrases, f"{counted(unknown, 'attempt')} with no figure"] if unknown else phrases
+
+
+def _kept(issues: list[Json]) -> list[str]:
+    """Name the workspaces that are still there, and hold what an attempt left behind."""
+    lines = [
+        f"kept for {item_name(issue)}, with {issue['leftBehind']}: {issue['workspace']}"
+        for issue in issues
+        if issue.get("leftBehind") and os.path.isdir(issue["workspace"] or "")
+    ]
+    if terminal_size() and (more := len(lines) - _KEPT_ON_A_TERMINAL) > 0:
+        lines[-more:] = [f"{more} more kept; `minerctl report | less` lists them"]
+    return lines
+
+
 def report(result: Json, params: Json) -> Iterator[str]:
     totals, stretch = result["totals"], f"in the last {age(result['since'])}"
     if not totals["issues"]:
@@ -61,11 +84,12 @@ def report(result: Json, params: Json) -> Iterator[str]:
         f"{counted(totals['prsOpened'], 'PR')} opened",
         f"{totals['prsMerged']} merged",
         f"{span(totals['agentSeconds'])} of agent time",
-        *usage_phrases(totals["usage"]),
+        *_total_usage(result),
     )
     summary, issues = wrapped(f"{stretch}: {', '.join(facts)}", "  "), result["issues"]
+    summary += _kept(issues)
     if size := terminal_size():
-        issues = issues[: max(size.lines - len(summary) - _OTHER_LINES, 1)]
+        issues = issues[: max(size.lines - height(summary, size.columns) - _OTHER_LINES, 1)]
     yield from _table(issues, has_cost=cost(totals["usage"]) is not None)
     if left_out := totals["issues"] - len(issues):
         advice = "`minerctl report | less` lists them" if size else "narrow it with --repo or --ago"

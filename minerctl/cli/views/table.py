@@ -13,7 +13,7 @@ _COLOURS = {
     **dict.fromkeys(("success", "ready", "active", "ok", "ready to merge"), _GREEN),
     **dict.fromkeys(("failure", "needs-work", "parked", "FAIL", "failed", "timed_out"), _RED),
     **dict.fromkeys(("follow-up failed", "CI broken", "GitHub"), _RED),
-    **dict.fromkeys(("agent unavailable", "fleet resting"), _RED),
+    **dict.fromkeys(("agent unavailable", "fleet resting", "repo unavailable"), _RED),
     **dict.fromkeys(("pending", "in_progress", "delayed", "held", "warn", "running"), _YELLOW),
     **dict.fromkeys(("stalled", "no PR", "PR stuck", "PR closed", "issue changed"), _YELLOW),
     **dict.fromkeys(("merged", "closed", "done", "released", "expired", "pr"), _DIM),
@@ -30,6 +30,10 @@ class Hint(str):
     """A line for a person: it goes to stderr, and only if that is a terminal."""
 
 
+class Caveat(Hint):
+    """A hint that goes to stderr wherever that leads, since the result would mislead without it."""
+
+
 class Minor(str):
     """The heading of a column that a narrow terminal drops before it cuts any other column."""
 
@@ -42,7 +46,7 @@ def print_lines(lines: Iterable[str]) -> None:
     for line in lines:
         if not isinstance(line, Hint):
             sys.stdout.write(f"{escaped(line)}\n")
-        elif sys.stderr.isatty():
+        elif isinstance(line, Caveat) or sys.stderr.isatty():
             sys.stdout.flush()
             print(f"({printable(line)})", file=sys.stderr)
     sys.stdout.flush()
@@ -79,6 +83,12 @@ def wrapped(line: str, indent: str) -> list[str]:
     return wrap(
         line, size.columns, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
     )
+
+
+def height(lines: Iterable[str], columns: int) -> int:
+    """How many rows of a terminal these lines fill. A table's lines have been fitted already."""
+    widths = (1 if isinstance(line, Escaped) else _width(printable(line)) for line in lines)
+    return sum(max(-(-width // columns), 1) for width in widths)
 
 
 def clip(text: str, width: int) -> str:

@@ -21,7 +21,12 @@ def _also_heard(track: Json) -> str | None:
 
 
 def _footnotes(track: Json) -> Iterator[str]:
-    for sentence in filter(None, (_also_heard(track), track["lastError"], *track["unknown"])):
+    terms = (
+        _also_heard(track),
+        track.get("contributor") and "you are a contributor, so a maintainer merges",
+        track.get("maxOpen") and f"at most {counted(track['maxOpen'], 'open pull request')}",
+    )
+    for sentence in filter(None, (*terms, track["lastError"], *track["unknown"])):
         yield from wrapped(f"{track['repoFullName']}: {sentence}", "  ")
 
 

@@ -8,7 +8,8 @@ from msgspec import Meta
 from minerd.endings import EndCause
 from minerd.leasing.bounds import Bound
 from minerd.leasing.picking import DETAILS, Reason, TakeFilter
-from minerd.leasing.queue import Queue, Taken
+from minerd.leasing.queue import Queue, Resumed, Taken
+from minerd.overview.story import Stories
 from minerd.rpc.handlers.queue import OneEntry, keys_of
 from minerd.rpc.params import (
     AnyRepo,
@@ -27,7 +28,6 @@ from minerd.rpc.params import (
 from minerd.rpc.registry import method
 from minerd.settings import Settings
 from minerd.stores.leases import Credentials
-from minerd.stores.queue.fleets import Fleet
 from minerd.stores.queue.launches import (
     Details,
     LaunchRequest,
@@ -157,6 +157,15 @@ class ParkParams(AsHolder, kw_only=True):
         return Credentials(self.owner, self.token, self.force)
 
 
+class StopParams(OnItem, kw_only=True):
+    note: str | None = None
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_note(self.note)
+
+
 class DoneParams(ParkParams, kw_only=True):
     exit_code: ExitCode | None = None
 
@@ -218,12 +227,6 @@ class Batch(Record):
 class Paused(Record):
     pause: Pause
     in_progress_count: int
-
-
-class Resumed(Record):
-    resumed: list[Pause]
-    pauses: list[Pause]
-    fleets: list[Fleet]
 
 
 @method("queue.next")
@@ -319,6 +322,13 @@ async def park(queue: Queue, settings: Settings, params: ParkParams) -> OneEntry
     return OneEntry(item.record())
 
 
+@method("queue.stop")
+async def stop(queue: Queue, stories: Stories, settings: Settings, params: StopParams) -> OneEntry:
+    """Stop an item's agent, whoever holds it, and park the item."""
+    key = await stories.resolve(params.key(settings))
+    return OneEntry((await queue.stop(key, params.note, params.dry_run)).record())
+
+
 @method("queue.pause")
 async def pause(queue: Queue, caller: Caller, params: PauseParams) -> Paused:
     """Serve nothing, or nothing of one repository. Running work goes on."""
@@ -332,5 +342,5 @@ async def pause(queue: Queue, caller: Caller, params: PauseParams) -> Paused:
 
 @method("queue.resume")
 async def resume(queue: Queue, params: ResumeParams) -> Resumed:
-    """End a pause, and make resting fleets try at once."""
-    return Resumed(*await queue.resume(params.repo_full_name, params.dry_run))
+    """End a pause, and make resting fleets and unavailable repositories try at once."""
+    return await queue.resume(params.repo_full_name, params.dry_run)

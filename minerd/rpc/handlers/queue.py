@@ -95,6 +95,7 @@ class RequeueParams(AnyRepo, kw_only=True):
     parked: bool = False
     needs: Kind | None = None
     note: str | None = None
+    force: bool = False
     dry_run: bool = False
 
     def __post_init__(self) -> None:
@@ -177,12 +178,12 @@ async def requeue(
     queue: Queue, stories: Stories, settings: Settings, params: RequeueParams
 ) -> Requeued:
     """Queue items again: those named, those that are parked, or those with one kind of need."""
-    note, dry_run = params.note, params.dry_run
+    note, force, dry_run = params.note, params.force, params.dry_run
     if params.parked or params.needs:
-        first, total = await queue.requeue_all(params.filter(), params.needs, note, dry_run)
+        first, total = await queue.requeue_all(params.filter(), params.needs, note, force, dry_run)
         return Requeued(total, entries=[item.record() for item in first])
     keys = [await stories.resolve(key) for key in params.keys(settings)]
-    entries = [item.record() for item in await queue.requeue(keys, note, dry_run)]
+    entries = [item.record() for item in await queue.requeue(keys, note, force, dry_run)]
     return Requeued(len(entries), entries=entries) if params.items else Requeued(1, entries[0])
 
 

@@ -34,6 +34,7 @@ class ReportParams(AnyRepo, kw_only=True):
     next_try_seconds: Seconds | None = None
     detail: Name | None = None
     cause: fleets.Cause | None = None
+    action: Name | None = None
     dry_run: bool = False
 
     def __post_init__(self) -> None:
@@ -54,6 +55,7 @@ class ReportParams(AnyRepo, kw_only=True):
             next_try_at=now + round(due * 1000) if resting and due is not None else None,
             detail=self.detail,
             cause=self.cause if resting else None,
+            action=self.action,
         )
 
 

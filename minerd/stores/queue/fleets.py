@@ -28,6 +28,7 @@ FORMAT_3 = (
     "ALTER TABLE minerd_fleets ADD COLUMN cause TEXT",
     "ALTER TABLE minerd_fleets ADD COLUMN is_resumed INTEGER NOT NULL DEFAULT 0",
 )
+FORMAT_4 = "ALTER TABLE minerd_fleets ADD COLUMN action TEXT"
 
 
 class RunningAgent(Record):
@@ -64,6 +65,8 @@ class FleetRow(NamedTuple):
     cause: Cause | None
     is_resumed: bool = False
     """Whether a person has typed `minerctl resume` since the fleet last reported."""
+    action: str | None = None
+    """What a person must do to log its agent in, if that is not the usual thing."""
 
     def serves(self, repo: str | None) -> bool:
         return not (repo and self.repo) or self.repo.lower() == repo.lower()

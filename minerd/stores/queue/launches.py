@@ -28,8 +28,6 @@ _LACKS_COST = f"(measures_cost AND cost_usd IS NULL AND {_HAS_ENDED})"
 _LACKS_TOKENS = f"""(measures_tokens AND coalesce(input_tokens, output_tokens) IS NULL
     AND {_HAS_ENDED})"""
 _IS_INHERITED = "ready_from <> token"
-_AWAITS_PUBLISHING = f"""{MAY_BE_READY} AND result IS NOT 'done'
-    AND cause IS NOT '{EndCause.DIVERGED}'"""
 
 
 def _cause_is_among(causes: Iterable[EndCause]) -> str:
@@ -38,6 +36,8 @@ def _cause_is_among(causes: Iterable[EndCause]) -> str:
 
 IS_REPOSITORY_TROUBLE = _cause_is_among(c for c in EndCause if c.trouble is Trouble.REPOSITORY)
 _LOSES_SESSION = _cause_is_among(cause for cause in EndCause if not cause.keeps_session)
+_HAS_FAILED = _cause_is_among(cause for cause in EndCause if cause.result == "failed")
+_AWAITS_PUBLISHING = f"{MAY_BE_READY} AND result IS NOT 'done' AND ({_HAS_FAILED}) IS NOT 1"
 
 Measure = Literal["cost", "tokens"]
 Tokens = Annotated[int, Meta(ge=0, le=10**12)]
@@ -254,18 +254,23 @@ def last_summary(tx: Tx, key: Key) -> str | None:
     return summary
 
 
+def last_cause(tx: Tx, key: Key) -> EndCause | None:
+    stored = _of_latest(tx, key, "cause")
+    return next((cause for cause in EndCause if cause == stored), None)
+
+
 def last_left_behind(tx: Tx, key: Key) -> str | None:
     """What the item's latest launch left in its workspace, uncommitted or unpushed."""
     phrase: str | None = _of_latest(tx, key, "left_behind")
     return phrase
 
 
-def last_place(tx: Tx, key: Key) -> tuple[str, list[str] | None] | None:
+def last_place(tx: Tx, key: Key) -> tuple[str | None, list[str] | None]:
     """The item's latest workspace, and the latest command that resumes a session there."""
     sql = f"""SELECT workspace, resume_command FROM minerd_launches
-        WHERE {_OF_ITEM} AND workspace NOT NULL ORDER BY token DESC"""
+        WHERE {_OF_ITEM} AND coalesce(workspace, resume_command) NOT NULL ORDER BY token DESC"""
     if not (rows := tx.execute(sql, key.folded()).fetchall()):
-        return None
+        return None, None
     workspace = rows[0][0]
     commands = (json.decode(words) for place, words in rows if words and place == workspace)
     return workspace, next(commands, None)
@@ -273,6 +278,14 @@ def last_place(tx: Tx, key: Key) -> tuple[str, list[str] | None] | None:
 
 def awaits_publishing(tx: Tx, key: Key) -> bool:
     return bool(_of_latest(tx, key, _AWAITS_PUBLISHING))
+
+
+def awaiting_publishing(tx: Tx, repo: str | None) -> set[Key]:
+    """The folded keys of the items that have a commit to publish."""
+    where = names.Filter(repo)
+    clauses = f"INDEXED BY minerd_launches_ready WHERE {MAY_BE_READY} AND {where.sql}"
+    keys = {launch.key.folded() for launch in _select(tx, clauses, *where.values)}
+    return {key for key in keys if awaits_publishing(tx, key)}
 
 
 def ready_of(tx: Tx, token: int) -> Ready | None:

@@ -74,13 +74,17 @@ class NeedRow(NamedTuple):
     action: str | None
     """What to do, if that is not the usual thing for its kind."""
     is_failed_item: bool
-    """Whether the item was parked for its failures, and not with a question."""
+    """Whether the item was parked for its failures."""
+    is_question: bool
+    """Whether the item is parked because its holder asked something."""
 
 
 HAS_KIND = f"EXISTS (SELECT 1 FROM minerd_needs WHERE {same_key('q')} AND kind = ?)"
 """SQL for `queue_items.select` that finds the items with one kind of need."""
 _THIS = "repo_full_name = ?1 AND api_base_url = ?2 AND identifier = ?3"
 _WORDING = "detail, pr_number, action, is_failed_item"
+_IS_QUESTION = f"""EXISTS (SELECT 1 FROM minerd_pending
+    WHERE {same_key("minerd_needs")} AND parked AND is_question)"""
 _DETAIL_CHARACTERS = 2000
 
 
@@ -142,7 +146,8 @@ def drop_all_of(tx: Tx, repo: str, *kinds: Kind) -> None:
 def _select(tx: Tx, clauses: str, *values: object) -> list[NeedRow]:
     rows = tx.execute(
         f"""SELECT CAST(repo_full_name AS TEXT), CAST(api_base_url AS TEXT),
-            CAST(identifier AS TEXT), kind, detail, since, pr_number, action, is_failed_item
+            CAST(identifier AS TEXT), kind, detail, since, pr_number, action, is_failed_item,
+            {_IS_QUESTION}
         FROM minerd_needs {clauses}""",
         values,
     )

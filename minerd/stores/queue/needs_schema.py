@@ -25,18 +25,22 @@ FORMAT_3 = (
         PRIMARY KEY (repo_full_name, identifier, api_base_url)) WITHOUT ROWID""",
 )
 
-# Earlier formats show only by its wording that an item was parked for its failures.
+# Earlier formats show only by its wording that an item was parked for its failures or a bound.
 _TELLS_OF_FAILURES = """({0} IN ('failed once', 'it failed too often')
     OR {0} GLOB 'failed once; last: *' OR {0} GLOB 'failed [1-9]* times in a row*')"""
 FORMAT_4 = (
     "ALTER TABLE minerd_needs ADD COLUMN is_failed_item INTEGER NOT NULL DEFAULT 0",
     "ALTER TABLE minerd_pending ADD COLUMN is_failed_item INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE minerd_pending ADD COLUMN is_question INTEGER NOT NULL DEFAULT 0",
     f"""UPDATE minerd_needs SET is_failed_item = 1
         WHERE kind = 'parked' AND {_TELLS_OF_FAILURES.format("detail")}""",
     f"""UPDATE minerd_pending SET is_failed_item = coalesce(
         (SELECT is_failed_item FROM minerd_needs
             WHERE {same_key("minerd_pending")} AND kind = 'parked'),
         {_TELLS_OF_FAILURES.format("note")}, 1) WHERE parked""",
+    f"""UPDATE minerd_pending SET is_question = 1 WHERE parked AND NOT is_failed_item
+        AND note NOT GLOB 'it has had * (--max-launches)' AND EXISTS (SELECT 1 FROM minerd_needs
+            WHERE {same_key("minerd_pending")} AND kind = 'parked')""",
 )
 
 NO_NOTE = "set aside, with no note"

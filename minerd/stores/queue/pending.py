@@ -91,6 +91,14 @@ def sizes(tx: Tx, where: Filter) -> Counter[State]:
     return Counter({State(state): size for state, size in tx.execute(sql, values)})
 
 
+def delays(tx: Tx, repo: str | None) -> tuple[int, int | None]:
+    """How many items are delayed, and when the first of them is due."""
+    sql = """SELECT count(*), min(not_before) FROM minerd_pending
+        WHERE not_before NOT NULL AND (?1 IS NULL OR +repo = ?1)"""
+    count, due = tx.execute(sql, (repo and folded(repo),)).fetchone()
+    return count, due
+
+
 def running_total(tx: Tx) -> int:
     return int(tx.value("SELECT total(size) FROM minerd_counts WHERE state = 'running'"))
 

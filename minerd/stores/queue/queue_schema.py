@@ -66,7 +66,12 @@ _FORMAT_3 = (
     *fleets.FORMAT_3,
     *launches_schema.FORMAT_3,
 )
-_FORMAT_4 = (*needs_schema.FORMAT_4, *tracking_schema.FORMAT_4, *launches_schema.FORMAT_4)
+_FORMAT_4 = (
+    *needs_schema.FORMAT_4,
+    *tracking_schema.FORMAT_4,
+    *launches_schema.FORMAT_4,
+    fleets.FORMAT_4,
+)
 
 
 def _lease_of(row: str) -> str:

@@ -3,6 +3,8 @@
 from typing import Literal, NamedTuple
 
 from minerctl import MinerdError
+from minerctl.holds import why_held
+from minerd.endings import EndCause
 from minerd.host.clock import timestamp
 from minerd.sqlite.connection import Tx
 from minerd.stores import leases, names, outbox
@@ -22,6 +24,7 @@ NOTE_SHOWN = 1000
 """How many characters of a parked item's note its entry shows. Its event has them all."""
 FREE_STOPS = 2
 """More stops than this in a row count as failures, since the item may be what causes them."""
+_STOPPED = "stopped by a person"
 
 Result = Literal["done", "failed", "timed_out", "later", "stopped", "parked", "expired"]
 
@@ -97,14 +100,15 @@ def make_queued(tx: Tx, item: Item, priority: float, end_delay: bool = True) -> 
     return item
 
 
-def requeue(tx: Tx, key: Key, note: str | None) -> Item:
+def requeue(tx: Tx, key: Key, note: str | None, force: bool) -> Item:
     item = find(tx, key)
-    if item is None or not _can_requeue(tx, item, note):
-        raise MinerdError(
-            "queue_entry_not_requeuable",
-            f"{key} is {_state(item)}; only a done, parked or delayed item can be queued again",
-        )
-    return requeue_item(tx, item, note)
+    hold = item.held_because if item and item.status == "queued" else None
+    if item and (_can_requeue(tx, item, note) or (hold and force)):
+        return requeue_item(tx, item, note, force)
+    why = "; only a done, parked or delayed item can be queued again"
+    if hold:
+        why = f", but {why_held(hold)}; add --force to override that"
+    raise MinerdError("queue_entry_not_requeuable", f"{key} is {_state(item)}{why}")
 
 
 def _can_requeue(tx: Tx, item: Item, note: str | None) -> bool:
@@ -114,19 +118,28 @@ def _can_requeue(tx: Tx, item: Item, note: str | None) -> bool:
     return item.status == "queued" and bool(note or needs.current_kind(tx, item.key))
 
 
-def requeue_item(tx: Tx, item: Item, note: str | None) -> Item:
+def requeue_item(tx: Tx, item: Item, note: str | None, force: bool) -> Item:
     # While an agent still runs, the requeue may be its own, which must not lift its bound.
     if item.parked and not has_command(tx, item.key):
         launches.clear_count(tx, item.key)
+    if note:  # Queueing ends the item's need, which tells whether this note answers a question.
+        requeue_notes.put(tx, item, note)
     queued = make_queued(tx, item, item.priority)
     if queued is item:  # No row has changed, so no trigger has told the event ledger or tracking.
         outbox.insert(tx, "queue_added", *item.key)
-        move = note_move_sql("item", "'requeued'", source="miner_portfolio_queue item CROSS JOIN")
-        tx.execute(f"{move} AND item.rowid = ?", (item.rowid,))
+        _list_change(tx, item, ItemChangeKind.REQUEUED)
     if note:
-        requeue_notes.put(tx, item, note)
         outbox.amend(tx, note=note)
+    if force:
+        _list_change(tx, item, ItemChangeKind.FORCED)
+        set_issue_state(tx, item, item.title, None)
+        return queued._replace(held_because=None)
     return queued
+
+
+def _list_change(tx: Tx, item: Item, kind: ItemChangeKind) -> None:
+    move = note_move_sql("item", f"'{kind}'", source="miner_portfolio_queue item CROSS JOIN")
+    tx.execute(f"{move} AND item.rowid = ?", (item.rowid,))
 
 
 def put_ahead(tx: Tx, key: Key) -> None:
@@ -345,6 +358,7 @@ def park_queued(
     head: str | None = None,
     *,
     is_failed_item: bool = False,
+    is_question: bool = False,
 ) -> Item:
     """Park a queued item and ask for a person. A new note replaces that of a parked item."""
     shown = note[:NOTE_SHOWN] if note else item.note if item.parked else None
@@ -353,7 +367,9 @@ def park_queued(
     if not item.parked or (has_new_note and kind is needs.Kind.PARKED):
         outbox.insert(tx, "queue_parked", *item.key, owner, note=note or None)
     if not item.parked or has_new_note or kind is not needs.Kind.PARKED:
-        _update_pending(tx, item, "is_failed_item = ?", is_failed_item)
+        _update_pending(
+            tx, item, "is_failed_item = ?, is_question = ?", is_failed_item, is_question
+        )
         needs.put(tx, item.key, kind, shown or NO_NOTE, head, is_failed_item=is_failed_item)
     return item._replace(parked=True, not_before=None, note=shown)
 
@@ -367,14 +383,33 @@ def park(tx: Tx, key: Key, credentials: Credentials, note: str | None) -> Item:
             "invalid_params", f"identifier: {key} is never served; park its issue instead"
         )
     owner = item.lease.owner if item.lease else None
-    if item.status == "in_progress" or credentials.token is not None:
+    is_running = item.status == "in_progress"
+    is_holder = credentials.force or leases.is_holder(item.lease, credentials)
+    if is_running and not is_holder and credentials.token is None:
+        raise MinerdError(
+            "lease_lost",
+            f"{key} is {_state(item)}, and only its holder can park it; "
+            "`minerctl stop` stops its agent and parks it",
+            {"givenUp": False},
+        )
+    if is_running or credentials.token is not None:
         _check_holder(tx, key, item, credentials)
-    if item.status == "in_progress":
+    is_question = is_running and not credentials.force
+    if is_running:
         _record_end(tx, item, EndedBy.caller(credentials))
         if launch := launches.of_lease(tx, item):
             launches.end(tx, launch, "parked")
+            is_question = is_question and launch.cause in (None, EndCause.QUESTION)
         item = give_back(tx, item, Ending("parked", note, fault=False), max_failures=0)
-    return park_queued(tx, item, note, owner)
+    return park_queued(tx, item, note, owner, is_question=is_question)
+
+
+def stop(tx: Tx, key: Key, note: str | None) -> Item:
+    """Park an item by force, in a person's name. One that is parked already keeps its note."""
+    item = find(tx, key)
+    if item and item.parked:
+        return park(tx, key, Credentials(force=True), note)
+    return park(tx, key, Credentials(force=True), f"{_STOPPED}: {note}" if note else _STOPPED)
 
 
 def ensure_pr_row(tx: Tx, key: Key, finished: bool, reopened: bool) -> None:
