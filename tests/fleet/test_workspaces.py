@@ -2,18 +2,17 @@
 
 import os
 import shutil
-import signal
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
 
 from minerd.fleet.workspaces.git import GitError
-from minerd.fleet.workspaces.mirror import Mirror, PullBranch
+from minerd.fleet.workspaces.mirror import PullBranch
 from minerd.fleet.workspaces.workspace import Workspace
 from tests.support.daemon import REPO
 from tests.support.origin import Origin, git
+from tests.support.workspaces import Attempts, killed_at
 
 FIX = PullBranch("fix", REPO)
 
@@ -23,40 +22,6 @@ def origin(root):
     origin = Origin(root)
     origin.commit("main", {"a.txt": "a", "b.txt": "b", ".gitignore": "build/\n"})
     return origin
-
-
-class Attempts:
-    """What a runner and a sweeper do to one item's workspace."""
-
-    def __init__(self, root, origin, identifier="issue:1", url="https://api.github.com"):
-        self._item = {"repoFullName": REPO, "apiBaseUrl": url, "identifier": identifier}
-        self._root, self._template = str(root / "workspaces"), origin.template
-        self.path = Workspace.of(self._root, self._item).path
-
-    def _locked(self, action):
-        workspace = Workspace.of(self._root, self._item)
-        workspace.lock()
-        try:
-            return action(workspace)
-        finally:
-            workspace.unlock()
-
-    def prepare(self, pull=None, finished_prs=0):
-        mirror = Mirror(self.path.parent, self._item, self._template)
-        return " ".join(self._locked(lambda ours: ours.prepare(mirror, pull, finished_prs)))
-
-    def mark_set_up(self):
-        self._locked(Workspace.mark_set_up)
-
-    def remove(self, *published):
-        return self._locked(lambda ours: ours.remove(published))
-
-    def shell(self, script):
-        subprocess.run(["sh", "-ec", script], cwd=self.path, check=True, capture_output=True)
-
-    @property
-    def place(self):
-        return git(self.path, "branch", "--show-current"), git(self.path, "rev-parse", "HEAD")
 
 
 @pytest.fixture
@@ -84,21 +49,21 @@ def test_a_workspace_follows_its_issue_from_the_first_attempt_to_the_end(origin,
     attempts.prepare(None, finished_prs=1)
     attempts.shell("chmod -R a-w build")
     assert attempts.remove() is None
-    assert os.listdir(attempts.path.parent) == [".mirror"]
+    assert sorted(os.listdir(attempts.path.parent)) == [".mirror", ".removed"]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "work", "reaches_the_head"),
     [
-        ("echo mine > new.txt", "uncommitted changes", True),
-        ("echo mine > a.txt", "uncommitted changes", True),
-        ("echo mine > b.txt", "uncommitted changes", False),
-        ("echo mine > theirs", "uncommitted changes", False),
-        ("echo mine > a.txt; git commit -qam mine", "commits that are not pushed", False),
-        ("git switch -qc side; echo mine > a.txt; git commit -qam mine", "not pushed", True),
-        ("git switch -qd; echo mine > a.txt; git commit -qam mine", "not pushed", False),
-        ("echo mine > a.txt; git stash -q", "stashed changes", True),
+        ("echo mine > new.txt", "1 uncommitted file", True),
+        ("echo mine > a.txt", "1 uncommitted file", True),
+        ("echo mine > b.txt", "1 uncommitted file", False),
+        ("echo mine > theirs", "1 uncommitted file", False),
+        ("echo mine > a.txt; git commit -qam mine", "1 unpushed commit", False),
+        ("git switch -qc side; echo mine > a.txt; git commit -qam mine", "1 unpushed commit", True),
+        ("git switch -qd; echo mine > a.txt; git commit -qam mine", "1 unpushed commit", False),
+        ("echo mine > a.txt; git stash -q", "1 stash", True),
     ],
 )
 def test_work_that_exists_nowhere_else_is_kept(origin, attempts, script, work, reaches_the_head):
@@ -116,19 +81,17 @@ def test_work_that_exists_nowhere_else_is_kept(origin, attempts, script, work, r
 
 def test_neither_a_setups_files_nor_a_commit_that_the_pull_request_has_are_work(origin, attempts):
     attempts.prepare()
-    attempts.shell("echo setup > b.txt; touch made")
-    attempts.mark_set_up()
+    attempts.set_up("echo setup > b.txt; touch made")
     attempts.shell(
         f"git commit -q --allow-empty -m one; git push -q {origin.path} HEAD:refs/pull/1"
     )
-    assert attempts.remove() == "commits that are not pushed"
+    assert attempts.remove() == "1 unpushed commit"
     attempts.remove(attempts.place[1])
     assert not attempts.path.exists()
     attempts.prepare()
-    attempts.shell("touch made")
-    attempts.mark_set_up()
+    attempts.set_up("touch made")
     attempts.shell("echo more >> made")
-    assert attempts.remove() == "uncommitted changes"
+    assert attempts.remove() == "1 uncommitted file"
 
 
 @pytest.mark.slow
@@ -258,32 +221,6 @@ def test_many_attempts_share_one_mirror_and_one_workspace_has_one_holder(root, o
     holder.unlock()
 
 
-def killed_at(step, root, action):
-    """Run `action` in a process that is killed in its Nth git command. Return whether it was.
-
-    The command is run first, and the kill also leaves what one in the middle of it would have.
-    """
-    real, counter = shutil.which("git", path=os.defpath), root / "steps"
-    counter.write_text("")
-    (root / "bin/git").write_text(f"""#!/bin/sh
-        echo >> {counter}; {real} "$@"; code=$?
-        [ "$(wc -l < {counter})" -lt {step} ] && exit $code
-        [ -d .git ] && touch .git/index.lock .git/HEAD.lock .git/config.lock .git/packed-refs.lock
-        kill -KILL 0""")
-    (root / "bin/git").chmod(0o755)
-    if (pid := os.fork()) == 0:
-        try:
-            os.setsid()
-            action()
-            os._exit(0)
-        finally:
-            os._exit(1)
-    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    (root / "bin/git").unlink()
-    assert code in (0, -signal.SIGKILL)
-    return code != 0
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("phase", ["making", "updating"])
 def test_a_kill_at_any_step_leaves_nothing_that_the_next_attempt_trips_over(
@@ -314,16 +251,3 @@ def test_a_kill_at_any_step_leaves_nothing_that_the_next_attempt_trips_over(
         if phase == "updating":
             assert git(attempts.path, "config", "own.setting") == "kept", step
     assert step > 20
-
-
-def test_a_checkout_that_was_killed_between_two_files_is_finished(root, origin, attempts):
-    attempts.prepare()
-    head = origin.commit("fix", {"a.txt": "new", "b.txt": None, "c.txt": "new"}, on="main")
-    (root / "bin/git").write_text(f"""#!/bin/sh
-        case "$*" in *" restore "*) echo half > a.txt; echo half > c.txt; exit 137;; esac
-        exec {shutil.which("git")} "$@" """)
-    (root / "bin/git").chmod(0o755)
-    with pytest.raises(GitError):
-        attempts.prepare(FIX)
-    (root / "bin/git").unlink()
-    assert attempts.prepare(FIX) == "" and attempts.place == ("fix", head)

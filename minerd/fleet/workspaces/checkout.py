@@ -1,13 +1,160 @@
-"""What a checkout holds that exists nowhere else, and moving it without harm to that work."""
+"""Reading a checkout: its branches, and what it holds that GitHub does not."""
 
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from minerd.fleet.workspaces.git import Damaged, GitError, delete, git, records
+from minerctl.cli.views.words import counted
+from minerd.fleet.workspaces.git import Damaged, GitError, git, records, sidecar
 
 Stamps = dict[str, str]
 """Files by their paths, each with a text that changes whenever the file does."""
 
-_UNDER_WAY = ("rebase-merge", "rebase-apply", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+_UNDER_WAY = {
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+}
+_LEADS_OUTSIDE = re.compile(r"(^|\0)/|(^|[\0/])\.\./")
+
+
+class State(NamedTuple):
+    branch: str | None
+    head: str
+    under_way: str | None
+    """A "rebase", "merge", "cherry-pick" or "revert" that has been begun and not finished."""
+    modified: list[str]
+    untracked: list[str]
+
+
+def commit_of(tree: Path, ref: str) -> str | None:
+    return git(tree, "rev-parse", "--verify", "--quiet", ref, may_refuse=True) or None
+
+
+class Checkout:
+    """It may be used only inside `git.disarmed`, which gives the work trees."""
+
+    def __init__(self, work_trees: list[Path], published: list[str], tool_files: Stamps) -> None:
+        self.path = work_trees[0]
+        self._published = published
+        self._tool_files = tool_files
+        self.trees: list[Path] = []
+        """The checkout itself, and the repositories inside it that are not ignored."""
+        try:
+            git(self.path, "rev-list", "--max-count=0", "HEAD")
+            for tree in work_trees:
+                outer = next((folder for folder in tree.parents if folder in work_trees), None)
+                if outer is None or (outer in self.trees and not _is_ignored(outer, tree)):
+                    if _LEADS_OUTSIDE.search(git(tree, "ls-files", "-z")):
+                        raise GitError("its index names a file outside it")
+                    self.trees.append(tree)
+        except GitError as error:
+            raise Damaged(f"git cannot read it ({error})") from None
+
+    def head(self) -> str:
+        return git(self.path, "rev-parse", "HEAD")
+
+    def branch(self) -> str | None:
+        ref = git(self.path, "symbolic-ref", "--quiet", "HEAD", may_refuse=True)
+        return ref.removeprefix("refs/heads/") or None
+
+    def branches(self, prefix: str) -> list[str]:
+        listing = git(self.path, "for-each-ref", "--format=%(refname)", prefix)
+        return [ref.removeprefix(prefix) for ref in listing.split("\n") if ref]
+
+    def under_way(self) -> str | None:
+        begun = (kind for name, kind in _UNDER_WAY.items() if (self.path / ".git" / name).exists())
+        return next(begun, None)
+
+    def contains(self, tips: Iterable[str], commit: str) -> bool:
+        """Whether the history of one of the tips holds the commit, which must exist."""
+        known = "".join(f"^{tip}\n" for tip in tips)
+        search = ("--max-count=1", "--ignore-missing", "--stdin", commit)
+        return not git(self.path, "rev-list", *search, "--", stdin=known)
+
+    def unpushed(self, *tips: str, tree: Path | None = None) -> int:
+        known = "".join(f"^{commit}\n" for commit in self._published)
+        search = ("--count", "--ignore-missing", "--stdin", *tips, "--not", "--remotes")
+        return int(git(tree or self.path, "rev-list", *search, "--", stdin=known))
+
+    def changes(self) -> Stamps:
+        """Return the files that differ from the last commit, or are new and not ignored."""
+        return dict(change for tree in self.trees for change in self._changes_in(tree))
+
+    def _changes_in(self, tree: Path) -> Iterator[tuple[str, str]]:
+        flags = ("-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty")
+        for line in records(git(tree, "status", "--porcelain=v2", *flags)):
+            *fields, name = line.split(" ", {"1": 8, "u": 10}.get(line[0], 1))
+            path, code = tree / name, "??" if line[0] == "?" else fields[1].replace(".", " ")
+            stamp = "deleted" if code[1] == "D" else _stamp(path)
+            if path in self.trees:
+                stamp = commit_of(path, "HEAD") or "empty"
+                if code[0] in " ?" and stamp in self._published:
+                    continue  # We put this submodule here ourselves.
+            elif code == " M" and fields[4] == fields[5] and _has_bytes_of(path, fields[7]):
+                continue  # Its attributes ask for other line endings than were committed.
+            yield str(path.relative_to(self.path)), f"{code} {stamp}"
+
+    def work(self) -> Stamps:
+        """Return the changes, without those that are still as a tool left them."""
+        changes = self.changes().items()
+        return {name: stamp for name, stamp in changes if self._tool_files.get(name) != stamp}
+
+    def state(self) -> State:
+        work = self.work()
+        untracked = [name for name, stamp in work.items() if stamp.startswith("??")]
+        modified = [name for name, stamp in work.items() if not stamp.startswith("??")]
+        return State(self.branch(), self.head(), self.under_way(), modified, untracked)
+
+    def left_behind(self) -> str | None:
+        files = len(self.work())
+        commits = sum(self.unpushed("HEAD", "--branches", tree=tree) for tree in self.trees)
+        stashes = sum(_count_stashes(tree) for tree in self.trees)
+        parts = (
+            files and counted(files, "uncommitted file"),
+            commits and counted(commits, "unpushed commit"),
+            stashes and f"{stashes} {'stash' if stashes == 1 else 'stashes'}",
+        )
+        return ", ".join(part for part in parts if part) or None
+
+    def all_files(self) -> Iterator[str]:
+        """Yield each file that is tracked or not ignored, whatever an index claims of it."""
+        no_index = {"GIT_INDEX_FILE": str(sidecar(self.path, "no-index"))}
+        for tree in self.trees:
+            names = git(tree, "ls-files", "-z", "--cached")
+            names += git(tree, "ls-files", "-zo", "--exclude-standard", environment=no_index)
+            yield from (str((tree / name).relative_to(self.path)) for name in records(names))
+
+    def snapshot(self, names: Iterable[str], ref: str, message: str) -> None:
+        """Commit these files as they are now, through a fresh index, and point the ref there."""
+        index = sidecar(self.path, "index")
+        for leftover in (index, sidecar(self.path, "index.lock")):
+            leftover.unlink(missing_ok=True)
+        ours = {"GIT_INDEX_FILE": str(index)}
+        for role in ("AUTHOR", "COMMITTER"):
+            ours |= {f"GIT_{role}_NAME": "minerd", f"GIT_{role}_EMAIL": "minerd@localhost"}
+        files = "".join(f"{name}\0" for name in set(names) if _is_file(self.path / name))
+        add = ("-c", "core.safecrlf=false", "update-index", "--add", "-z", "--stdin")
+        git(self.path, *add, stdin=files, environment=ours)
+        tree = git(self.path, "write-tree", environment=ours)
+        commit = git(self.path, "commit-tree", "-m", message, tree, environment=ours)
+        git(self.path, "update-ref", "--no-deref", ref, commit)
+        index.unlink(missing_ok=True)
+
+
+def _is_ignored(tree: Path, folder: Path) -> bool:
+    return bool(git(tree, "check-ignore", f"./{folder.relative_to(tree)}", may_refuse=True))
+
+
+def _count_stashes(tree: Path) -> int:
+    if not commit_of(tree, "refs/stash"):
+        return 0
+    return max(1, int(git(tree, "rev-list", "--count", "--walk-reflogs", "refs/stash", "--")))
 
 
 def _stamp(path: Path) -> str:
@@ -18,126 +165,16 @@ def _stamp(path: Path) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-class Checkout:
-    """It may be used only inside `git.disarmed`, which gives the work trees."""
-
-    def __init__(self, work_trees: list[Path], published: list[str], setup_files: Stamps) -> None:
-        self._path, *self._inner_trees = work_trees
-        self._published = published
-        self._setup_files = setup_files
-        try:
-            git(self._path, "ls-files", "--unmerged")
-            git(self._path, "rev-list", "--max-count=0", "HEAD")
-        except GitError as error:
-            raise Damaged(f"git cannot read it ({error})") from None
-
-    def commit_of(self, ref: str) -> str | None:
-        return git(self._path, "rev-parse", "--verify", "--quiet", ref, may_refuse=True) or None
-
-    def branch(self) -> str | None:
-        ref = git(self._path, "symbolic-ref", "--quiet", "HEAD", may_refuse=True)
-        return ref.removeprefix("refs/heads/") or None
-
-    def has_branch(self, name: str) -> bool:
-        """Whether the name is in use, here or on GitHub."""
-        patterns = (f"refs/heads/{name}", f"refs/remotes/origin/{name}")
-        return bool(git(self._path, "for-each-ref", *patterns))
-
-    def contains(self, commit: str) -> bool:
-        return not git(self._path, "rev-list", "--max-count=1", f"HEAD..{commit}", "--")
-
-    def is_contained_in(self, commit: str) -> bool:
-        return not git(self._path, "rev-list", "--max-count=1", f"{commit}..HEAD", "--")
-
-    def remote_commits(self) -> list[str]:
-        return git(self._path, "rev-parse", "--remotes").split()
-
-    def has_unpushed(self, *tips: str, tree: Path | None = None) -> bool:
-        known = "".join(f"^{commit}\n" for commit in self._published)
-        search = ("--max-count=1", "--ignore-missing", "--stdin", *tips, "--not", "--remotes")
-        return bool(git(tree or self._path, "rev-list", *search, "--", stdin=known))
-
-    def changed_files(self, tree: Path) -> Stamps:
-        """The files that differ from the last commit, or are new and not ignored."""
-        flags = ("-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=dirty")
-        changes = records(git(tree, "status", "--porcelain", *flags))
-        return {change[3:]: f"{change[:2]} {_stamp(tree / change[3:])}" for change in changes}
-
-    def _uncommitted(self, tree: Path) -> set[str]:
-        by_setup = self._setup_files if tree == self._path else {}
-        changed = self.changed_files(tree)
-        return {name for name, stamp in changed.items() if by_setup.get(name) != stamp}
-
-    def _work_in(self, tree: Path) -> list[str]:
-        found = {
-            "uncommitted changes": self._uncommitted(tree),
-            "commits that are not pushed": self.has_unpushed("HEAD", "--branches", tree=tree),
-            "stashed changes": git(tree, "for-each-ref", "refs/stash"),
-        }
-        return [kind for kind, is_there in found.items() if is_there]
-
-    def work(self) -> str:
-        """Name the kinds of work that exist only here. The text is empty if there are none."""
-        trees = (self._path, *self._inner_trees)
-        return " and ".join(dict.fromkeys(kind for tree in trees for kind in self._work_in(tree)))
-
-    def _differing(self, *comparison: str) -> set[str]:
-        return set(
-            records(git(self._path, "diff", "--name-only", "--no-renames", "-z", *comparison, "--"))
-        )
-
-    def can_switch_to(self, commit: str) -> bool:
-        if any((self._path / ".git" / name).exists() for name in _UNDER_WAY):
-            return False
-        if self.branch() is None and self.has_unpushed("HEAD"):
-            return False
-        touched, work = self._differing("HEAD", commit), self._uncommitted(self._path)
-        return not (_with_folders(touched) & work or touched & _with_folders(work))
-
-    def finish_switch(self, branch: str, commit: str) -> None:
-        """Check out the branch at the commit, once `can_switch_to` has allowed it.
-
-        The files that differ hold no work, so they are overwritten. That makes it safe to repeat.
-        """
-        if pending := self._differing("HEAD", commit) & self._differing("--cached", commit):
-            flags = ("--staged", "--worktree", "--pathspec-from-file=-", "--pathspec-file-nul")
-            restore = ("--literal-pathspecs", "restore", f"--source={commit}", *flags)
-            git(self._path, *restore, stdin="\0".join(pending))
-        git(self._path, "update-ref", "--no-deref", "HEAD", commit)
-        git(self._path, "update-ref", f"refs/heads/{branch}", commit)
-        git(self._path, "symbolic-ref", "HEAD", f"refs/heads/{branch}")
-
-    def _submodules(self) -> list[Path]:
-        entries = records(git(self._path, "ls-files", "--stage", "-z"))
-        return [self._path / entry.partition("\t")[2] for entry in entries if entry[:6] == "160000"]
-
-    def has_work_in_submodules(self) -> bool:
-        """A submodule that was moved counts too, unless it is where we once put it ourselves."""
-        submodules = self._submodules()
-        trees = [tree for tree in self._inner_trees if any(map(tree.is_relative_to, submodules))]
-        if not trees:
-            return False
-        moved = {self._path / name for name in self._uncommitted(self._path)}.intersection(trees)
-        heads = {git(tree, "rev-parse", "HEAD") for tree in moved}
-        return not heads.issubset(self._published) or any(map(self._work_in, trees))
-
-    def update_submodules(self) -> list[str]:
-        """Check out the commits that the index names, and return them."""
-        flags = ("--init", "--recursive", "--checkout", "--force")
-        git(self._path, "submodule", "--quiet", "update", *flags)
-        listing = git(self._path, "submodule", "status", "--recursive")
-        return [line[1:].split()[0] for line in listing.splitlines()]
-
-    def discard_submodules(self) -> None:
-        """Start again after an update that was cut short. They held no work when it began."""
-        for submodule in self._submodules():
-            if submodule.resolve() == submodule:
-                delete(submodule)
-                submodule.mkdir(parents=True, exist_ok=True)
-        delete(self._path / ".git" / "modules")
-        self._inner_trees = [tree for tree in self._inner_trees if (tree / ".git").exists()]
+def _is_file(path: Path) -> bool:
+    """Whether git can store it: a file or a link, and not behind a link."""
+    is_direct = os.path.realpath(path.parent) == str(path.parent)
+    return is_direct and (path.is_symlink() or path.is_file())
 
 
-def _with_folders(names: set[str]) -> set[str]:
-    """Add the folders that hold these files, since a file may replace a folder."""
-    return {*names, *(str(folder) for name in names for folder in Path(name).parents)}
+def _has_bytes_of(path: Path, blob: str) -> bool:
+    if path.is_symlink() or not _is_file(path):
+        return False
+    header = f"blob {path.stat().st_size}\0".encode()
+    with open(path, "rb") as file:
+        start = hashlib.new("sha1" if len(blob) == 40 else "sha256", header)
+        return hashlib.file_digest(file, lambda: start).hexdigest() == blob

@@ -1,18 +1,32 @@
-"""The one local copy of a repository that talks to GitHub. Workspaces are cloned from it."""
+"""The one local copy of a repository that talks to GitHub. Workspaces are cloned from it.
+
+Checkouts in a sandbox borrow the mirror's objects, so it never drops one that it can read.
+"""
 
 import fcntl
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from hashlib import blake2b
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from minerctl import refs
 from minerctl.wire import Json
-from minerd.fleet.workspaces.git import GitError, git
+from minerd.fleet.workspaces.git import (
+    MIRROR,
+    NO_REPOSITORY,
+    GitError,
+    delete,
+    git,
+    git_remote,
+    is_sound,
+)
 
 _LEFT_BY_A_KILL = ("**/*.lock", "objects/pack/tmp_*", "objects/pack/*.keep")
+_T = TypeVar("_T")
 
 
 class PullBranch(NamedTuple):
@@ -30,97 +44,175 @@ def digest(text: str) -> str:
     return blake2b(text.encode(errors="replace"), digest_size=4).hexdigest()
 
 
+@contextmanager
+def locked(mirror: Path) -> Iterator[list[int]]:
+    """Keep every other attempt, of any fleet, out of the mirror."""
+    mirror.mkdir(exist_ok=True)
+    with open(mirror / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield [lock.fileno()]
+        finally:  # A credential helper's daemon may have inherited it.
+            fcntl.flock(lock, fcntl.LOCK_UN)
+
+
 class Mirror:
-    def __init__(self, folder: Path, item: Json, url_template: str | None) -> None:
-        self._path = folder / ".mirror"
+    def __init__(
+        self,
+        folder: Path,
+        item: Json,
+        url_template: str | None,
+        base: str | None = None,
+        fork: str | None = None,
+    ) -> None:
+        self.path = folder / MIRROR
+        self.objects = self.path / ".git/objects"
         self._template = url_template or refs.web_url(item["apiBaseUrl"]) + "/{repo}.git"
         self._repo = refs.parse_repo(item["repoFullName"])
-        self.url = self._url_of(self._repo)
-        self.default_branch = ""
-        """The default branch is known after `update`."""
+        self._base, self._fork = base, fork
+        self._pull: PullBranch | None = None
+        self.url = self.url_of(self._repo)
+        self.default_branch = self.base_branch = ""
+        """Both branches are known after `update`."""
 
-    def _url_of(self, repo: str) -> str:
+    def url_of(self, repo: str) -> str:
         try:
             return self._template.replace("{repo}", refs.parse_repo(repo))
         except ValueError as error:
             raise GitError(error) from None
 
-    def fork_url(self, pull: PullBranch | None) -> str | None:
-        is_fork = pull and pull.repo and pull.repo.lower() != self._repo.lower()
-        return self._url_of(pull.repo) if pull and pull.repo and is_fork else None
+    @property
+    def forks(self) -> dict[str, str]:
+        """Our fork and the pull request's, by the names of their remotes in a checkout."""
+        repos = (self._repo, self._fork, self._pull and self._pull.repo)
+        distinct = {repo.lower(): repo for repo in repos if repo}
+        return dict(zip(("fork", "pull"), list(distinct.values())[1:], strict=False))
+
+    @property
+    def push_remote(self) -> str:
+        """The remote that holds the pull request's branch, or that will hold a new one."""
+        repo = (self._pull.repo if self._pull else self._fork) or self._repo
+        names = {fork.lower(): name for name, fork in self.forks.items()}
+        return names.get(repo.lower(), "origin")
 
     @property
     def was_ever_fetched(self) -> bool:
-        return (self._path / "fetched").exists()
+        return (self.path / "fetched").exists()
 
-    @contextmanager
-    def _locked(self) -> Iterator[list[int]]:
-        """Keep every other attempt, of any fleet, out of the mirror."""
-        self._path.mkdir(exist_ok=True)
-        with open(self._path / "lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            try:
-                yield [lock.fileno()]
-            finally:  # A credential helper's daemon may have inherited it.
-                fcntl.flock(lock, fcntl.LOCK_UN)
+    def locked(self) -> AbstractContextManager[list[int]]:
+        return locked(self.path)
 
     def update(self, pull: PullBranch | None) -> None:
-        """Fetch every branch, and a pull request's branch if it is in a fork."""
-        with self._locked() as locks:
-            for pattern in _LEFT_BY_A_KILL:
-                for leftover in (self._path / ".git").glob(pattern):
-                    leftover.unlink()
-            if not self.was_ever_fetched:
-                # With a HEAD that names no branch, a clone starts with no local one to go stale.
-                git(self._path, "init", "--bare", "--initial-branch=minerd-unborn", locks=locks)
+        """Fetch every branch of the repository, of our fork and of the pull request's."""
+        self._pull = pull
+        if pull and not _is_branch_name(pull.name):
+            raise GitError(f"{refs.quoted(pull.name)} is not the name of a branch")
+        try:
+            # This takes no lock, so that attempts do not queue up behind a server that hangs.
+            heads = git_remote(NO_REPOSITORY, "ls-remote", "--symref", "--", self.url, "HEAD")
+        except GitError as error:
+            raise FetchFailed(error) from None
+        if not (head := re.match(r"ref: refs/heads/(\S+)\tHEAD\n", heads)):
+            raise FetchFailed("it has no default branch, or no commit on it")
+        self.default_branch, self.base_branch = head[1], self._base or head[1]
+        if pull and pull.repo is None and pull.name == self.default_branch:
+            raise GitError("the pull request's branch is in a fork that is not known")
+        with self.locked() as locks:
             try:
                 self._fetch(locks)
-            except GitError as error:
-                raise FetchFailed(error) from None
-            (self._path / "fetched").touch()
-            if pull:
-                self._fetch_pull(pull, locks)
+            except GitError:
+                if not self._rebuild_if_corrupt(locks):
+                    raise
 
     def _fetch(self, locks: list[int]) -> None:
-        heads = git(self._path, "ls-remote", "--symref", "--", self.url, "HEAD")
-        if not (head := re.match(r"ref: refs/heads/(\S+)\tHEAD\n", heads)):
-            raise GitError("it has no default branch, or no commit on it")
-        self.default_branch = head[1]
+        for pattern in _LEFT_BY_A_KILL:
+            for leftover in (self.path / ".git").glob(pattern):
+                leftover.unlink()
+        if not self.was_ever_fetched or not (self.path / ".git/HEAD").exists():
+            # With a HEAD that names no branch, a clone starts with no local one to go stale.
+            git(self.path, "init", "--bare", "--initial-branch=minerd-unborn", locks=locks)
+        git(self.path, "config", "gc.pruneExpire", "never")
         # A branch named HEAD would be taken for the default branch in every clone.
+        fetch = ("fetch", "--quiet", "--prune", "--no-tags", "--")
         refspecs = ("+refs/heads/*:refs/heads/*", "^refs/heads/HEAD", "+refs/tags/*:refs/tags/*")
-        git(self._path, "fetch", "--quiet", "--prune", "--", self.url, *refspecs, locks=locks)
+        try:
+            git_remote(self.path, *fetch, self.url, *refspecs, locks=locks)
+        except GitError as error:
+            raise FetchFailed(error) from None
+        base = f"refs/heads/{self.base_branch}"
+        if not git(self.path, "show-ref", "--", base, may_refuse=True):
+            raise FetchFailed(f"it has no branch {refs.quoted(self.base_branch)}; see --base")
+        self._salvage(locks)
+        for fork in self.forks.values():
+            refspec = f"+refs/heads/*:{_fork_refs(fork)}"
+            try:
+                git_remote(self.path, *fetch, self.url_of(fork), refspec, locks=locks)
+            except GitError as error:
+                if fork.lower() != (self._fork or "").lower():
+                    raise
+                raise FetchFailed(f"{fork}, which --fork names: {error}") from None
+        (self.path / "fetched").touch()
 
-    def _fetch_pull(self, pull: PullBranch, locks: list[int]) -> None:
-        ref = f"refs/heads/{pull.name}"
-        if (
-            "\0" in ref
-            or pull.name == "HEAD"
-            or git(self._path, "check-ref-format", "--normalize", ref, may_refuse=True) != ref
-        ):
-            raise GitError(f"{refs.quoted(pull.name)} is not the name of a branch")
-        if fork := self.fork_url(pull):
-            refspec = f"+{ref}:{_fork_ref(pull)}"
-            git(self._path, "fetch", "--quiet", "--no-tags", "--", fork, refspec, locks=locks)
-        elif pull.repo is None and pull.name == self.default_branch:
-            raise GitError("the pull request's branch is in a fork that is not known")
+    def with_repair(self, action: Callable[[], _T]) -> _T:
+        """Call `action`, and call it again if it failed while the mirror was corrupt."""
+        try:
+            return action()
+        except GitError:
+            with self.locked() as locks:
+                if not self._rebuild_if_corrupt(locks):
+                    raise
+        return action()
 
-    def clone_to(self, path: Path) -> None:
-        """The clone's objects are hard links, so it takes little room and needs no mirror later."""
-        with self._locked():
-            flags = ("--quiet", "--no-checkout", "--origin=origin")
-            git(self._path, "clone", *flags, "--", str(self._path / ".git"), str(path))
+    def _rebuild_if_corrupt(self, locks: list[int]) -> bool:
+        """The objects' folder itself stays, since running sandboxes have it mounted."""
+        if is_sound(self.path):
+            return False
+        old = self.path / "damaged" / str(time.time_ns())
+        old.mkdir(parents=True)
+        for part in [*(self.path / ".git").glob("*"), *self.objects.glob("*")]:
+            if part != self.objects:
+                part.rename(
+                    old / (f"git-{part.name}" if part.parent != self.objects else part.name)
+                )
+        self._fetch(locks)
+        return True
+
+    def _salvage(self, locks: list[int]) -> None:
+        """Take over the readable objects of a corrupt mirror, since GitHub may lack some."""
+        damaged = self.path / "damaged"
+        for pack in damaged.glob("*/pack/*.pack"):
+            with suppress(GitError):
+                git(self.path, "unpack-objects", "-q", "-r", stdin=pack, locks=locks)
+        for loose in damaged.glob("*/??/*"):
+            with suppress(zlib.error, FileExistsError):
+                zlib.decompress(loose.read_bytes())
+                (self.objects / loose.parent.name).mkdir(exist_ok=True)
+                (self.objects / loose.parent.name / loose.name).hardlink_to(loose)
+        delete(damaged)
+
+    def clone_to(self, path: Path, shared: bool) -> None:
+        """The clone's objects are hard links to the mirror's or, if `shared`, borrowed from it."""
+        flags = ("--quiet", "--no-checkout", "--origin=origin", "--shared" if shared else "--local")
+        with self.locked():
+            git(self.path, "clone", *flags, "--", str(self.path / ".git"), str(path))
         git(path, "config", "--", "remote.origin.url", self.url)
 
-    def fetch_into(self, path: Path, pull: PullBranch | None) -> None:
+    def fetch_into(self, path: Path) -> None:
         refspecs = ["+refs/heads/*:refs/remotes/origin/*"]
-        if pull and self.fork_url(pull):
-            refspecs.append(f"+{_fork_ref(pull)}:refs/remotes/fork/{pull.name}")
-        with self._locked():
+        refspecs += (f"+{_fork_refs(fork)}:refs/remotes/{n}/*" for n, fork in self.forks.items())
+        with self.locked():
             flags = ("--quiet", "--prune", "--no-recurse-submodules")
-            git(path, "fetch", *flags, "--", str(self._path / ".git"), *refspecs)
-        default = f"refs/remotes/origin/{self.default_branch}"
-        git(path, "symbolic-ref", "refs/remotes/origin/HEAD", default)
+            git(path, "fetch", *flags, "--", str(self.path / ".git"), *refspecs)
+        base = f"refs/remotes/origin/{self.base_branch}"
+        git(path, "symbolic-ref", "refs/remotes/origin/HEAD", base)
 
 
-def _fork_ref(pull: PullBranch) -> str:
-    return f"refs/forks/{digest(f'{pull.repo} {pull.name}')}"
+def _is_branch_name(name: str) -> bool:
+    ref = f"refs/heads/{name}"
+    if "\0" in name or name == "HEAD":
+        return False
+    return git(NO_REPOSITORY, "check-ref-format", "--normalize", ref, may_refuse=True) == ref
+
+
+def _fork_refs(repo: str) -> str:
+    return f"refs/forks/{digest(repo.lower())}/*"

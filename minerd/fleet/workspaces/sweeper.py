@@ -15,9 +15,10 @@ from minerctl.cli.views.words import item_name
 from minerctl.errors import MinerdError
 from minerctl.supervision import processes
 from minerctl.wire import Connection, Json
+from minerd.fleet.workspaces import removed
 from minerd.fleet.workspaces.workspace import Workspace
 
-_WAKING_EVENTS = ["queue_done", "queue_removed", "manage_pr_update"]
+_WAKING_EVENTS = ["queue_done", "queue_removed", "manage_pr_update", "claim_released"]
 _LONGEST_WAIT_SECONDS = 60
 """We also sweep this often, since closing an issue whose item is done writes no event."""
 _SHORTEST_WAIT_SECONDS = 1
@@ -28,12 +29,15 @@ _IDLE_FACTOR = 10
 def _has_ended(story: Json) -> bool:
     if story["entry"] and story["entry"]["status"] != "done":
         return False
+    if (claim := story["claim"]) and claim["status"] == "active" and claim["itemToken"] is None:
+        return False  # A person has taken over.
     return story.get("nextMove") in (None, "none")
 
 
 class _Sweeper:
     def __init__(self, root: str, socket: str, say: Callable[[str, str], None]) -> None:
         self._root = root
+        self._socket = os.path.realpath(socket)
         self._daemon = Connection(socket, timeout=5)
         self._say = say
         self._kept: set[tuple[Path, int]] = set()
@@ -50,6 +54,7 @@ class _Sweeper:
         time.sleep(_SHORTEST_WAIT_SECONDS)
 
     def sweep(self) -> None:
+        removed.prune(self._root)
         for workspace in Workspace.all_in(self._root):
             try:
                 self._remove_if_ended(workspace)
@@ -60,9 +65,12 @@ class _Sweeper:
 
     def _remove_if_ended(self, workspace: Workspace) -> None:
         # The lock comes first, so that no attempt can come and go after the daemon has answered.
-        if not workspace.lock(wait=False):
+        if not workspace.lock(wait=False) or workspace.daemon not in ("", self._socket):
             return
         story = self._daemon.call("show", workspace.item)
+        used = [attempt["workspace"] for attempt in story["attempts"]]
+        if not workspace.daemon and str(workspace.path) not in used:
+            return  # Release 0.3.0 did not record whose it is, and our daemon does not know it.
         state = (workspace.path, len(story["attempts"]))
         if state in self._kept or not _has_ended(story):
             return

@@ -1,25 +1,30 @@
 """One item's workspace: making it, bringing it up to date, and removing it.
 
 Each step can be killed. A new workspace is built under another name and then renamed, and one that
-is removed is renamed first. A change in place is noted beforehand in the workspace's record, which
-lies beside it, and the next attempt finishes that change.
+is removed is renamed first. A move that was cut short is never replayed, since a person may have
+worked there meanwhile: the next attempt decides afresh, and git refuses whatever would lose work.
 """
 
 import fcntl
 import json
 import os
 import re
+import shutil
+import stat
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 from minerctl import refs
 from minerctl.wire import Json
-from minerd.fleet.workspaces.checkout import Checkout, Stamps
+from minerd.fleet.workspaces import removed
+from minerd.fleet.workspaces.checkout import Checkout, Stamps, State, commit_of
 from minerd.fleet.workspaces.git import (
+    MIRROR,
     SET_ASIDE,
     Damaged,
     GitError,
@@ -27,27 +32,51 @@ from minerd.fleet.workspaces.git import (
     delete,
     disarmed,
     git,
+    is_sound,
+    sidecar,
+    was_sandboxed,
 )
 from minerd.fleet.workspaces.mirror import Mirror, PullBranch, digest
+from minerd.fleet.workspaces.moving import Source, Submodules, fetch_lfs, switch
 
-_DEFAULT_HEAD = "refs/remotes/origin/HEAD"
 _PLAIN_BRANCH = re.compile(r"(?!refs/)\w[\w./+-]*", re.ASCII)
+_NAMED_FILES = 10
+
+
+class NeedsSandbox(GitError):
+    """The workspace has been in the sandbox, and this fleet has none."""
 
 
 @dataclass
 class _Record:
     item: Json = field(default_factory=dict)
+    daemon: str = ""
+    """The socket of the daemon whose fleet used the workspace last."""
     finished_prs: int | None = None
     """How many of the issue's PRs had ended when its branch was chosen. None means no branch."""
+    branch: str = ""
+    remote: str = "origin"
+    remote_branch: str = ""
+    setup_command: str = ""
     setup_files: Stamps | None = None
-    """The files that the setup command left changed. They are nobody's work while they stay so."""
+    """The files that the setup left changed. None means that it has not yet passed."""
+    tool_files: Stamps = field(default_factory=dict)
+    """The files that any tool left changed. They are nobody's work while they stay so."""
+    has_moved_since_setup: bool = False
     published: list[str] = field(default_factory=list)
     """Commits that GitHub has had, although their branches may be gone or rewritten by now."""
     switching_to: tuple[str, str] | None = None
-    """The branch and the commit of a checkout that may not have finished."""
+    """The branch and the commit of a move that may not have finished."""
     is_updating_submodules: bool = False
+    """Only release 0.3.0 sets this, since it cloned submodules in place."""
     was_announced: bool = False
     """Whether a fleet has said that the workspace is kept, since its last attempt."""
+
+    @classmethod
+    def read(cls, file: Path | None) -> "_Record":
+        with suppress(OSError, ValueError, TypeError):
+            return cls(**json.loads(file.read_bytes())) if file else cls()
+        return cls()
 
 
 def _file_name(text: str) -> str:
@@ -58,22 +87,21 @@ def _file_name(text: str) -> str:
 
 
 class Workspace:
-    def __init__(self, path: Path, item: Json | None = None) -> None:
+    def __init__(self, path: Path, item: Json | None = None, daemon: str = "") -> None:
         self.path = path
-        self._record_file, self._lock_file, self._staging = (
-            path.with_name(f".{path.name}.{suffix}") for suffix in ("json", "lock", "tmp")
-        )
-        self._record = self._read_record()
+        self._record_file, self._lock_file = self.sidecar("json"), self.sidecar("lock")
+        self._record = _Record.read(self._record_file)
         self.item = item or self._record.item
+        self._own_daemon = daemon and os.path.realpath(daemon)
         self._lock: int | None = None
 
     @classmethod
-    def of(cls, root: str, item: Json) -> "Workspace":
+    def of(cls, root: str, item: Json, daemon: str = "") -> "Workspace":
         host = refs.web_url(item["apiBaseUrl"]).partition("://")[2]
         names = (host, *refs.parse_repo(item["repoFullName"]).split("/"))
         number = refs.number_in(item["identifier"], "issue:")
         name = f"issue-{number}" if number else _file_name(f"item {item['identifier']}")
-        return cls(Path(root, *(_file_name(name.lower()) for name in names), name), item)
+        return cls(Path(root, *(_file_name(name.lower()) for name in names), name), item, daemon)
 
     @classmethod
     def all_in(cls, root: str) -> Iterator["Workspace"]:
@@ -81,14 +109,36 @@ class Workspace:
             if (workspace := cls(file.with_name(file.stem.removeprefix(".")))).item:
                 yield workspace
 
-    def _read_record(self) -> _Record:
-        with suppress(OSError, ValueError, TypeError):
-            return _Record(**json.loads(self._record_file.read_bytes()))
-        return _Record()
+    @classmethod
+    def find(cls, folder: str | Path) -> "Workspace | None":
+        """Return the outermost workspace that holds the folder, since an agent could forge one."""
+        path = Path(os.path.realpath(folder))
+        candidates = (cls(outer) for outer in (*reversed(path.parents), path) if outer.name)
+        return next((workspace for workspace in candidates if workspace.item), None)
+
+    def sidecar(self, name: str) -> Path:
+        """Name a file beside the checkout, which goes when the workspace is removed."""
+        return sidecar(self.path, name)
+
+    @property
+    def daemon(self) -> str:
+        return self._record.daemon
+
+    @property
+    def branch(self) -> str:
+        return self._record.branch
+
+    @property
+    def remote_branch(self) -> str:
+        return self._record.remote_branch
+
+    @property
+    def is_set_up(self) -> bool:
+        return self._record.setup_files is not None
 
     def _save(self) -> None:
         self._record.item = self.item
-        draft = self._record_file.with_suffix(".new")
+        draft = self.sidecar("new")
         draft.write_text(json.dumps(asdict(self._record)))
         draft.replace(self._record_file)
 
@@ -104,7 +154,7 @@ class Workspace:
                 self.unlock()
                 return False
         os.set_inheritable(self._lock, True)
-        self._record = self._read_record()
+        self._record = _Record.read(self._record_file)
         return True
 
     def unlock(self) -> None:
@@ -112,161 +162,318 @@ class Workspace:
             os.close(self._lock)
             self._lock = None
 
-    def _checkout(self, work_trees: list[Path]) -> Checkout:
-        """Return the checkout, after finishing whatever a kill has interrupted."""
+    @contextmanager
+    def _opened(self, pushed: Iterable[str] = ()) -> Iterator[Checkout]:
         record = self._record
-        checkout = Checkout(work_trees, record.published, record.setup_files or {})
-        if record.switching_to:
-            checkout.finish_switch(*record.switching_to)
-            record.switching_to = None
-            self._save()
-        if record.is_updating_submodules:
-            checkout.discard_submodules()
-            record.is_updating_submodules = False
-            self._save()
-        return checkout
+        record.published[:] = {*record.published, *pushed}
+        with disarmed(self.path) as trees:
+            yield Checkout(trees, record.published, (record.setup_files or {}) | record.tool_files)
 
     def starts_over(self, pull: PullBranch | None, finished_prs: int) -> bool:
         """Whether the pull request of the present branch has ended, and there is no other."""
-        return pull is None and self._record.finished_prs not in (None, finished_prs)
+        last = (
+            self._record if self.path.exists() else _Record.read(removed.latest_record(self.path))
+        )
+        return pull is None and last.finished_prs not in (None, finished_prs)
 
-    def prepare(self, mirror: Mirror, pull: PullBranch | None, finished_prs: int) -> list[str]:
+    def prepare(
+        self, mirror: Mirror, pull: PullBranch | None, finished_prs: int, sandboxed: bool = False
+    ) -> list[str]:
         """Make the workspace ready for an attempt, and return what its agent must be told."""
+        if not self.path.exists():
+            self.sidecar("sandboxed").unlink(missing_ok=True)
+        elif was_sandboxed(self.path) and not sandboxed:
+            raise NeedsSandbox(
+                f"{self.path} has been in the sandbox, so it may hold hooks that an agent planted; "
+                "use --sandbox, or save what you want from that folder and delete it"
+            )
+        self._record.daemon, self._record.was_announced = self._own_daemon, False
         self._save()
         mirror.update(pull)
+        update = partial(self._update, mirror, pull, finished_prs, sandboxed)
         notes = []
         if self.path.exists():
             try:
-                return self._update(mirror, pull, finished_prs)
+                return mirror.with_repair(update)
             except Damaged as error:
                 aside = self.path.rename(f"{self.path}.damaged-{time.time_ns() // 1_000_000}")
                 notes.append(f"The earlier workspace is now in {aside}, because {error}.")
-        delete(self._staging)
-        mirror.clone_to(self._staging)
-        default_branch = f"refs/remotes/origin/{mirror.default_branch}"
-        git(self._staging, "checkout", "--quiet", "--detach", default_branch)
-        self._record = _Record()
-        self._save()
-        self._staging.rename(self.path)
-        return notes + self._update(mirror, pull, finished_prs)
+        mirror.with_repair(partial(self._create, mirror, finished_prs, sandboxed))
+        return notes + mirror.with_repair(update)
 
-    def _update(self, mirror: Mirror, pull: PullBranch | None, finished_prs: int) -> list[str]:
+    def _create(self, mirror: Mirror, finished_prs: int, sandboxed: bool) -> None:
+        staging, base = self.sidecar("tmp"), f"refs/heads/{mirror.base_branch}"
+        delete(staging)
+        mirror.clone_to(staging, shared=sandboxed)
+        with disarmed(staging):
+            fetch_lfs(mirror, staging, base)
+            switch(staging, Source.of(mirror), f"refs/remotes/origin/{mirror.base_branch}")
+        # The issue goes on with the branch that it had, unless that one's pull request has ended.
+        file = removed.latest_record(self.path)
+        last = self._record if self._record.branch else _Record.read(file)
+        self._record = record = _Record(daemon=self._own_daemon)
+        if last.branch and last.finished_prs == finished_prs:
+            record.finished_prs, record.published = finished_prs, last.published
+            record.branch, record.remote_branch = last.branch, last.remote_branch
+            if file and _Record.read(file) == last:
+                with suppress(GitError):  # A person may have done anything to the kept repository.
+                    git(staging, "fetch", "--", str(file.parent), f"HEAD:refs/heads/{last.branch}")
+        self._save()
+        staging.rename(self.path)
+
+    def _update(
+        self, mirror: Mirror, pull: PullBranch | None, finished_prs: int, sandboxed: bool
+    ) -> list[str]:
         record = self._record
-        with disarmed(self.path) as work_trees:
-            checkout = self._checkout(work_trees)
-            self._remember(checkout.remote_commits())
-            mirror.fetch_into(self.path, pull)
-            may_update_submodules = not checkout.has_work_in_submodules()
-            self._configure("remote.origin.url", mirror.url)
-            self._configure("submodule.active", ".")
-            if pull:
-                notes = self._switch_to_pull(checkout, pull, mirror, finished_prs)
-            else:
-                notes = self._switch_to_own_branch(checkout, mirror, finished_prs)
-            if may_update_submodules and (self.path / ".gitmodules").exists():
-                record.is_updating_submodules = True
+        if sandboxed:
+            self.enter_sandbox()
+        with self._opened() as checkout:
+            was_interrupted = record.switching_to or record.is_updating_submodules
+            try:
+                record.published += git(self.path, "rev-parse", "--remotes").split()
                 self._save()
-                submodule_heads = checkout.update_submodules()
-                record.is_updating_submodules = False
-                self._remember(submodule_heads)
-            if work := checkout.work():
+                mirror.fetch_into(self.path)
+                notes = self._move(checkout, mirror, pull, finished_prs)
+                submodules = Submodules(self.path, checkout.trees, record.published)
+                notes += submodules.follow(self.path, Source.of(mirror))
+                work = checkout.left_behind()
+            except GitError as error:
+                raise (
+                    error if is_sound(self.path) else Damaged(f"it is corrupt ({error})")
+                ) from None
+            record.switching_to, record.is_updating_submodules = None, False
+            self._save()
+            if kind := checkout.under_way():
+                notes.insert(0, f"A {kind} is under way here. Finish it or abort it.")
+            if work and was_interrupted:
+                notes.insert(0, "A checkout was cut short here, so some changes may be its own.")
+            if work:
                 notes.insert(0, f"An earlier attempt left {work} here. Look at that first.")
+            for tree in checkout.trees if sandboxed else ():
+                self._copy_linked_files(tree / ".git")  # git-lfs links what it finds on this disk.
+        return notes + self._notes_on_setup()
+
+    def _move(
+        self, checkout: Checkout, mirror: Mirror, pull: PullBranch | None, finished_prs: int
+    ) -> list[str]:
+        """Put the issue's branch where GitHub has it, unless it has commits that GitHub lacks."""
+        record, remote = self._record, mirror.push_remote
+        base = git(self.path, "rev-parse", f"refs/remotes/origin/{mirror.base_branch}")
+        is_new = not pull and record.finished_prs != finished_prs
+        branch, remote_branch = self._choose_branch(checkout, mirror, pull, is_new)
+        head = commit_of(self.path, f"refs/remotes/{remote}/{remote_branch}")
+        if pull and head is None:
+            raise GitError(f"the pull request's branch {refs.quoted(pull.name)} is gone")
+        if not pull and head and checkout.contains([base], head):
+            head = None
+        self._configure_pushing(mirror, branch, remote_branch)
+        target, own = head or base, commit_of(self.path, f"refs/heads/{branch}")
+        if own and not checkout.contains([target], own) and (not head or checkout.unpushed(own)):
+            target = own
+        # Commits on another branch are what a resumed session was working on, so it stays there.
+        current = checkout.branch()
+        is_elsewhere = current != branch and not (pull or is_new)
+        if is_elsewhere and not checkout.contains([base, target], "HEAD"):
+            notes = [f"The checkout is not on the issue's branch, {branch}."]
+        elif current is None and checkout.unpushed("HEAD"):
+            notes = [f"The checkout is on no branch. The issue's branch is {branch}."]
+        else:
+            notes = self._switch(checkout, mirror, branch, target, is_on_github=target != own)
+        record.finished_prs, record.remote = finished_prs, remote
+        record.branch, record.remote_branch = branch, remote_branch
+        self._save()
+        if head and not checkout.contains(["HEAD"], head):
+            notes.append(
+                f"The checkout does not have its branch's head on GitHub, {head}. "
+                f"Bring the two together on the branch {branch} before you go on."
+            )
+        elif is_new and notes:
+            notes.append(f"The old pull request has ended. Start the branch {branch} from {base}.")
         return notes
 
-    def _remember(self, published: Iterable[str]) -> None:
-        self._record.published[:] = {*self._record.published, *published}
-        self._record.was_announced = False
-        self._save()
+    def _choose_branch(
+        self, checkout: Checkout, mirror: Mirror, pull: PullBranch | None, is_new: bool
+    ) -> tuple[str, str]:
+        """Return the name of the issue's branch here, and its name on GitHub."""
+        record, local = self._record, checkout.branches("refs/heads/")
+        if pull:
+            if (record.remote, record.remote_branch) == (mirror.push_remote, pull.name):
+                return record.branch, pull.name
+            others = [name for name in local if name != pull.name]
+            is_usable = _PLAIN_BRANCH.fullmatch(pull.name) and _is_free(pull.name, others)
+            return pull.name if is_usable else f"pr-{digest(pull.name)}", pull.name
+        if not is_new and record.branch:
+            return record.branch, record.remote_branch
+        if not is_new:  # Release 0.3.0 did not record the branch.
+            last = record.switching_to[0] if record.switching_to else checkout.branch()
+            name = last if last and last != mirror.base_branch else self.path.name
+            return name, name
+        taken = checkout.branches(f"refs/remotes/{mirror.push_remote}/")
+        # A branch that was made just before a kill has not been used, and may be chosen again.
+        unused = record.switching_to[0] if record.switching_to else None
+        taken += (name for name in local if name != unused or name == record.branch)
+        names = (self.path.name + (f"-{number}" if number > 1 else "") for number in count(1))
+        name = next(name for name in names if _is_free(name, taken))
+        return name, name
 
-    def _configure(self, key: str, value: str) -> None:
-        configure(self.path / ".git" / SET_ASIDE, "--replace-all", "--", key, value)
+    def _configure_pushing(self, mirror: Mirror, branch: str, remote_branch: str) -> None:
+        """Make `git push` reach that branch. Agents often type `git push origin`, so that too."""
+        file, remote = self.path / ".git" / SET_ASIDE, mirror.push_remote
+        wanted = {
+            "remote.origin.url": mirror.url,
+            "remote.pushDefault": remote,
+            "submodule.active": ".",
+            f"branch.{branch}.remote": remote,
+            f"branch.{branch}.merge": f"refs/heads/{remote_branch}",
+            "push.default": "simple" if branch == remote_branch else "upstream",
+        }
+        for name, fork in mirror.forks.items():
+            wanted[f"remote.{name}.url"] = mirror.url_of(fork)
+            wanted[f"remote.{name}.fetch"] = f"+refs/heads/*:refs/remotes/{name}/*"
+        if remote == "origin":
+            configure(file, "--unset-all", "remote.origin.pushurl")
+        else:
+            wanted["remote.origin.pushurl"] = wanted[f"remote.{remote}.url"]
+        for key, value in wanted.items():
+            configure(file, "--replace-all", "--", key, value)
 
-    def _switch_to_pull(
-        self, checkout: Checkout, pull: PullBranch, mirror: Mirror, finished_prs: int
+    def _switch(
+        self, checkout: Checkout, mirror: Mirror, branch: str, commit: str, is_on_github: bool
     ) -> list[str]:
-        fork_url = mirror.fork_url(pull)
-        remote = "fork" if fork_url else "origin"
-        head = checkout.commit_of(f"refs/remotes/{remote}/{pull.name}")
-        if head is None:
-            raise GitError(f"the pull request's branch {refs.quoted(pull.name)} is gone")
-        branch = pull.name if _PLAIN_BRANCH.fullmatch(pull.name) else f"pr-{digest(pull.name)}"
-        if fork_url:
-            self._configure("remote.fork.url", fork_url)
-            self._configure("remote.fork.fetch", "+refs/heads/*:refs/remotes/fork/*")
-        self._push_to(branch, remote, fork_url or mirror.url, pull.name)
-        own = checkout.commit_of(f"refs/heads/{branch}")
-        target = own if own and checkout.has_unpushed(own) else head
-        if self._switch(checkout, branch, target, finished_prs) and checkout.contains(head):
+        record, before = self._record, checkout.head()
+        if (checkout.branch(), before) == (branch, commit):
             return []
+        if is_on_github and before != commit:
+            fetch_lfs(mirror, self.path, commit)
+        record.switching_to = (branch, commit)
+        self._save()
+        try:
+            switch(self.path, Source.of(mirror), commit, branch)
+        except GitError as error:
+            if not is_sound(self.path):
+                raise
+            return [f"The checkout stays as it was, and is not on {branch} at {commit}: {error}"]
+        record.has_moved_since_setup |= before != commit
+        return []
+
+    def _notes_on_setup(self) -> list[str]:
+        record = self._record
+        if record.setup_files is None or not record.has_moved_since_setup:
+            return []
+        names = sorted(record.setup_files)
+        changed = ", ".join(names[:_NAMED_FILES]) + (" and more" if names[_NAMED_FILES:] else "")
+        command = f", `{record.setup_command}`," if record.setup_command else ""
         return [
-            f"Because of that work, the checkout is not at the pull request's head, {head}. "
-            f"Bring the two together on the branch {branch} before you go on."
+            f"The setup{command} ran here once, and changed {changed or 'only ignored files'}. "
+            "The checkout has moved since, so run it again if the dependencies have changed."
         ]
 
-    def _switch_to_own_branch(
-        self, checkout: Checkout, mirror: Mirror, finished_prs: int
-    ) -> list[str]:
-        base = checkout.commit_of(_DEFAULT_HEAD)
-        assert base is not None
-        if self._record.finished_prs == finished_prs:
-            # A branch with no commits of its own yet can simply move up to the default branch.
-            if (branch := checkout.branch()) and checkout.is_contained_in(base):
-                self._switch(checkout, branch, base, finished_prs)
-            return []
-        names = (self.path.name + (f"-{number}" if number > 1 else "") for number in count(1))
-        branch = next(name for name in names if not checkout.has_branch(name))
-        self._push_to(branch, "origin", mirror.url, branch)
-        if self._switch(checkout, branch, base, finished_prs):
-            return []
-        return [f"The old pull request has ended. Start the branch {branch} from {base}."]
+    def enter_sandbox(self) -> Path:
+        """Mark the checkout for good, and return the folder of objects that it may borrow."""
+        if not was_sandboxed(self.path):
+            self._copy_linked_files(self.path)
+            self.sidecar("sandboxed").touch()
+        return self.path.with_name(MIRROR) / ".git/objects"
 
-    def _push_to(self, branch: str, remote: str, url: str, remote_branch: str) -> None:
-        """Make `git push` reach that branch. Agents often type `git push origin`, so that too."""
-        self._configure(f"branch.{branch}.remote", remote)
-        self._configure(f"branch.{branch}.merge", f"refs/heads/{remote_branch}")
-        self._configure("push.default", "simple" if branch == remote_branch else "upstream")
-        if remote == "origin":
-            configure(self.path / ".git" / SET_ASIDE, "--unset-all", "remote.origin.pushurl")
-        else:
-            self._configure("remote.origin.pushurl", url)
+    def _copy_linked_files(self, top: Path) -> None:
+        """A write to a hard link in the sandbox would reach the file's other owners."""
+        for folder, _, files in os.walk(top):
+            for file in (os.path.join(folder, name) for name in files):
+                status = os.lstat(file)
+                if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
+                    self.sidecar("copy").unlink(missing_ok=True)
+                    os.replace(shutil.copy2(file, self.sidecar("copy")), file)
 
-    def _switch(self, checkout: Checkout, branch: str, commit: str, finished_prs: int) -> bool:
-        """Put the branch at the commit and check it out, unless that would harm any work."""
-        if not checkout.can_switch_to(commit):
-            return False
-        self._record.switching_to, self._record.finished_prs = (branch, commit), finished_prs
+    @contextmanager
+    def tool_changes(self) -> Iterator[list[str]]:
+        """Take the block's changes for a tool's. Afterwards, the list holds notes for the agent.
+
+        The tool may overwrite uncommitted work, so that work is first saved on a branch. The
+        branch stays only if it is needed.
+        """
+        notes: list[str] = []
+        saved = f"minerd-saved-{time.time_ns() // 1_000_000}"
+        with self._opened() as checkout:
+            if work := checkout.work():
+                checkout.snapshot(work, f"refs/heads/{saved}", "Uncommitted work")
+        try:
+            yield notes
+        finally:
+            with self._opened() as checkout:
+                changes = checkout.changes()
+                self._record.tool_files = {n: s for n, s in changes.items() if n not in work}
+                self._save()
+                if not work.items() <= changes.items():
+                    notes.append(f"A tool overwrote uncommitted work. The branch {saved} has it.")
+                elif work:
+                    git(self.path, "update-ref", "--no-deref", "-d", f"refs/heads/{saved}")
+
+    @contextmanager
+    def setting_up(self, command: str) -> Iterator[list[str]]:
+        with self.tool_changes() as notes:
+            yield notes
+        record = self._record
+        record.setup_command, record.setup_files = command, dict(record.tool_files)
+        record.has_moved_since_setup = False
         self._save()
-        checkout.finish_switch(branch, commit)
-        self._record.switching_to = None
-        self._save()
-        return True
-
-    @property
-    def is_set_up(self) -> bool:
-        return self._record.setup_files is not None
 
     def mark_set_up(self) -> None:
-        with disarmed(self.path) as work_trees:
-            self._record.setup_files = self._checkout(work_trees).changed_files(self.path)
+        with self._opened() as checkout:
+            self._record.setup_files = checkout.changes()
         self._save()
 
-    def remove(self, published: Iterable[str]) -> str | None:
+    def state(self) -> State:
+        with self._opened() as checkout:
+            return checkout.state()
+
+    def has_contained(self, commit: str) -> bool:
+        """Whether the issue's branch has contained the commit at some time, by its reflog."""
+        ref = f"refs/heads/{self.branch}"
+        with self._opened() as checkout:
+            if not commit_of(self.path, f"{commit}^{{commit}}") or not commit_of(self.path, ref):
+                return False
+            tips = git(self.path, "rev-list", "--walk-reflogs", ref, "--").split()
+            return checkout.contains([ref, *tips], commit)
+
+    def note_pushed(self, commit: str) -> None:
+        with self._opened([commit]):
+            self._save()
+            ref = f"refs/remotes/{self._record.remote}/{self.remote_branch}"
+            git(self.path, "update-ref", "--no-deref", ref, commit)
+
+    def left_behind(self, pushed: Iterable[str] = ()) -> str | None:
+        """Say what only this workspace holds. GitHub is known to have the commits in `pushed`."""
+        if not self.path.exists():
+            return None
+        with self._opened(pushed) as checkout:
+            return checkout.left_behind()
+
+    def remove(self, pushed: Iterable[str]) -> str | None:
         """Remove the workspace unless it holds work. Return that work, the first time only."""
-        work = ""
-        self._record.published += published
-        if self.path.exists():
-            try:
-                with disarmed(self.path) as work_trees:
-                    work = self._checkout(work_trees).work()
-            except GitError as error:
-                work = f"files that git cannot check ({error})"
+        work = None
+        try:
+            if self.path.exists():
+                with self._opened(pushed) as checkout:
+                    if not self.branch:  # Release 0.3.0 did not record it.
+                        self._record.branch = self._record.remote_branch = checkout.branch() or ""
+                    self._save()
+                    if not (work := checkout.left_behind()):
+                        removed.keep(checkout, self._record_file)
+        except GitError as error:
+            work = f"files that git cannot check ({error})"
         if work:
             was_announced, self._record.was_announced = self._record.was_announced, True
             self._save()
             return None if was_announced else work
-        delete(self._staging)
-        with suppress(FileNotFoundError):
-            delete(self.path.rename(self._staging))
-        self._record_file.unlink(missing_ok=True)
+        delete(self.sidecar("tmp"))
+        for file in set(self.path.parent.glob(self.sidecar("*").name)) - {self._lock_file}:
+            file.unlink()
         self._lock_file.unlink()
         return None
+
+
+def _is_free(name: str, branches: list[str]) -> bool:
+    """git cannot have both `a` and `a/b`."""
+    return not any(
+        f"{name}/".startswith(f"{other}/") or other.startswith(f"{name}/") for other in branches
+    )
