@@ -60,7 +60,20 @@ track
 track acme/gears --label agent --follow-ups 2 --dry-run
 untrack acme/gears
 """.strip().splitlines()
-COMMANDS = {"0.1.0": _SINCE_0_1, "0.2.0": _SINCE_0_1 + _SINCE_0_2}
+_SINCE_0_3 = """
+queue park acme/widgets#20
+queue requeue acme/widgets#20 --note again
+queue park acme/widgets#20
+queue requeue --needs parked
+queue requeue acme/widgets#20 acme/widgets#2 --note both
+report --repo acme/gears
+track acme/gears --label agent --trust bot --comments --dry-run
+""".strip().splitlines()
+COMMANDS = {
+    "0.1.0": _SINCE_0_1,
+    "0.2.0": _SINCE_0_1 + _SINCE_0_2,
+    "0.3.0": _SINCE_0_1 + _SINCE_0_2 + _SINCE_0_3,
+}
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")
 _UNSTEADY = re.compile(r"(token|pid|minerd|event) [\d.]+|\b\d+(?:ms|[smhd])\b|^\d+(?=  )", re.M)
 

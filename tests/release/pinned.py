@@ -15,8 +15,9 @@ from minerd.host import processes
 from tests.support.daemon import CLAIMS, QUEUE, REPO
 
 FOLDER = Path(__file__).parent
-RELEASES = ("0.1.0", "0.2.0")
+RELEASES = ("0.1.0", "0.2.0", "0.3.0")
 WITH_TRACKING = RELEASES[1:]
+WITH_LAUNCHES = RELEASES[2:]
 _DESCRIBE_NAMES = """
 import inspect, json, typing
 import minerctl, minerctl.records

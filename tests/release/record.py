@@ -1,7 +1,7 @@
 """Writes a release's folder of fixtures, by running that release's code.
 
-    git worktree add ../released 277a719    # 0.1.0 is 7c92c47
-    python -m tests.release.record 0.2.0 ../released
+    git worktree add ../released 40f5032    # 0.1.0 is 7c92c47, and 0.2.0 is 277a719
+    python -m tests.release.record 0.3.0 ../released
 
 The fixtures pin what users have, so they are written again only to pin more.
 """
@@ -20,6 +20,7 @@ from tests.release import pinned, scene
 from tests.release.conversation import converse
 from tests.support.daemon import EVENTS, REPO, Daemon
 from tests.support.github import Server, check
+from tests.support.launches import Launch, report_fleet
 from tests.support.waiting import until
 
 _DAY_SECONDS = 86_400
@@ -47,6 +48,7 @@ _MODULES = {
         "processes": "minerd.host.processes",
     },
 }
+_MODULES["0.3.0"] = _MODULES["0.2.0"]
 _WITHOUT_BOOT_ID = """
 import sys
 import {processes} as processes
@@ -61,10 +63,11 @@ _VALUES = {
     "JSON": """'{"a": 1}'""",
     "REPO": REPO,
     "FILE": "list",
+    "KIND": "no_pr",
     **dict.fromkeys(("N", "ID", "MS", "PID", "SEQ", "TOKEN"), "3"),
     **dict.fromkeys(("NAME", "TEXT", "TYPE", "LABEL", "LOGIN"), "word"),
 }
-_INSTEAD_OF_OPERANDS = ("from", "next", "mine", "all", "parked")
+_INSTEAD_OF_OPERANDS = ("from", "next", "mine", "all", "parked", "needs")
 _OPERANDS = {
     **dict.fromkeys(("state get", "track", "untrack"), REPO),
     "state set": f"{REPO} idle",
@@ -147,10 +150,13 @@ def record_interface(release, source):
 
 def record_stores(release, source):
     with_tracking = release in pinned.WITH_TRACKING
+    with_launches = release in pinned.WITH_LAUNCHES
     with released(release, source) as (daemon, github):
         wrapper = (sys.executable, "-c", _WITHOUT_BOOT_ID.format(**_MODULES[release]))
         daemon.start(wrapper=wrapper, MINERD_MAX_FAILURES=2, **scene.SETTINGS)
-        _work(daemon, github)
+        if with_launches:
+            _launch(daemon, github)
+        _work(daemon, github, with_launches)
         if with_tracking:
             _track(daemon, github)
             _hold_back(daemon)
@@ -177,7 +183,27 @@ def record_stores(release, source):
         _save(release, "contents", contents)
 
 
-def _work(daemon, github):
+def _launch(daemon, github):
+    """Leave a session that met a limit, a spent budget, an item at its bound and one with no PR."""
+
+    def launch(number, repo=REPO, **bounds):
+        daemon.on("queue.add", number, repo=repo)
+        return Launch(daemon, {"waitSeconds": 20}, agent="claude", **bounds)
+
+    limited = launch(scene.AT_LIMIT).report(sessionId="session-18", workspace=scene.WORKSPACE)
+    limited.report(summary="Half way.", usage={"outputTokens": 700, "costUsd": 3})
+    limited.end("queue.release", noFault=True, exitCode=75, delaySeconds=_DAY_SECONDS)
+    exhausted = launch(scene.AT_MAX_LAUNCHES, maxLaunches=1).report(usage={"costUsd": 2})
+    assert exhausted.end("queue.release", delaySeconds=0)["parked"]
+    bound = Launch(daemon, maxCostUsd=5).reply["bound"]
+    report_fleet(daemon, state="resting", cause=bound["kind"], detail=bound["detail"])
+    github.part(scene.Issues).add(scene.NO_PR, scene.TRACKED)
+    daemon.call("track.add", repoFullName=scene.TRACKED, labels=["agent"])
+    launch(scene.NO_PR, scene.TRACKED).report(summary="Nothing to do.").end()
+    until(lambda: "no_pr" in [need["kind"] for need in daemon.call("status")["needsYou"]])
+
+
+def _work(daemon, github, with_launches):
     lasting = {"ttlSeconds": _DAY_SECONDS}
     bound = {"pid": os.getpid(), "supervisorPid": os.getppid()}
 
@@ -192,7 +218,7 @@ def _work(daemon, github):
     daemon.on("claim", 4)
     daemon.on("claim.release", 4)
     take(10, owner="owned", **lasting)
-    take(11, owner="bound", **bound)
+    take(scene.RUNNING, owner="bound", **bound, launch={} if with_launches else None)
     take(12, owner="claimless", **lasting)
     daemon.on("claim.release", 12, owner="claimless")
     take(13, owner="delayed")

@@ -5,8 +5,11 @@ from tests.support.issues import Issues
 
 TRACKED = "acme/gears"
 SETTINGS = {"GH_TOKEN": "test-token", "MINERD_POLL_INTERVAL": "0.1s"}
-IN_ROUND, ROUND_QUEUED, CAN_MERGE, HELD, BLOCKER = 1, 2, 3, 4, 5
+IN_ROUND, ROUND_QUEUED, CAN_MERGE, HELD, BLOCKER, NO_PR = 1, 2, 3, 4, 5, 6
 """The issues, named for the state that the release left them in."""
+RUNNING, AT_LIMIT, AT_MAX_LAUNCHES = 11, 18, 19
+"""The untracked issues that a fleet has launched an agent on."""
+WORKSPACE = "/srv/workspaces/issue-18"
 CI_STATES = {IN_ROUND: "failure", ROUND_QUEUED: "failure", CAN_MERGE: "success"}
 
 
@@ -15,6 +18,7 @@ def add_issues(github):
     for number in CI_STATES:
         issues.add(number, TRACKED, labels=["agent"])
     issues.add(HELD, TRACKED, labels=["agent"])
+    issues.add(NO_PR, TRACKED)
 
 
 def block(github):

@@ -4,8 +4,9 @@ import pytest
 
 from tests.release import pinned, scene
 from tests.release.scene import TRACKED
-from tests.support.daemon import REPO, refused
+from tests.support.daemon import EVENTS, QUEUE, REPO, refused
 from tests.support.github import check
+from tests.support.launches import Launch
 from tests.support.waiting import until
 
 LATE_EVENTS = ["claim_acquired", "queue_added", "run_state_changed"]
@@ -76,7 +77,7 @@ def test_a_released_backup_is_restored_whole(unstarted, github, release):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+@pytest.mark.parametrize("release", pinned.RELEASES)
 @pytest.mark.parametrize("kind", ["stores", "backup"])
 def test_doctor_finds_no_fault_in_what_a_release_stored(unstarted, github, release, kind):
     put_in_place(unstarted, github, release, kind)
@@ -149,3 +150,40 @@ def test_the_round_under_way_finishes_exactly_once(unstarted, github, release, k
     until(lambda: rounds() == 2)
     assert "follow-up 2 of 3" in daemon.call("brief", **item)["text"]
     assert "Traceback" not in daemon.log
+
+
+@pytest.mark.parametrize("release", pinned.WITH_LAUNCHES)
+@pytest.mark.parametrize("kind", ["stores", "backup"])
+def test_released_launches_keep_their_sessions_and_their_spending(unstarted, github, release, kind):
+    put_in_place(unstarted, github, release, kind)
+    daemon = start_without_github(unstarted, github, release)
+    assert "$5.00 was spent" in Launch(daemon, maxCostUsd=5).reply["bound"]["detail"]
+    limited = {"repoFullName": REPO, "identifier": f"issue:{scene.AT_LIMIT}"}
+    story = daemon.call("show", **limited)
+    assert (story["workspace"], story["attempts"][0]["summary"]) == (scene.WORKSPACE, "Half way.")
+
+    daemon.call("queue.requeue", **limited)
+    launch = Launch(daemon, {"items": [limited]}, agent="claude", maxIssueCostUsd=4, maxLaunches=2)
+    session = launch.reply["session"]
+    assert (session["id"], session["failed"]) == ("session-18", False)
+    assert (launch.reply["allowanceUsd"], launch.reply["ready"]) == (1, None)
+    assert launch.later("usage_limit")["parked"]
+
+
+@each_release_with_tracking
+def test_a_no_pr_need_stands_through_an_upgrade_and_is_not_told_again(unstarted, github, release):
+    contents = put_in_place(unstarted, github, release, "stores")
+    if release not in pinned.WITH_LAUNCHES:  # Its fixture has none, so a pull request is taken out.
+        unstarted.sql(EVENTS, "UPDATE minerd_watches SET issue_number = NULL WHERE pr_number = 103")
+        for statement in (
+            "UPDATE minerd_needs SET kind = 'no_pr', head = NULL WHERE kind = 'pr_can_merge'",
+            f"""UPDATE minerd_followed SET record = json_set(record, '$.seen.closers', json('[]'))
+                WHERE issue_number = {scene.CAN_MERGE}""",
+        ):
+            unstarted.sql(QUEUE, statement)
+    daemon = start_without_github(unstarted, github, release)
+    # Tracking goes over each issue before its first look.
+    until(lambda: all(track["lastError"] for track in daemon.call("track.list")["tracks"]))
+    (need,) = (need for need in daemon.call("status")["needsYou"] if need["kind"] == "no_pr")
+    assert need["since"] in [stored["since"] for stored in contents["needsYou"]]
+    assert daemon.events(type="needs_you", after=contents["events"][-1]["id"]) == []

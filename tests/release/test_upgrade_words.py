@@ -12,7 +12,9 @@ from tests.support.github import LOGIN, check, comment, review, thread
 from tests.support.issues import Issues
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.parametrize("release", pinned.WITH_TRACKING)
+each_release = pytest.mark.parametrize("release", pinned.WITH_TRACKING)
+from_format_2 = pytest.mark.parametrize("release", ["0.2.0"])
+"""That format has no states, and does not record when attempts ran."""
 
 
 def item(number):
@@ -37,6 +39,7 @@ def write_in_every_way(github, pull, text):
     issues.comment(issues.get(TRACKED, CAN_MERGE), LOGIN, f"/agent {text}")
 
 
+@from_format_2
 def test_only_words_from_after_the_upgrade_start_an_agent(unstarted, github, release):
     pinned.copy_files("stores", unstarted.state, github.url, release)
     options = pinned.at_time_of_writing(release, github)
@@ -58,6 +61,7 @@ def test_only_words_from_after_the_upgrade_start_an_agent(unstarted, github, rel
     assert "After" in to_answer(brief) and "Before" not in to_answer(brief), brief
 
 
+@each_release
 def test_a_stored_round_for_a_review_keeps_its_cause_and_its_number(unstarted, github, release):
     pinned.copy_files("stores", unstarted.state, github.url, release)
     options = pinned.at_time_of_writing(release, github)
@@ -81,6 +85,7 @@ def test_a_stored_round_for_a_review_keeps_its_cause_and_its_number(unstarted, g
 
 
 @pytest.mark.slow
+@from_format_2
 @pytest.mark.parametrize("way", ["request", "thread"])
 def test_an_item_parked_for_a_review_stays_so_until_that_ends(unstarted, github, release, way):
     pinned.copy_files("stores", unstarted.state, github.url, release)
