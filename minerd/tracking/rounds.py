@@ -176,11 +176,11 @@ def has_delivered(record: Followed, situation: Situation) -> bool:
     """Whether an attempt that did not end `done` has done its work, so a retry cannot help.
 
     A green push shows that for a first attempt or a fault of the head, but never for what a person
-    has asked.
+    has asked, nor for an agent that was interrupted.
     """
     asked = record.round or Round(None, None, [])
     is_owed = situation.is_owed_an_attempt or any(cause.kind.is_words for cause in asked.causes)
-    if is_owed or not (record.tries and record.attempts):
+    if is_owed or situation.was_cut_short or not (record.tries and record.attempts):
         return False
     for link in situation.open_links:
         facts = link.facts_since(record.attempts[-1].start)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from minerd.endings import EndCause
 from minerd.github.authors import Voices
 from minerd.stores.claims.claims import Claimant
 from minerd.stores.events.facts import Facts
@@ -108,6 +109,8 @@ class Situation(NamedTuple):
     """What its last attempt left in the workspace, if its item is done."""
     awaits_publishing: bool = False
     """Whether a fleet has a verified commit for it, and has not finished publishing that."""
+    last_cause: EndCause | None = None
+    """Why its last launch ended, if a fleet has said."""
     briefed_at: int | None = None
     """If its last launch only published an earlier attempt's commit: when that attempt began."""
 
@@ -115,6 +118,12 @@ class Situation(NamedTuple):
     def is_owed_an_attempt(self) -> bool:
         """Whether its item must not be finished, however its pull request looks."""
         return self.has_note or self.awaits_publishing
+
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether its last launch ended with work left, for a session that is to be resumed."""
+        cause = self.last_cause
+        return cause is not None and cause.keeps_session and cause.result != "done"
 
     @property
     def has_agent(self) -> bool:

@@ -80,7 +80,7 @@ def _state_of(item: Item | None) -> ItemState:
 
 def _question_of(tx: Tx, item: Item) -> Question | None:
     need = needs.get(tx, item.key)
-    if need is None or need.kind is not Kind.PARKED or need.is_failed_item or not item.note:
+    if need is None or need.kind is not Kind.PARKED or not (need.is_question and item.note):
         return None
     return Question(item.note, need.since)
 
@@ -129,6 +129,7 @@ def read_situation(
         question=_question_of(tx, item) if item and item.parked else None,
         left_behind=launches.last_left_behind(tx, key) if is_done else None,
         awaits_publishing=launches.awaits_publishing(tx, key),
+        last_cause=launches.last_cause(tx, key),
         briefed_at=launches.briefed_at(tx, key),
     )
 

@@ -306,7 +306,7 @@ class Week(Tracked):
             self.tally["failed_by_red_base"] += 1
         elif red:
             self.call_for_agent(issue.number, "failed check")
-            if issue.state == "open" and not is_held(issue):
+            if issue.state == "open" and not (is_held(issue) or issue.number in self.unfinished):
                 self.red_since[issue.number] = self.now()
         else:
             await self.review(issue, pull, head)

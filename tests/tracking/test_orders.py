@@ -205,3 +205,64 @@ async def test_a_plain_answer_to_a_parked_question_is_pointed_out(world, case):
     assert (need["kind"], need["detail"]) == ("parked", f"(new comment by {author}) Which option?")
     await world.on("queue.requeue", 1)
     assert (await world.needs(), await world.take()) == ([], 1)
+
+
+@pytest.mark.parametrize("case", ["a question", "a stop", "a failure"])
+@labelled
+async def test_an_answer_is_added_to_a_standing_note_and_another_note_replaces_it(world, case):
+    await world.with_green_pull()
+    await world.on("queue.requeue", 1, note="Keep the old name")
+    assert await world.take() == 1
+    if case == "a failure":
+        await world.on("queue.release", 1, owner="agent", backoff=True)
+    else:
+        by = {"owner": "agent"} if case == "a question" else {"force": True}
+        await world.on("queue.park", 1, note="In the docs too?", **by)
+    await world.on("queue.requeue", 1, note="Yes")
+    brief = await world.brief()
+    assert ("> Yes" in brief, "> Keep the old name" in brief) == (True, case == "a question")
+
+
+def assign(world, issue, n):
+    issue.assignees = [f"other-{n}"]
+
+
+def block(world, issue, n):
+    issue.blocked_by = [*issue.blocked_by, world.issues.add(10 + n)]
+
+
+def compete(world, issue, n):
+    world.issues.open_pull(issue, 10 + n, author="user-3")
+
+
+@pytest.mark.parametrize("case", [assign, block, compete])
+@labelled
+async def test_a_forced_requeue_overrides_a_hold_until_its_reason_changes(world, case):
+    issue = world.issues.add(1, labels=["agent"])
+    case(world, issue, 1)
+    await world.wait()
+    held = await world.state()
+    assert await world.take() is None
+    await world.on("queue.requeue", 1, force=True)
+    await world.restart()
+    await world.wait(3)
+    assert await world.take() == 1
+    await world.wait(3)
+    await world.on("queue.release", 1, owner="agent")
+    assert await world.state() == "queued"
+    case(world, issue, 2)
+    await world.wait(3)
+    assert (await world.state(), await world.take()) == (held, None)
+
+
+@labelled
+async def test_a_forced_requeue_overrides_a_lost_label_only_until_it_is_lost_again(world):
+    issue = world.issues.add(1, labels=["agent"])
+    await world.wait()
+    issue.labels = []
+    await world.wait()
+    await world.on("queue.requeue", 1, force=True)
+    for labels, state in (([], "queued"), (["agent"], "queued"), ([], "unlabelled")):
+        issue.labels = labels
+        await world.wait()
+        assert await world.state() == state

@@ -5,11 +5,15 @@ A trigger deletes the note when an attempt ends `done`, so a failed attempt does
 
 from minerd.sqlite.connection import Tx
 from minerd.stores import names
-from minerd.stores.queue import launches
+from minerd.stores.queue import launches, needs
 from minerd.stores.queue.queue_items import Item, Key
 
 
 def put(tx: Tx, item: Item, note: str) -> None:
+    """Replace the item's note. An answer to its agent's question is added to the note instead."""
+    need = needs.get(tx, item.key)
+    if need and need.is_question and (standing := get(tx, item.key)):
+        note = f"{standing}\n\n{note}"
     tx.execute("INSERT OR REPLACE INTO minerd_requeue_notes VALUES (?, ?, ?, ?)", (*item.key, note))
     launches.supersede(tx, item.key)
 
