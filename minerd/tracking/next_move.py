@@ -349,8 +349,9 @@ def _without_pr(record: Followed, situation: Situation) -> Iterator[Need]:
         due_at = situation.after(record.move_since, NO_PR_INTERVALS)
         # A pull request is reported missing only once a recent poll of the issue has found none.
         is_recent = situation.polled_at >= situation.after(due_at, -NO_PR_INTERVALS / 2)
-        if record.state is State.DELIVERED and (is_recent or situation.need is Kind.NO_PR):
-            yield Need(Kind.NO_PR, _why_no_pr(situation), due_at=due_at)
+        is_shown = situation.need is Kind.NO_PR
+        if record.state is State.DELIVERED and (is_recent or is_shown):
+            yield Need(Kind.NO_PR, _why_no_pr(situation), due_at=0 if is_shown else due_at)
         detail = "no agent is on it, and GitHub has not said whether it has a pull request"
         due_at = _unless_stale(record, situation, due_at, is_recent)
         yield Need(Kind.STALLED, detail, action="minerctl doctor", due_at=due_at)
