@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tests.support.github import graph, rest
 from tests.support.github.pulls import Branch, Pull, ids
+from tests.support.github.writes import Writes
 
 LOGIN = "user-1"
 REST_SECONDS = 0.2
@@ -116,7 +117,10 @@ class StandIn:
     def answer(self, target, headers, content=None):
         """Answer a GET, or a POST if there is `content`."""
         authorization = headers.get("authorization")
-        if content:
+        if content and target != "/graphql":
+            resource, cost, seconds = "core", 1, REST_SECONDS
+            reply = self.part(Writes).answer(target, json.loads(content), authorization, LOGIN)
+        elif content:
             resource = "graphql"
             target, cost, seconds, reply = self._query(target, json.loads(content), authorization)
         else:
@@ -147,7 +151,6 @@ class StandIn:
 
     def _query(self, target, request, authorization):
         text, variables = request["query"], request.get("variables") or {}
-        assert target == "/graphql"
         target += " " + re.match(r"\s*query (\w*)", text)[1]
         if not authorization:
             return target, 0, REST_SECONDS, (401, {}, {"message": "Requires authentication"})
