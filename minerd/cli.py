@@ -1,6 +1,6 @@
 """The `minerd` command: arguments in, exit code 0 or 2 out.
 
-The daemon's modules are imported late, since `work` and `mcp` are clients that need none of them.
+The daemon's modules are imported late, since `work`, `sandbox` and `mcp` need none of them.
 """
 
 import argparse
@@ -16,12 +16,17 @@ from minerd.usage import Parser
 
 _COMMANDS = {
     "work": ("Run a command for each queue item, unattended.", "minerd work -- ./agent.sh"),
+    "sandbox": ("Run a command by hand in the agents' sandbox.", "minerd sandbox -- codex login"),
     "mcp": ("Serve the daemon's tools to an agent, over MCP.", "minerd mcp"),
     "check": ("Check the stores, the disk and the token, changing nothing.", "minerd check"),
     "restore": ("Put a backup in place of the stores.", "minerd restore ~/backups/monday"),
     "install-service": ("Write the systemd user units.", "minerd install-service --global-wip 8"),
 }
-_CLIENT_MODULES = {"work": "minerd.fleet.cli", "mcp": "minerd.mcp.cli"}
+_CLIENT_MODULES = {
+    "work": "minerd.fleet.cli",
+    "sandbox": "minerd.fleet.sandbox_cli",
+    "mcp": "minerd.mcp.cli",
+}
 """The modules of the commands that parse their own arguments."""
 _SWITCHES = ("--json", "--help", "--version", "--dry-run")
 _EXIT_CRASHED = 1

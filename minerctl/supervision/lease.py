@@ -20,6 +20,7 @@ class Result(StrEnum):
     TIMED_OUT = "timed_out"
     LATER = "later"
     STOPPED = "stopped"
+    PARKED = "parked"
 
     @property
     def is_failure(self) -> bool:
@@ -64,6 +65,8 @@ class Lease:
     def closing_call(self, ending: Ending) -> tuple[str, Json]:
         if not self._is_item:
             return "claim.release", self._credentials
+        if ending.result is Result.PARKED:
+            return "queue.park", self._credentials | {"note": ending.note}
         details = {"exitCode": ending.exit_code, "note": ending.note}
         params = self._credentials | {
             name: value for name, value in details.items() if value is not None

@@ -82,9 +82,12 @@ class Monitor:
         self._read_signals()
         self._signals.unblock()
 
-    def heard_output(self) -> None:
-        """Start the clock of `max_silence` anew. It does not run before the first call."""
-        self._heard_at = time.monotonic()
+    def heard_output(self, is_expected: bool) -> None:
+        """Start the clock of `max_silence` anew, or stop it if no more output is expected.
+
+        It does not run before the first call.
+        """
+        self._heard_at = time.monotonic() if is_expected else math.inf
 
     def _wait(
         self, max_time: float | None, max_silence: float | None, flush: Callable[[], bool]

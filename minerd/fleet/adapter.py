@@ -6,6 +6,7 @@ run by those events alone, and never by what the model or a tool has written ins
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from importlib import import_module
 from pkgutil import iter_modules
 from textwrap import indent
@@ -44,13 +45,36 @@ def figure(*values: object) -> float | None:
     return sum(numbers) if numbers else None
 
 
+class Launch(NamedTuple):
+    """What decides a program's command line."""
+
+    flags: list[str]
+    """The user's further flags."""
+    session_id: str | None = None
+    is_sandboxed: bool = False
+    allowance: float | None = None
+    """The dollars that the issue may still cost."""
+
+
 class Adapter(ABC):
     """An instance reads one run of the program, and holds what it has learnt."""
 
     program: ClassVar[str]
     permissions: ClassVar[str]
     """A sentence that says what `command` lets the agent do."""
-    reports_cost: ClassVar[bool] = False
+    measures: ClassVar[tuple[str, ...]] = ("tokens",)
+    """The figures that it normally reports."""
+    login_command: ClassVar[str]
+    resume_command: ClassVar[str]
+    """The command with which a person resumes a session, without the session's id."""
+    model_variables: ClassVar[tuple[str, ...]]
+    """The beginnings of the names of the variables by which it reaches its model."""
+    key_variable: ClassVar[str | None] = None
+    """A variable whose API key pays even if the program is logged in to a subscription."""
+    default_variables: ClassVar[Mapping[str, str]] = {}
+    """Variables that it is started with, unless the user has set them."""
+    blanked_git_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings of the user's that git lacks in the program's shell."""
     refused_flags: ClassVar[tuple[str, ...]] = ("--minerd", "--a-value-is-missing")
     """These make the program exit once it has parsed the flags before them. The second is for when
     the user's last flag takes the first as its value."""
@@ -61,6 +85,9 @@ class Adapter(ABC):
         self.has_worked = False
         """Whether the model has answered at all."""
         self.is_retrying = False
+        self.has_finished = False
+        """Whether the latest event was the program's final result."""
+        self.api_key: str | None = None
         self.error: str | None = None
         self.obstacle: Obstacle | None = None
         self.denied: list[str] = []
@@ -71,8 +98,20 @@ class Adapter(ABC):
 
     @staticmethod
     @abstractmethod
-    def command(flags: list[str], session_id: str | None) -> list[str]:
-        """The command line that reads a prompt from stdin, with the user's further flags."""
+    def command(launch: Launch) -> list[str]:
+        """The command line that reads a prompt from stdin."""
+
+    @staticmethod
+    def escaped(prompt: str) -> str:
+        """Write the prompt so that the program takes all of it for text."""
+        return prompt
+
+    def session_files(self, variables: Mapping[str, str]) -> str | None:
+        """A glob pattern for the files whose events say what a run that was cut short has used."""
+        return None
+
+    def read_saved(self, event: Json) -> None:  # noqa: B027
+        """Take in one event from such a file."""
 
     @abstractmethod
     def read(self, event: Json, now: float) -> str | None:

@@ -2,14 +2,11 @@
 
 import os
 import signal
-import time
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable
 
 from minerctl.errors import error_of
-from minerctl.supervision import processes
 from minerctl.supervision.lease import Ending
-from minerd.fleet.messages import Channel, Progress, Started, item_of
+from minerd.fleet.messages import Channel, Ended, Started, item_of
 from minerd.fleet.options import Options
 from minerd.fleet.supervisor import INTERRUPTING, Supervisor
 
@@ -23,7 +20,7 @@ class Attempt:
         self.started: Started | None = None
         self.started_at = 0.0
         self.ending: Ending | None = None
-        self.progress = Progress()
+        self.ended: Ended | None = None
         self.cannot_report = False
         self.is_reported = False
         self.channel, theirs = Channel.pair()
@@ -55,19 +52,3 @@ class Attempt:
         """Whether the supervisor ended in good order."""
         self.channel.socket.close()
         return os.waitpid(self.pid, 0)[1] == 0
-
-
-def kill_orphans(unrelated: Collection[int]) -> None:
-    """Kill the processes that a killed supervisor left behind.
-
-    The lease now ends with the agent's first process, so there is no grace period. All are stopped
-    first, so that none exits early, and parents are killed after their children.
-    """
-    deadline = time.monotonic() + 1
-    while (roots := processes.children(os.getpid(), unrelated)) and time.monotonic() < deadline:
-        processes.send(processes.with_descendants(roots), signal.SIGSTOP)
-        processes.send(reversed(processes.with_descendants(roots)), signal.SIGKILL)
-        time.sleep(0.005)
-        for pid in roots:
-            with suppress(ChildProcessError):
-                os.waitpid(pid, os.WNOHANG)

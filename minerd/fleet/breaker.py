@@ -1,4 +1,4 @@
-"""The circuit breaker that decides when a fleet rests, and whether a failure is the item's fault.
+"""The circuit breaker that decides when a fleet rests, and whether a failure counts meanwhile.
 
 Several failures in a row usually have one outside cause, such as a model's usage limit. The breaker
 then opens, which users see as a rest: the fleet takes no work, except for one probe after each
@@ -9,8 +9,9 @@ until then. The breaker does no I/O, and is passed the time.
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from minerctl.supervision.lease import Ending, Result
-from minerd.fleet.messages import Obstacle, ObstacleKind, one_line
+from minerctl.supervision.lease import Result
+from minerd.endings import EndCause, Trouble
+from minerd.fleet.messages import Outcome, one_line
 from minerd.tasks.backoff import backoff
 
 FAILURES_BEFORE_A_REST = 3
@@ -22,12 +23,13 @@ LONGEST_EXCUSE = 24 * 3600
 RESET_MARGIN = 60
 _FARTHEST_RESET = 32 * 86400
 _ITEMS_REMEMBERED = 10_000
-_CAUSES = {
-    ObstacleKind.USAGE_LIMIT: ("usage_limit", "the agent has reached a usage limit"),
-    ObstacleKind.LOGIN: ("login", "the agent's login or credit is gone"),
-    ObstacleKind.NO_BRIEF: ("later", "an agent could not be started"),
+_RESTS = {
+    EndCause.USAGE_LIMIT: ("usage_limit", "the agent has reached a usage limit"),
+    EndCause.LOGIN: ("login", "the agent's login or credit is gone"),
+    EndCause.MODEL_OUTAGE: ("later", "the agent's model is not answering"),
+    EndCause.NO_BRIEF: ("later", "an agent could not be started"),
+    EndCause.ASKED_FOR_LATER: ("later", "an agent asked to be run later"),
 }
-_ASKED_FOR_LATER = ("later", "an agent asked to be run later")
 _FAILURES = ("failures", f"{FAILURES_BEFORE_A_REST} attempts in a row failed")
 
 
@@ -39,6 +41,7 @@ class Rest(NamedTuple):
     since: float
     next_try: float | None
     """It is None while a try is running."""
+    remedy: str | None = None
 
 
 class CircuitBreaker:
@@ -46,6 +49,7 @@ class CircuitBreaker:
         self.since: float | None = None
         """When the rest began, or None while the fleet works."""
         self._cause = self._detail = ""
+        self._remedy: str | None = None
         self._first_wait = first_wait
         self._waits = 0
         """How many waits this rest has had, the present one included."""
@@ -65,7 +69,7 @@ class CircuitBreaker:
     def rest(self) -> Rest | None:
         if self.since is None:
             return None
-        return Rest(self._cause, self._detail, self.since, self.next_probe)
+        return Rest(self._cause, self._detail, self.since, self.next_probe, self._remedy)
 
     @property
     def _wait(self) -> float:
@@ -92,55 +96,44 @@ class CircuitBreaker:
         if attempt == self._probe:
             self._close()
 
-    def judge(
-        self,
-        attempt: Hashable,
-        item: Hashable,
-        ending: Ending,
-        now: float,
-        obstacle: Obstacle | None = None,
-        summary: str | None = None,
-    ) -> Ending:
-        """Record an attempt's ending, and return it, excused if the item is not to blame."""
+    def record(
+        self, attempt: Hashable, item: Hashable, outcome: Outcome, now: float
+    ) -> float | None:
+        """Take in an ending. If it is not to count against the item, return the item's delay."""
         self.advance(now)
         was_probe, was_resting = attempt == self._probe, self.since is not None
         if was_probe:
             self._probe = None
-        if obstacle and obstacle.kind is ObstacleKind.ISOLATED:
-            return ending._replace(excused_for=obstacle.seconds)
-        if ending.result is Result.DONE:
+        is_outage = outcome.cause.trouble is Trouble.PROVIDER
+        if outcome.result in (Result.DONE, Result.PARKED):
             self._successes += 1
             self._failures_in_a_row = 0
             self._successes_at_failure.pop(item, None)
             if was_probe:
                 self._close()
-        if ending.result in (Result.DONE, Result.STOPPED):
-            return ending
+        if not (is_outage or outcome.result.is_failure):
+            return (outcome.seconds or self._first_wait) if outcome.result is Result.LATER else None
         if was_probe:
             self._waits += 1
             self._wait_ends = max(self._wait_ends, now + self._wait)
-        if obstacle or was_probe or not was_resting:
-            self._explain(ending, obstacle, summary)
-        if ending.result is Result.LATER:
-            return self._judge_later(ending, obstacle, now)
-        return self._judge_failure(item, ending, now)
+        names_a_cause = is_outage and outcome.cause is not EndCause.ASKED_FOR_LATER
+        if names_a_cause or was_probe or not was_resting:
+            self._cause, self._detail = _RESTS.get(outcome.cause, _FAILURES)
+            self._remedy = outcome.remedy
+            if words := outcome.summary or outcome.note:
+                self._detail += f": {one_line(words)}"
+        return self._record_outage(outcome, now) if is_outage else self._record_failure(item, now)
 
-    def _explain(self, ending: Ending, obstacle: Obstacle | None, summary: str | None) -> None:
-        usual = _ASKED_FOR_LATER if ending.result is Result.LATER else _FAILURES
-        self._cause, self._detail = _CAUSES[obstacle.kind] if obstacle else usual
-        if words := summary or ending.note:
-            self._detail += f": {one_line(words)}"
-
-    def _judge_later(self, ending: Ending, obstacle: Obstacle | None, now: float) -> Ending:
+    def _record_outage(self, outcome: Outcome, now: float) -> float:
         self._open(now)
-        if not (obstacle and obstacle.seconds and 0 < obstacle.seconds <= _FARTHEST_RESET):
-            return ending._replace(excused_for=self._first_wait)
-        wait = obstacle.seconds + RESET_MARGIN
+        if not (outcome.seconds and 0 < outcome.seconds <= _FARTHEST_RESET):
+            return self._first_wait
+        wait = outcome.seconds + RESET_MARGIN
         self._wait_ends = max(now + wait, self._wait_ends if self._ends_with_wait else 0)
         self._ends_with_wait = True
-        return ending._replace(excused_for=min(wait, self._first_wait))
+        return min(wait, self._first_wait)
 
-    def _judge_failure(self, item: Hashable, ending: Ending, now: float) -> Ending:
+    def _record_failure(self, item: Hashable, now: float) -> float | None:
         remembered = self._successes_at_failure
         others_succeed = remembered.pop(item, self._successes) < self._successes
         remembered[item] = self._successes
@@ -150,10 +143,8 @@ class CircuitBreaker:
             self._failures_in_a_row += 1
             if self._failures_in_a_row >= FAILURES_BEFORE_A_REST:
                 self._open(now)
-            return ending
-        if others_succeed or now - self.since >= LONGEST_EXCUSE:
-            return ending
-        return ending._replace(excused_for=self._wait)
+            return None
+        return None if others_succeed or now - self.since >= LONGEST_EXCUSE else self._wait
 
     def _open(self, now: float) -> None:
         if self.since is None:

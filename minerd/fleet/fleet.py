@@ -16,22 +16,26 @@ from itertools import count
 from minerctl.cli.views.words import seconds_since
 from minerctl.errors import MinerdError, Overloaded
 from minerctl.supervision import processes
-from minerctl.supervision.lease import TRANSIENT_ERRORS, Ending, Result
+from minerctl.supervision.lease import TRANSIENT_ERRORS
 from minerctl.supervision.signals import Signals
 from minerctl.wire import Json
-from minerd.fleet.attempt import Attempt, kill_orphans
+from minerd.endings import EndCause
+from minerd.fleet.attempt import Attempt
 from minerd.fleet.breaker import CircuitBreaker, Rest
 from minerd.fleet.logs import Pruner
 from minerd.fleet.messages import (
     Bound,
     Ended,
     NothingToTake,
+    Outcome,
+    PaidByKey,
     Reported,
     Started,
     StillPrinting,
     one_line,
 )
 from minerd.fleet.options import Options
+from minerd.fleet.program import kill_orphans
 from minerd.fleet.reporting import Console, Presence, duration
 from minerd.fleet.supervisor import DISMISS, DO_NOT_WAIT
 
@@ -237,12 +241,12 @@ class Fleet:
                 self._bound, self._bound_rest = bound, _rest_under(bound, now) if bound else None
             case StillPrinting():
                 self._breaker.probe_convinced(attempt)
-            case Ended(ending, progress, log_size):
+            case PaidByKey(source):
+                self._console.paid_by_key(source)
+            case Ended(outcome, log_size=log_size):
                 assert attempt.started is not None
-                attempt.progress = progress
-                attempt.ending = self._breaker.judge(
-                    attempt, attempt.item, ending, now, progress.obstacle, progress.summary
-                )
+                excused_for = self._breaker.record(attempt, attempt.item, outcome, now)
+                attempt.ended, attempt.ending = message, outcome.ending(excused_for)
                 if self._has_unwanted_taker:
                     # Dismiss the taker now, before this item's release frees a slot for it.
                     self._adjust_supervisors(now)
@@ -283,5 +287,5 @@ class Fleet:
             self._hold_off_until = 0
         if attempt.started is not None and not attempt.is_reported:
             if attempt.ending is None:
-                self._breaker.judge(attempt, attempt.item, Ending(Result.FAILED), now)
+                self._breaker.record(attempt, attempt.item, Outcome(EndCause.FAILED), now)
             self._record_result(attempt, Reported("expired", "its supervisor was killed"), now)

@@ -4,59 +4,106 @@ import pickle
 import socket
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from minerctl.errors import MinerdError
-from minerctl.supervision.lease import Ending
+from minerctl.supervision.lease import Ending, Result
 from minerctl.wire import Json
+from minerd.endings import EndCause, Trouble
 
+SUMMARY_CHARACTERS = 4000
 _MESSAGE_BYTES = 1 << 17
 
 
-class ObstacleKind(StrEnum):
-    USAGE_LIMIT = "usage_limit"
-    LOGIN = "login"
-    """The agent's login or its credit is gone."""
-    NO_BRIEF = "no_brief"
-    """GitHub cannot be asked for the issue's text."""
-    ISOLATED = "isolated"
-    """This issue or its repository cannot be fetched, which says nothing about the others."""
+class Step(IntEnum):
+    """The steps of an attempt, in their order."""
+
+    BRIEF = auto()
+    WORKSPACE = auto()
+    SETUP = auto()
+    CHECKS = auto()
+    AGENT = auto()
+    VERIFY = auto()
+    PUBLISH = auto()
 
 
 class Obstacle(NamedTuple):
-    """Something that kept an agent from its work."""
+    """What a step has found to stand in the attempt's way."""
 
-    kind: ObstacleKind
+    cause: EndCause
     seconds: float | None = None
     """How long it is expected to last, if that is known."""
+    remedy: str | None = None
+
+
+class Blocked(Exception):
+    """A step raises this to end the attempt."""
+
+    def __init__(
+        self, cause: EndCause, why: str, remedy: str | None = None, exit_code: int = 1
+    ) -> None:
+        self.obstacle = Obstacle(cause, remedy=remedy)
+        self.why, self.exit_code = one_line(why, 1000), exit_code
 
 
 @dataclass
 class Progress:
     """What is known of an attempt so far. A runner sends it again with each piece of output."""
 
-    is_launched: bool = False
-    """Whether the preparations are over, and the command itself has been started."""
+    step: Step = Step.BRIEF
     is_retrying: bool = False
     """Whether the agent's latest event only said that it is trying its model again."""
+    is_ready: bool = False
+    """Whether a verified commit awaits publishing."""
     workspace: str | None = None
     session_id: str | None = None
+    resume_command: list[str] | None = None
+    measures: tuple[str, ...] | None = None
+    """The figures that the program normally reports, once its model has answered."""
+    api_key: str | None = None
+    """Where the program has found an API key, if it says that one is paying."""
     summary: str | None = None
     usage: Json | None = None
     error: str | None = None
-    """Why the attempt failed, whatever its exit code."""
+    """Why the attempt did not succeed, whatever its exit code."""
     denials: str | None = None
     obstacle: Obstacle | None = None
 
-    def details(self) -> Json:
-        """The parameters of `attempt.report`."""
+    def lasting_details(self) -> Json:
+        """The parameters of `attempt.report` that must not wait for the attempt's end."""
         return {
             "workspace": self.workspace,
             "sessionId": self.session_id,
-            "summary": self.summary,
-            "usage": self.usage,
+            "resumeCommand": self.resume_command,
+            "measures": self.measures,
         }
+
+
+class Outcome(NamedTuple):
+    """What `minerd.fleet.ending` has decided."""
+
+    cause: EndCause
+    exit_code: int | None = None
+    note: str | None = None
+    summary: str | None = None
+    seconds: float | None = None
+    """How long the cause is expected to last, if that is known."""
+    remedy: str | None = None
+
+    @property
+    def result(self) -> Result:
+        return Result(self.cause.result)
+
+    def details(self) -> Json:
+        """The parameters of `attempt.report`."""
+        details: Json = {"cause": self.cause, "summary": self.summary}
+        if self.cause.trouble is Trouble.REPOSITORY:
+            details.update(detail=self.note, remedy=self.remedy)
+        return details
+
+    def ending(self, excused_for: float | None) -> Ending:
+        return Ending(self.result, self.exit_code, self.note, excused_for)
 
 
 class Started(NamedTuple):
@@ -75,11 +122,16 @@ class StillPrinting(NamedTuple):
 
 
 class Ended(NamedTuple):
-    """The agent has ended. The fleet answers with the `Ending` to report to the daemon."""
+    """The attempt has ended. The fleet answers with the `Ending` to report to the daemon."""
 
-    ending: Ending
-    progress: Progress
+    outcome: Outcome
+    usage: Json | None
+    left_behind: str | None
     log_size: int
+
+
+class PaidByKey(NamedTuple):
+    source: str
 
 
 class Reported(NamedTuple):
@@ -99,6 +151,7 @@ Message = (
     | Started
     | Bound
     | StillPrinting
+    | PaidByKey
     | Ended
     | Ending
     | Reported

@@ -6,14 +6,17 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from importlib import import_module
 
 from minerctl import refs
 from minerctl.errors import MinerdError
-from minerd.fleet.adapter import Adapter
+from minerd.fleet.adapter import Adapter, Launch
 from minerd.fleet.messages import one_line
 from minerd.fleet.options import Options
+from minerd.fleet.sandbox import Place, Sandbox
 
 _CHECK_SECONDS = 60
+_NOT_FOUND = 127
 
 
 def _usage_error(detail: str) -> MinerdError:
@@ -34,6 +37,12 @@ def prepare(options: Options) -> None:
         check_flags(options.adapter, options.argv)
     if options.workspaces:
         _make_folder(options.workspaces.root)
+    if options.sandbox:
+        check_sandbox(
+            options.sandbox, options.adapter.program if options.adapter else options.argv[0]
+        )
+    if options.publishing:
+        import_module("minerd.fleet.publishing.delivery")  # Each attempt then has it from its fork.
     _add_minerctl_to_path()
 
 
@@ -52,11 +61,30 @@ def check_flags(adapter: type[Adapter], flags: list[str]) -> None:
 
 
 def _complaint(adapter: type[Adapter], flags: list[str], folder: str) -> list[str]:
-    command = [*adapter.command(flags, None), *adapter.refused_flags]
+    command = [*adapter.command(Launch(flags)), *adapter.refused_flags]
     done = subprocess.run(
         command, cwd=folder, input=b"", capture_output=True, timeout=_CHECK_SECONDS
     )
     return done.stderr.decode(errors="replace").partition("Usage:")[0].strip().splitlines()
+
+
+def check_sandbox(sandbox: Sandbox, program: str, place: Place | None = None) -> None:
+    """Start the sandbox once, give its home the LFS filters, and look for the program there."""
+    if not shutil.which("bwrap"):
+        raise _usage_error("the sandbox needs 'bwrap' on the PATH; try: apt install bubblewrap")
+    script = f'(cd /; git lfs install --skip-repo) 2>&1; command -v "$1" || exit {_NOT_FOUND}'
+    command = sandbox.command(["sh", "-c", script, "sh", program], place)
+    done = subprocess.run(
+        command.argv, env=command.variables, input=b"", capture_output=True, timeout=_CHECK_SECONDS
+    )
+    if done.returncode == _NOT_FOUND:
+        detail = f"{refs.quoted(program)} is not in the sandbox; name its folder with --share"
+        raise _usage_error(detail)
+    if done.returncode:
+        raise _usage_error(
+            f"the sandbox cannot start ({one_line(done.stderr.decode(errors='replace'))}); "
+            "it needs user namespaces, which Ubuntu allows once bwrap has an AppArmor profile"
+        )
 
 
 def _make_folder(root: str) -> None:

@@ -30,10 +30,16 @@ def duration(seconds: float) -> str:
 class Console:
     def __init__(self, as_json: bool) -> None:
         self._stream = sys.stderr if as_json else sys.stdout
+        self._api_key: str | None = None
 
     def say(self, word: str, text: str) -> None:
         line = f"{time.strftime('%H:%M:%S')} {word:<9} {printable(text)}\n"
         write_quietly(self._stream, line)
+
+    def paid_by_key(self, source: str) -> None:
+        if source != self._api_key:
+            self._api_key = source
+            self.say("billing", f"the API key from {source} pays, and no subscription does")
 
     def started(self, entry: Json) -> None:
         title = f": {entry['title']}" if entry.get("title") else ""
@@ -41,12 +47,13 @@ class Console:
 
     def ended(self, attempt: Attempt, report: Reported, now: float) -> None:
         assert attempt.started is not None
-        ending = attempt.ending
+        ending, ended = attempt.ending, attempt.ended
         facts = (
             f"{item_name(attempt.started.entry)} after {duration(now - attempt.started_at)}",
             ending and ending.exit_code and f"exit {ending.exit_code}",
             ending and ending.excused_for and report.result == ending.result and "no fault",
-            *usage_phrases(attempt.progress.usage),
+            *usage_phrases(ended.usage if ended else None),
+            ended and ended.left_behind and f"left behind {ended.left_behind}",
             report.parked and "now parked",
         )
         text = ", ".join(str(fact) for fact in facts if fact)
@@ -92,7 +99,7 @@ class Presence:
     def _params(self, state: str, rest: Rest | None, now: float) -> Json:
         params: Json = {**self._fleet, "state": state}
         if rest:
-            params.update(cause=rest.cause, detail=rest.detail)
+            params.update(cause=rest.cause, detail=rest.detail, action=rest.remedy)
             params.update(restingSeconds=max(now - rest.since, 0))
             if rest.next_try is not None:
                 params["nextTrySeconds"] = max(rest.next_try - now, 0)

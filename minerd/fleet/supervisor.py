@@ -17,19 +17,21 @@ from minerctl.supervision.lease import TRANSIENT_ERRORS, Ending, Lease, Result
 from minerctl.supervision.monitor import Monitor
 from minerctl.supervision.signals import STOPPING
 from minerctl.wire import Connection, Json, credentials
+from minerd.fleet.ending import Evidence, decide
 from minerd.fleet.listener import Listener
 from minerd.fleet.messages import (
     Bound,
     Channel,
     Ended,
     NothingToTake,
-    Progress,
     Reported,
     Started,
     item_of,
 )
 from minerd.fleet.options import Options
 from minerd.fleet.runner import Runner
+from minerd.fleet.workspaces.git import GitError
+from minerd.fleet.workspaces.workspace import Workspace
 
 DISMISS = signal.SIGUSR1
 """This signal makes a supervisor exit, unless it has started its agent."""
@@ -70,7 +72,7 @@ class Supervisor:
         runner, runner_end = Channel.pair()
         child = Child(
             partial(self._become_runner, runner_output, runner_end),
-            stops_its_own=self._options.adapter is not None,
+            stops_its_own=self._options.keeps_runner,
         )
         os.close(runner_output)
         runner_end.socket.close()
@@ -172,26 +174,43 @@ class Supervisor:
         options, lease = self._options, Lease(taken)
         self._daemon.close()  # The monitor has a connection of its own.
         monitor = Monitor(child, lease, options.socket, attended=False)
-        fleet = self._fleet if self._is_probe else None
+        is_agent = options.adapter is not None
         listener = Listener(
-            taken["log"], output, runner, monitor, options.adapter is not None, fleet
+            taken["log"], output, runner, monitor, is_agent, self._fleet, self._is_probe
         )
         self._fleet.send(Started(taken["entry"], taken["log"]))
         child.start(taken)
-        ending = monitor.until_ended(
+        exit = monitor.until_ended(
             options.max_time, flush=listener.log.flush, max_silence=options.max_silence
         )
-        ending, progress = listener.finish(ending)
-        own_result = self._report_details(lease, progress.details())
-        if own_result in (Result.FAILED, Result.TIMED_OUT, Result.LATER) and not monitor.loss:
-            # The agent gave its item back itself, and that counts for more than its exit code.
-            ending = ending._replace(result=Result(own_result))
-        ending = self._ask_fleet_to_judge(ending, progress, listener.log.size)
-        if own_result and self._is_probe and ending.excused_for is None:
-            self._report_details(lease, {"fault": True})
+        progress, log = listener.finish(), listener.log
+        evidence = Evidence(exit, progress, is_agent, log.last_line, log.problem)
+        outcome = decide(evidence)
+        left_behind = self._left_behind(lease) if progress.workspace else None
+        details = {**progress.lasting_details(), "usage": progress.usage, "leftBehind": left_behind}
+        own_result = self._report_details(lease, details | outcome.details())
+        if own_result and not monitor.loss:
+            # The agent has ended its lease itself, and that counts for more than its exit code.
+            outcome = decide(evidence._replace(given_back_as=own_result))
+        ending = self._tell_fleet(Ended(outcome, progress.usage, left_behind, log.size))
+        if own_result:
+            is_at_fault = self._is_probe and ending.excused_for is None
+            self._report_details(lease, {**outcome.details(), "fault": is_at_fault})
         self._fleet.send(
             Reported(ending.result, ending.note) if monitor.loss else self._report(lease, ending)
         )
+
+    def _left_behind(self, lease: Lease) -> str | None:
+        """The supervisor looks, since a runner that is stopped or becomes the command cannot."""
+        assert self._options.workspaces is not None
+        root, socket = self._options.workspaces.root, self._options.socket
+        workspace = Workspace.of(root, item_of(lease.record), socket)
+        try:
+            return workspace.left_behind() if workspace.lock(wait=False) else None
+        except (GitError, OSError):
+            return "files that git cannot check"
+        finally:
+            workspace.unlock()
 
     def _report_details(self, lease: Lease, details: Json) -> str | None:
         """Add to the attempt's record. Return its result, if its lease has ended already."""
@@ -205,18 +224,20 @@ class Supervisor:
             else:
                 return reply["result"] and str(reply["result"])
 
-    def _ask_fleet_to_judge(self, ending: Ending, progress: Progress, log_size: int) -> Ending:
-        self._fleet.send(Ended(ending, progress, log_size))
+    def _tell_fleet(self, ended: Ended) -> Ending:
+        """Only the fleet knows whether it rests, which excuses a failure. It may have gone."""
+        self._fleet.send(ended)
         if isinstance(answer := self._fleet.receive(), Ending):
             return answer
-        if ending.result is Result.LATER or (self._is_probe and ending.result.is_failure):
-            return ending._replace(excused_for=self._options.rest)
-        return ending
+        result = ended.outcome.result
+        is_excused = result is Result.LATER or (self._is_probe and result.is_failure)
+        return ended.outcome.ending(self._options.rest if is_excused else None)
 
     def _report(self, lease: Lease, ending: Ending) -> Reported:
         try:
             if reply := lease.finish(self._daemon, ending, self._should_retry):
-                return Reported(ending.result, ending.note, reply["entry"]["parked"])
+                was_parked_too = reply["entry"]["parked"] and ending.result is not Result.PARKED
+                return Reported(ending.result, ending.note, was_parked_too)
         except MinerdError as error:
             if not isinstance(error, LeaseLost):
                 return Reported("expired", f"{ending.result}, but it was not recorded: {error}")

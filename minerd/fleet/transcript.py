@@ -2,13 +2,14 @@
 
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 
 from minerctl.wire import Json
 from minerd.fleet.adapter import Adapter, Usage, notice
-from minerd.fleet.messages import Progress, one_line, shortened
+from minerd.fleet.messages import SUMMARY_CHARACTERS, Progress, one_line, shortened
 
-SUMMARY_CHARACTERS = 4000
 LINE_BYTES = 16 << 20
 """A longer line is left out, so that no output can use up the memory."""
 _USAGE_KEYS = ("inputTokens", "cachedTokens", "outputTokens", "costUsd")
@@ -48,28 +49,34 @@ class Transcript:
         self.adapter.exited(exit_code)
         return text
 
+    def read_saved(self, lines: Iterable[bytes]) -> None:
+        """Read the file in which the program has saved the session."""
+        for line in lines:
+            with suppress(ValueError, RecursionError, AttributeError):
+                self.adapter.read_saved(json.loads(line))
+
     def _read_line(self, line: bytes, now: float) -> str:
         text, event = line.decode(errors="replace"), None
         with suppress(ValueError, RecursionError):
             event = json.loads(text)
         if not isinstance(event, dict):
             return f"{shortened(text, SUMMARY_CHARACTERS)}\n" if text.strip() else ""
-        self.adapter.is_retrying = False
+        self.adapter.is_retrying = self.adapter.has_finished = False
         # An event of a shape that the adapter does not expect is unknown, like any other.
         with suppress(TypeError, ValueError, LookupError, AttributeError, RecursionError):
             if (known := self.adapter.read(event, now)) is not None:
                 return known
         return notice(f"minerd: an unknown event, {one_line(str(event.get('type')), 80)}")
 
-    def progress(self, workspace: str | None) -> Progress:
-        adapter = self.adapter
-        summary = (adapter.obstacle and adapter.error) or adapter.last_message or adapter.error
+    def added_to(self, progress: Progress) -> Progress:
+        adapter, summary = self.adapter, self.adapter.last_message
         denied = ", ".join(one_line(call, 100) for call in dict.fromkeys(adapter.denied))
         has_usable_id = _SESSION_ID.fullmatch(adapter.session_id or "")
-        return Progress(
-            is_launched=True,
+        return replace(
+            progress,
             is_retrying=adapter.is_retrying,
-            workspace=workspace,
+            measures=adapter.measures if adapter.has_worked else None,
+            api_key=adapter.api_key and one_line(adapter.api_key, 100),
             session_id=adapter.session_id if has_usable_id else None,
             summary=shortened(summary.strip(), SUMMARY_CHARACTERS) if summary else None,
             usage=self._own_usage(),
@@ -85,8 +92,9 @@ class Transcript:
             return None
         for key, own, total in zip(_USAGE_KEYS, adapter.usage, adapter.session_usage, strict=True):
             if total is not None:
-                own = round(total - (self._earlier_usage.get(key) or 0), 6)
-                # If the total has fallen, the program has started counting from zero again.
-                own = own if own >= 0 else total
+                added = round(total - (self._earlier_usage.get(key) or 0), 6)
+                # If the total has fallen, the program has started counting from zero again. It may
+                # also have forgotten a run that was killed, so this run's own figure is the least.
+                own = max(added if added >= 0 else total, own or 0)
             share[key] = own if own is None or key == "costUsd" else int(own)
         return share

@@ -12,11 +12,12 @@ from unittest import mock
 
 import anyio
 
-from minerctl.supervision.lease import Ending, Lease, Result
+from minerctl.supervision.lease import Lease, Result
 from minerd import settings
 from minerd.app import open_app
+from minerd.endings import EndCause
 from minerd.fleet.breaker import CONVINCING_PROBE, CircuitBreaker
-from minerd.fleet.messages import Obstacle, ObstacleKind
+from minerd.fleet.messages import Outcome
 from minerd.github.client import GitHub
 from minerd.rpc.dispatch import Dispatcher
 from tests.bench.systems import scratch
@@ -74,9 +75,11 @@ class Night:
         if seconds > CONVINCING_PROBE:
             self.breaker.probe_convinced(lease)
             await asyncio.sleep(seconds - CONVINCING_PROBE)
-        is_stated = result is Result.LATER and self.scenario.states_reset
-        limit = Obstacle(ObstacleKind.USAGE_LIMIT, ends - self.now()) if is_stated else None
-        ending = self.breaker.judge(lease, issue, Ending(result), self.now(), limit)
+        causes = {Result.DONE: EndCause.FINISHED, Result.LATER: EndCause.ASKED_FOR_LATER}
+        outcome = Outcome(causes.get(result, EndCause.FAILED))
+        if result is Result.LATER and self.scenario.states_reset:
+            outcome = Outcome(EndCause.USAGE_LIMIT, seconds=ends - self.now())
+        ending = outcome.ending(self.breaker.record(lease, issue, outcome, self.now()))
         entry = (await self.call(*lease.closing_call(ending)))["entry"]
         if entry["status"] == "done" or entry["parked"]:
             (self.parked if entry["parked"] else self.done)[issue] = self.now()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from minerctl.cli.views.words import seconds_since
-from minerd.fleet import cli, preflight
+from minerd.fleet import cli, flags, preflight
 from minerd.fleet.agents.claude import Claude
 from tests.support.daemon import BIN, REPO
 from tests.support.fake_agent import BAD_LOGIN, DENIED, FAILS, LIMIT, RESETS_IN
@@ -142,7 +142,7 @@ def test_a_limit_and_a_lost_login_are_named_and_resume_wakes_the_fleet(daemon, s
     work.await_line(" later ", 2)
     daemon.call("queue.resume")
     work.await_line("it was denied: $ sh plan.sh")
-    until(lambda: needs(daemon) == {})
+    until(lambda: list(needs(daemon)) == ["no_pr"])
     work.stop()
     assert results(daemon, 1) == ["later", "later", "done"]
     assert len({attempt["sessionId"] for attempt in attempts(daemon)}) == 1
@@ -156,7 +156,7 @@ def test_a_question_is_quoted_and_a_lost_session_starts_afresh_with_the_answer(d
     need = until(lambda: needs(daemon).get("no_pr"))
     assert "Round up, or down?" in need["detail"]
     assert "queue requeue" in need["action"] and "--note" in need["action"]
-    (daemon.root / attempts(daemon)[0]["sessionId"]).unlink()
+    (daemon.root / "home" / attempts(daemon)[0]["sessionId"]).unlink()
     daemon.ok("queue", "requeue", ONE, "--note", "Always down.")
     work.await_line(" done ", 2)
     work.stop()
@@ -183,8 +183,8 @@ def test_a_parked_item_quotes_the_error_of_an_agent_that_failed(unstarted, issue
     fill(daemon, 1)
     install_agent(daemon, "codex", f"exit {FAILS}")
     Work(daemon, None, "--agent=codex", "--clone-url", origin.template, "--until-empty").finished()
-    assert "status 500" in needs(daemon)["parked"]["detail"]
-    assert attempts(daemon)[0]["usage"] is None
+    assert "status 400" in needs(daemon)["parked"]["detail"]
+    assert attempts(daemon)[0]["usage"]["outputTokens"] == 20
 
 
 def test_without_the_issues_text_nothing_is_launched(daemon, github, issues):
@@ -220,11 +220,11 @@ def test_a_repository_that_cannot_be_cloned_does_not_stop_the_others(daemon, ori
     output = Work(
         daemon, "cat built; [ $MINERD_ISSUE = 1 ] || touch mine", *flags, setup
     ).finished()
-    assert output.count("cannot check out acme/gone: fatal: ") == 4 and "resting" not in output
+    assert output.count("cannot check out acme/gone: fatal: ") == 1 and "resting" not in output
     assert [results(daemon, issue) for issue in (1, 2)] == [["done"], ["done"]]
     assert attempts(daemon)[0]["summary"] == "set up"
     (kept,) = daemon.root.glob("w/*/acme/*/issue-*")
-    assert output.count(f"{REPO}#2 has ended, but {kept} has uncommitted changes") == 1
+    assert output.count(f"{REPO}#2 has ended, but {kept} has 1 uncommitted file") == 1
     assert "has ended" not in Work(daemon, "true", *flags).finished()
 
 
@@ -273,7 +273,7 @@ def test_a_dry_run_prints_the_command_what_it_permits_and_the_prompt(daemon, sta
 )
 def test_instructions_are_the_same_however_they_were_saved(root, encoding, text):
     (root / "rules.md").write_text(text, encoding, newline="\r\n")
-    assert cli.parser().parse_args([f"--prompt={root}/rules.md"]).prompt == text
+    assert flags.parser().parse_args([f"--prompt={root}/rules.md"]).prompt == text
 
 
 def test_a_flag_that_the_program_refuses_is_an_error_before_any_take(daemon, start):
@@ -285,8 +285,8 @@ def test_a_flag_that_the_program_refuses_is_an_error_before_any_take(daemon, sta
     assert results(daemon, 1) == ["done"]
 
 
-@pytest.mark.parametrize("flags", ["--model sonnet hello", "--settings in-the-repository.json"])
-def test_the_check_of_the_flags_neither_runs_the_model_nor_needs_a_workspace(unstarted, flags):
+@pytest.mark.parametrize("line", ["--model sonnet hello", "--settings in-the-repository.json"])
+def test_the_check_of_the_flags_neither_runs_the_model_nor_needs_a_workspace(unstarted, line):
     like_claude = f"""
         case "$*" in
             *--settings*) echo "not found: $PWD/in-the-repository.json" >&2; exit 1;;
@@ -295,7 +295,7 @@ def test_the_check_of_the_flags_neither_runs_the_model_nor_needs_a_workspace(uns
             *) echo "no prompt" >&2; exit 1;;
         esac"""
     install(unstarted, "claude", like_claude)
-    preflight.check_flags(Claude, flags.split())
+    preflight.check_flags(Claude, line.split())
     assert not (unstarted.root / "paid").exists()
 
 

@@ -2,16 +2,20 @@
 
 from itertools import count
 
-from minerctl.supervision.lease import Ending, Result
+from minerd.endings import EndCause
 from minerd.fleet.breaker import CircuitBreaker
+from minerd.fleet.messages import Outcome
 
-DONE, FAILED, TIMED_OUT, LATER, STOPPED = Result
+DONE, FAILED, TIMED_OUT, LATER, STOPPED = (
+    Outcome(EndCause(name))
+    for name in ("finished", "failed", "timed_out", "asked_for_later", "stopped")
+)
 _attempts = count()
 
 
 def end(breaker, item, result, now=0):
     """The delay, if the attempt was excused."""
-    return breaker.judge(next(_attempts), item, Ending(result), now).excused_for
+    return breaker.record(next(_attempts), item, result, now)
 
 
 def probe_once(breaker, item, result):
@@ -19,7 +23,7 @@ def probe_once(breaker, item, result):
     assert breaker.may_take(now) and not breaker.may_take(now - 1)
     breaker.probe_began(attempt)
     assert not breaker.may_take(now)
-    return breaker.judge(attempt, item, Ending(result), now).excused_for
+    return breaker.record(attempt, item, result, now)
 
 
 def resting(first_wait=60):
@@ -68,7 +72,7 @@ def test_a_probe_ends_the_rest_by_its_length_only_if_it_is_still_printing():
     assert breaker.since == 0
     breaker.probe_convinced("probe")
     assert breaker.may_take(660)
-    assert breaker.judge("probe", "d", Ending(FAILED), 700).excused_for is None
+    assert breaker.record("probe", "d", FAILED, 700) is None
     assert breaker.since is None
 
 

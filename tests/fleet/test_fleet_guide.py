@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from minerd.fleet import cli
+from minerd.fleet import flags as work_flags
 from tests.support.daemon import BIN, CHECKOUT, REPO
 from tests.support.fleet import install, install_agent, results, story
 from tests.support.issues import Issues
@@ -73,11 +73,11 @@ def test_the_other_examples_have_valid_flags():
     unit = (CHECKOUT / "systemd/minerd-work.service").read_text()
     for text in (unit, examples("agents.md")[0], examples("workspaces.md")[0]):
         flags = re.search(r"minerd work (--.*?)( -- .*)?$", text, re.MULTILINE)[1]
-        assert cli.parser().parse_args(shlex.split(flags)).agent
+        assert work_flags.parser().parse_args(shlex.split(flags)).agent
 
 
 def test_every_flag_is_in_the_guide():
-    flags = set(re.findall(r"--[a-z-]+", cli.parser().format_help())) - {"--help"}
+    flags = set(re.findall(r"--[a-z-]+", work_flags.parser().format_help())) - {"--help"}
     assert {flag for flag in flags if f"`{flag}" not in GUIDE} == set()
 
 

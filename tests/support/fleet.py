@@ -1,6 +1,7 @@
 """`minerd work` in a test's folder, with a shell script as its agent."""
 
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -53,12 +54,17 @@ def install(daemon, name, script):
     (daemon.root / "bin" / name).chmod(0o755)
 
 
-def install_agent(daemon, program, plan):
-    """Install a fake of an agent's program. Its plan finds the test's folder in `$FAKE_AGENT`."""
-    fake = Path(__file__).with_name("fake_agent.py")
-    (daemon.root / "plan.sh").write_text(plan)
-    run = f'exec {sys.executable} -IS {fake} {program} "$@"'
-    install(daemon, program, f"FAKE_AGENT={daemon.root} {run}")
+def install_agent(daemon, program, plan, folder="."):
+    """Install a fake of an agent's program, and a `gh` that is logged in.
+
+    The plan finds its folder in `$FAKE_AGENT`. A sandbox can read the folder `lib`.
+    """
+    folder = (daemon.root / folder).resolve()
+    folder.mkdir(exist_ok=True)
+    fake = shutil.copy(Path(__file__).with_name("fake_agent.py"), folder)
+    (folder / "plan.sh").write_text(plan)
+    install(daemon, program, f'FAKE_AGENT={folder} exec {sys.executable} -IS {fake} {program} "$@"')
+    install(daemon, "gh", "echo test-token")
 
 
 def parent_of(pid):

@@ -1,14 +1,24 @@
 """Codex."""
 
+import glob
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 
 from minerctl.wire import Json
-from minerd.fleet.adapter import Adapter, Usage, default_flag, notice, tool_output
-from minerd.fleet.messages import Obstacle, ObstacleKind
+from minerd.endings import EndCause
+from minerd.fleet.adapter import Adapter, Launch, Usage, default_flag, notice, tool_output
+from minerd.fleet.messages import Obstacle
 
-_NO_LOGIN = ("Quota exceeded", "could not be refreshed", "401 Unauthorized")
+_NO_LOGIN = re.compile(
+    "Quota exceeded|could not be refreshed|401 Unauthorized|out of credits|hit your spend cap"
+    "|To use Codex with your ChatGPT plan|Missing environment variable"
+)
+_NO_MODEL = re.compile(
+    r"exceeded retry limit|at capacity|high demand|unexpected status 5\d\d|stream disconnected"
+    "|Connection failed|error sending request"
+)
 _RESET = re.compile(r"[Tt]ry again at (?:(\w{3} \d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)")
 _CHOOSES_SANDBOX = ("-s", "--approve-for-me", "--dangerously-bypass-approvals-and-sandbox")
 
@@ -19,12 +29,19 @@ class Codex(Adapter):
         "Codex may run any command in its own sandbox, which can read all your files and use the "
         "network, but writes only to its workspace and the temporary folders"
     )
+    login_command = "codex login"
+    resume_command = "codex resume"
+    model_variables = ("OPENAI_", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN")
+    key_variable = "CODEX_API_KEY"
 
     @staticmethod
-    def command(flags: list[str], session_id: str | None) -> list[str]:
+    def command(launch: Launch) -> list[str]:
+        flags, session_id, is_sandboxed, _ = launch
+        # Inside our sandbox, its own would only keep package managers from their caches.
+        own_sandbox = "danger-full-access" if is_sandboxed else "workspace-write"
         return [
             *("codex", "exec"),
-            *default_flag(flags, ["--sandbox", "workspace-write"], *_CHOOSES_SANDBOX),
+            *default_flag(flags, ["--sandbox", own_sandbox], *_CHOOSES_SANDBOX),
             # Without these two, the sandbox allows no commit, no push and no `minerctl`.
             *("--add-dir", ".git"),
             *("-c", "sandbox_workspace_write.network_access=true"),
@@ -50,14 +67,23 @@ class Codex(Adapter):
             case {"type": "error", "message": str(message)}:
                 return self.retry(message)
             case {"type": "turn.completed", "usage": dict(usage)}:
-                keys = ("input_tokens", "cached_input_tokens", "output_tokens")
-                self.session_usage = Usage.including_cached(*map(usage.get, keys))
+                self.has_finished, self.session_usage = True, _tokens_in(usage)
             case {"type": "turn.failed", "error": {"message": str(message)}}:
-                self.obstacle = _obstacle_in(message, now)
+                self.has_finished, self.obstacle = True, _obstacle_in(message, now)
                 return self.fail(message)
             case _:
                 return None
         return ""
+
+    def session_files(self, variables: Mapping[str, str]) -> str | None:
+        folder = variables.get("CODEX_HOME") or f"{variables.get('HOME')}/.codex"
+        name = f"rollout-*-{glob.escape(self.session_id or '')}.jsonl"
+        return f"{glob.escape(folder)}/sessions/*/*/*/{name}"
+
+    def read_saved(self, event: Json) -> None:
+        match event.get("payload"):
+            case {"type": "token_count", "info": {"total_token_usage": dict(usage)}}:
+                self.session_usage = _tokens_in(usage)
 
     def _read_item(self, item: Json) -> str | None:
         match item:
@@ -82,11 +108,18 @@ class Codex(Adapter):
         return None
 
 
+def _tokens_in(usage: Json) -> Usage:
+    keys = ("input_tokens", "cached_input_tokens", "output_tokens")
+    return Usage.including_cached(*map(usage.get, keys))
+
+
 def _obstacle_in(message: str, now: float) -> Obstacle | None:
     """`turn.failed` has no code, so its message is all that there is to go by."""
     if "hit your usage limit" in message:
-        return Obstacle(ObstacleKind.USAGE_LIMIT, _seconds_to_reset(message, now))
-    return Obstacle(ObstacleKind.LOGIN) if any(words in message for words in _NO_LOGIN) else None
+        return Obstacle(EndCause.USAGE_LIMIT, _seconds_to_reset(message, now))
+    if _NO_LOGIN.search(message):
+        return Obstacle(EndCause.LOGIN)
+    return Obstacle(EndCause.MODEL_OUTAGE) if _NO_MODEL.search(message) else None
 
 
 def _seconds_to_reset(message: str, now: float) -> float | None:

@@ -5,13 +5,16 @@ import re
 
 from minerctl import paths
 from minerctl.wire import Json
-from minerd.fleet.adapter import Adapter, Usage, default_flag, describe_call, tool_output
-from minerd.fleet.messages import Obstacle, ObstacleKind
+from minerd.endings import EndCause
+from minerd.fleet.adapter import Adapter, Launch, Usage, default_flag, describe_call, tool_output
+from minerd.fleet.messages import Obstacle
 
 _POLICY = os.path.join(os.path.dirname(__file__), "gemini-policy.toml")
 # After an API error, the exit code is the HTTP status modulo 256.
 _TOO_MANY_REQUESTS, _UNAUTHORIZED, _BAD_REQUEST = 429 % 256, 401 % 256, 400 % 256
+_SERVER_ERRORS = {status % 256 for status in (500, 502, 503, 504)}
 _NO_LOGIN = 41
+_FILE_MARK = re.compile(r"(?<!\\)@(?=\S)")
 _RESET = re.compile(
     r"(?:reset|retry) (?:after|in) (?:(\d{1,9})h)? ?(?:(\d{1,9})m(?!s))? ?(?:(\d{1,9})[.\d]*s)?"
 )
@@ -24,6 +27,13 @@ class Gemini(Adapter):
         "Gemini CLI may edit files in its workspace, fetch web pages, and run shell commands as "
         "you, with no sandbox"
     )
+    login_command = "gemini"
+    resume_command = "gemini --resume"
+    model_variables = (
+        *("GEMINI_API_KEY", "GEMINI_MODEL", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT"),
+        *("GOOGLE_CLOUD_LOCATION", "GOOGLE_GEMINI_", "GOOGLE_GENAI_", "GOOGLE_VERTEX_"),
+    )
+    blanked_git_settings = ("credential.helper", "core.sshCommand")
     # After an unknown flag, Gemini CLI would not check the values of the others.
     refused_flags = ("--output-format", "minerd")
 
@@ -33,17 +43,26 @@ class Gemini(Adapter):
         self._calls: dict[str, str] = {}
 
     @staticmethod
-    def command(flags: list[str], session_id: str | None) -> list[str]:
+    def command(launch: Launch) -> list[str]:
+        flags, session_id, is_sandboxed, _ = launch
         # Naming any policy hides the user's own folder of them, so that is named too.
         home = paths.absolute(paths.setting("GEMINI_CLI_HOME") or "~")
+        policies = ["--policy", _POLICY, "--policy", os.path.join(home, ".gemini", "policies")]
+        mode = "yolo" if is_sandboxed else "auto_edit"
         return [
             "gemini",
-            *default_flag(flags, ["--approval-mode", "auto_edit"], "--yolo", "-y"),
-            *("--policy", _POLICY, "--policy", os.path.join(home, ".gemini", "policies")),
+            *default_flag(flags, ["--approval-mode", mode], "--yolo", "-y"),
+            *([] if is_sandboxed else policies),
             *("--skip-trust", "-o", "stream-json"),
             *(["--resume", session_id] if session_id else []),
             *flags,
         ]
+
+    @staticmethod
+    def escaped(prompt: str) -> str:
+        """Gemini CLI replaces each `@word` by a file, and passes on the backslash that stops it."""
+        text, count = _FILE_MARK.subn(r"\\@", prompt)
+        return f"{text}\nRead each \\@ above as a plain at sign.\n" if count else prompt
 
     def read(self, event: Json, now: float) -> str | None:
         """A message comes in pieces, and ends at the next event of another kind."""
@@ -76,6 +95,7 @@ class Gemini(Adapter):
             case {"type": "error", "message": str(message)}:
                 return self.retry(message)
             case {"type": "result"}:
+                self.has_finished = True
                 if isinstance(stats := event.get("stats"), dict):
                     keys = ("input_tokens", "cached", "output_tokens")
                     self.usage = Usage.including_cached(*map(stats.get, keys))
@@ -90,9 +110,11 @@ class Gemini(Adapter):
         # A wrong key is a bad request, but so is a prompt that is too long.
         has_bad_key = code == _BAD_REQUEST and re.search("api.key", error, re.IGNORECASE)
         if code == _TOO_MANY_REQUESTS:
-            self.obstacle = Obstacle(ObstacleKind.USAGE_LIMIT, _seconds_to_reset(error))
+            self.obstacle = Obstacle(EndCause.USAGE_LIMIT, _seconds_to_reset(error))
         elif code in (_UNAUTHORIZED, _NO_LOGIN) or has_bad_key:
-            self.obstacle = Obstacle(ObstacleKind.LOGIN)
+            self.obstacle = Obstacle(EndCause.LOGIN)
+        elif code in _SERVER_ERRORS or (code and "fetch failed" in error):
+            self.obstacle = Obstacle(EndCause.MODEL_OUTAGE)
 
 
 def _seconds_to_reset(error: str) -> float | None:

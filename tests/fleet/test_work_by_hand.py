@@ -1,0 +1,59 @@
+"""`minerd work --issue`, and what `work` says when it has nothing to do."""
+
+import pytest
+
+from tests.support.daemon import REPO
+from tests.support.fleet import fill, install_agent, needs, results
+from tests.support.github import check
+from tests.support.origin import show_pull
+from tests.support.publishing import COMMIT
+from tests.support.waiting import text_of
+
+
+def test_it_works_on_the_named_issues_alone_and_ends_with_what_became_of_each(project):
+    fill(project.daemon, 1, first=9)
+    script = f"""case $MINERD_ISSUE in
+        1) {COMMIT};;
+        2) touch "$MINERD_ASK_FILE"; echo Up, or down?;;
+        3) echo It broke.; exit 1;;
+    esac"""
+    named = (
+        f"--issue={REPO}#1",
+        f"--issue=https://github.com/{REPO}/issues/2",
+        f"--issue={REPO}#3",
+    )
+    assert "#1" in project.start(script, "--publish", *named, "--dry-run").finished()
+    assert len(project.daemon.entries()) == 1
+    pull, question, failure = (
+        project.start(script, "--publish", *named).finished().splitlines()[-3:]
+    )
+    assert pull.endswith(f"{REPO}#1: {project.github.url}/{REPO}/pull/101")
+    assert "Up, or down?" in question and f"queue requeue {REPO}#2 --note" in question
+    assert "It broke." in failure and f"minerctl logs {REPO}#3" in failure
+    assert results(project.daemon, 9) == []
+    project.start("true", "--publish", named[2]).finished()
+    assert results(project.daemon, 3) == ["failed", "done"]
+
+
+@pytest.mark.slow
+def test_untracked_an_agents_own_pull_request_is_linked_and_its_question_is_a_need(project):
+    daemon = project.daemon
+    project.issues.add(2)
+    fill(daemon, 2)
+    wait = 'echo > "$FAKE_AGENT/pushed"; until [ -e "$FAKE_AGENT/opened" ]; do sleep 0.02; done'
+    plan = f"[ $MINERD_ISSUE = 1 ] || exec echo Up, or down?; {COMMIT}; git push -q; {wait}"
+    install_agent(daemon, "claude", plan)
+    work = project.start(None, "--agent=claude", "--until-empty")
+    text_of(daemon.root / "pushed")
+    show_pull(project.github, project.github.add(7), "issue-1", check("unit"))
+    (daemon.root / "opened").touch()
+    work.finished()
+    assert daemon.ok("report")["totals"]["prsOpened"] == 1
+    need = needs(daemon)["no_pr"]
+    assert need["identifier"] == "issue:2" and "Up, or down?" in need["detail"]
+
+
+def test_work_says_when_nothing_is_tracked_or_a_label_matches_nothing(project):
+    assert "nothing is tracked" in project.start("true", "--workspace", "--until-empty").finished()
+    project.daemon.ok("track", REPO, "--label", "agnet")
+    assert "agnet" in project.start("true", "--workspace", "--until-empty").finished()
