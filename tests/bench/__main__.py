@@ -14,6 +14,7 @@ OTHERS = {
     "idle": sizes.measure_idle,
     "fleet": fleet.measure,
     "workspace": fleet.measure_workspace,
+    "publishing": fleet.measure_publishing,
     "rows": sizes.measure_rows,
     "bulk": crowds.measure_bulk,
     "history": sizes.measure_history,

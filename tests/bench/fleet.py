@@ -7,6 +7,7 @@ import subprocess
 import time
 from datetime import datetime
 from functools import partial
+from itertools import count
 from statistics import median
 from unittest import mock
 
@@ -14,20 +15,24 @@ from minerctl.supervision.processes import children
 from minerd.fleet.workspaces.git import delete
 from minerd.fleet.workspaces.mirror import Mirror
 from minerd.fleet.workspaces.workspace import Workspace
+from tests.bench import release
 from tests.bench.report import interleaved, medians, row, skipped
 from tests.bench.systems import scratch, unstarted
-from tests.support.daemon import REPO
-from tests.support.fleet import Work, fill
+from tests.support.daemon import REPO, Daemon
+from tests.support.fleet import Work, fill, story
+from tests.support.github import Server
 from tests.support.origin import Origin, git, serve
 from tests.support.processes import context_switches
+from tests.support.publishing import COMMIT, Project
 from tests.support.waiting import until
 
 JOBS = 8
 
 
-def minerd_work(commands):
+def minerd_work(commands, source=None):
     """Commands a second, from the start of `minerd work` to its exit."""
     with unstarted() as daemon:
+        daemon.env["PYTHONPATH"] = source or daemon.env["PYTHONPATH"]
         fill(daemon.start(), commands)
         began = time.perf_counter()
         done = daemon.ok("work", f"--jobs={JOBS}", "--until-empty", "--", "true", program="minerd")
@@ -98,6 +103,10 @@ def measure(rounds, commands=500):
         skipped("pueue is not installed")
     title = f"`minerd work`, {commands} commands that do nothing, {JOBS} at a time, against pueue"
     row(title, "/s", *medians(rounds, **measures))
+    if source := release.source("0.3.0"):
+        released = partial(minerd_work, commands, source)
+        rates = medians(rounds, minerd=measures["minerd"], released=released)
+        row("The same, against release 0.3.0", "/s", *rates)
     row(f"Wake-ups while {JOBS} agents sleep (once)", "/s", idle_wakeups())
 
 
@@ -106,15 +115,47 @@ def _megabytes_in(folder):
     return int(subprocess.check_output(["du", "-sk", folder]).split()[0]) * 1024 / 1e6
 
 
+def _fill_origin(origin, files, file_bytes):
+    for number in range(files):
+        (origin.clone / f"{number}.bin").write_bytes(os.urandom(file_bytes))
+    git(origin.clone, "add", ".")
+    origin.commit("main", {})
+
+
+def measure_publishing(rounds, files=2000, file_bytes=100_000):
+    """A first attempt that commits one line, from its take to its end, in a new workspace."""
+    with scratch() as root, Server() as github:
+        daemon, numbers = Daemon(root, github.url), count(1)
+
+        def attempt(*flags):
+            os.sync()
+            fill(daemon, 1, first=(number := next(numbers)))
+            project.start(COMMIT, "--until-empty", *flags).finished()
+            (attempt,) = story(daemon, number)["attempts"]
+            assert attempt["result"] == "done"
+            began, ended = (datetime.fromisoformat(attempt[f"{k}At"]) for k in ("started", "ended"))
+            return (ended - began).total_seconds()
+
+        try:
+            with mock.patch.dict(os.environ, daemon.env, clear=True):
+                project = Project(daemon, github)
+                _fill_origin(project.origin, files, file_bytes)
+            attempt("--workspace")  # The first one makes the mirror.
+            ours, bare = partial(attempt, "--sandbox"), partial(attempt, "--workspace")
+            seconds = medians(rounds, ours=ours, bare=bare)
+            assert len(project.writes.opened) == rounds
+        finally:
+            daemon.clean_up()
+    size = files * file_bytes // 10**6
+    row(f"An attempt on {size} MB with `--sandbox`, against `--workspace` alone", " s", *seconds)
+
+
 def measure_workspace(rounds, files=2000, file_bytes=100_000):
     """All the data is in the latest commit, which is the case that favours a plain clone most."""
     with unstarted() as daemon, mock.patch.dict(os.environ, daemon.env, clear=True):
-        origin, root = Origin(daemon.root), daemon.root / "workspaces"
-        for number in range(files):
-            (origin.clone / f"{number}.bin").write_bytes(os.urandom(file_bytes))
-        git(origin.clone, "add", ".")
-        origin.commit("main", {})
-        template = serve(daemon)
+        root = daemon.root / "workspaces"
+        _fill_origin(Origin(daemon.root), files, file_bytes)
+        template = serve(daemon).template
         item = {"repoFullName": REPO, "apiBaseUrl": "http://127.0.0.1", "identifier": "issue:1"}
         workspace = Workspace.of(root, item)
         workspace.lock()

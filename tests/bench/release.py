@@ -7,7 +7,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-COMMITS = {"0.1.0": "7c92c47", "0.2.0": "277a719"}
+COMMITS = {"0.1.0": "7c92c47", "0.2.0": "277a719", "0.3.0": "40f5032"}
 
 
 @cache
