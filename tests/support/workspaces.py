@@ -19,16 +19,17 @@ class Attempts:
     """Each call takes the lock on a new `Workspace`, as another process would."""
 
     def __init__(self, root, origin, identifier="issue:1", url="https://api.github.com", **flags):
-        """`origin` may be a server too. The flags are `sandboxed`, `base` and `fork`."""
+        """`origin` may be a server too. The flags are `daemon`, `sandboxed`, `base` and `fork`."""
         self._item = {"repoFullName": REPO, "apiBaseUrl": url, "identifier": identifier}
         self._root, self._template = str(root / "workspaces"), origin.template
         self.path = Workspace.of(self._root, self._item).path
-        self._options = {"sandboxed": True} if flags.pop("sandboxed", False) else {}
+        self._daemon = str(flags.pop("daemon", ""))
+        self._sandboxed = flags.pop("sandboxed", False)
         self._flags = flags
 
     @contextmanager
     def locked(self):
-        workspace = Workspace.of(self._root, self._item)
+        workspace = Workspace.of(self._root, self._item, self._daemon)
         workspace.lock()
         try:
             yield workspace
@@ -42,7 +43,7 @@ class Attempts:
     def prepare(self, pull=None, finished_prs=0):
         self.mirror = Mirror(self.path.parent, self._item, self._template, **self._flags)
         with self.locked() as workspace:
-            return " ".join(workspace.prepare(self.mirror, pull, finished_prs, **self._options))
+            return " ".join(workspace.prepare(self.mirror, pull, finished_prs, self._sandboxed))
 
     def set_up(self, script):
         with self.locked() as workspace, workspace.setting_up(script) as notes:

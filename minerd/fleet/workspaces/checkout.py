@@ -20,6 +20,7 @@ _UNDER_WAY = {
     "CHERRY_PICK_HEAD": "cherry-pick",
     "REVERT_HEAD": "revert",
 }
+_UNWATCHED = re.compile(r"(?:^|\0)[a-zS] 100\d+ (\w+) \d\t([^\0]+)")
 _LEADS_OUTSIDE = re.compile(r"(^|\0)/|(^|[\0/])\.\./")
 
 
@@ -99,6 +100,10 @@ class Checkout:
             elif code == " M" and fields[4] == fields[5] and _has_bytes_of(path, fields[7]):
                 continue  # Its attributes ask for other line endings than were committed.
             yield str(path.relative_to(self.path)), f"{code} {stamp}"
+        # git status does not look at a file that is marked assume-unchanged or skip-worktree.
+        for blob, name in _UNWATCHED.findall(git(tree, "ls-files", "-vsz")):
+            if _is_file(tree / name) and not _has_bytes_of(tree / name, blob):
+                yield str((tree / name).relative_to(self.path)), f" M {_stamp(tree / name)}"
 
     def work(self) -> Stamps:
         """Return the changes, without those that are still as a tool left them."""

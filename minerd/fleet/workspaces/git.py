@@ -119,15 +119,15 @@ def _output(process: "subprocess.Popen[bytes]", stdout: bytes, stderr: bytes) ->
 
 
 def _activity(pid: int) -> Iterator[tuple[str, int]]:
-    """Yield the bytes that git and each of its helpers have written, and their seconds of CPU.
+    """Yield the bytes that git and each of its helpers have moved, and their seconds of CPU.
 
     git's own progress would not do, since several stages of a transfer print none.
     """
     for member in processes.with_descendants([pid]):
         with suppress(OSError):
-            written = Path(f"/proc/{member}/io").read_text().splitlines()[1]
+            moved = Path(f"/proc/{member}/io").read_text().partition("syscr")[0]
             ticks = Path(f"/proc/{member}/stat").read_bytes().rpartition(b")")[2].split()[11]
-            yield written, int(ticks) // os.sysconf("SC_CLK_TCK")
+            yield moved, int(ticks) // os.sysconf("SC_CLK_TCK")
 
 
 def records(output: str) -> list[str]:
@@ -147,9 +147,11 @@ def configure(file: Path, *arguments: str) -> str:
 
 
 def is_sound(folder: Path) -> bool:
-    """Whether git can read every object that the repository's refs lead to."""
+    """Whether git can read the repository's packs, and every object that its refs lead to."""
     with suppress(GitError):
         git(folder, "rev-list", "--quiet", "--verify-objects", "--all")
+        for pack in folder.glob(".git/objects/pack/*.pack"):
+            git(folder, "verify-pack", str(pack))
         return True
     return False
 

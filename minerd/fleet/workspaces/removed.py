@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from minerd.fleet.workspaces.checkout import Checkout
-from minerd.fleet.workspaces.git import MIRROR, delete
+from minerd.fleet.workspaces.git import MIRROR, SET_ASIDE, delete, was_sandboxed
 from minerd.fleet.workspaces.mirror import locked
 
 SNAPSHOT = "refs/minerd/snapshot"
@@ -30,6 +30,8 @@ def keep(checkout: Checkout, record: Path) -> None:
     path.rename(kept)
     _stop_borrowing(kept / ".git/objects", path.with_name(MIRROR))
     _empty(kept, {kept / tree.relative_to(path) / ".git" for tree in checkout.trees})
+    for config in list(kept.rglob(SET_ASIDE)) if was_sandboxed(path) else ():
+        config.unlink()  # It would come back into force if a person put the folder back.
 
 
 def _stop_borrowing(objects: Path, mirror: Path) -> None:
