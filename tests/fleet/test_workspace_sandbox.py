@@ -1,4 +1,4 @@
-"""A checkout that a sandbox has written to is not trusted. No test here needs the sandbox itself."""
+"""A checkout that a sandbox has written to is not trusted. These tests need no sandbox."""
 
 import hashlib
 import os

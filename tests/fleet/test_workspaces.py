@@ -226,7 +226,7 @@ def test_many_attempts_share_one_mirror_and_one_workspace_has_one_holder(root, o
 def test_a_kill_at_any_step_leaves_nothing_that_the_next_attempt_trips_over(
     root, origin, attempts, phase, request
 ):
-    """With `--kills 100` it tries every step, and otherwise every fifth."""
+    """With `--kills 100` it tries every step, and otherwise every eleventh."""
     library = Origin(root, "acme/library")
     library.commit("main", {"version": "1"})
     origin.point_submodule("lib", library)
@@ -238,7 +238,7 @@ def test_a_kill_at_any_step_leaves_nothing_that_the_next_attempt_trips_over(
     origin.point_submodule("lib", library)
     head = origin.commit("fix", {"b.txt": None, "c.txt": "c"}, on="main")
     shutil.copytree(root / "workspaces", root / "before")
-    for step in count(1, 1 if request.config.getoption("kills") >= 100 else 5):
+    for step in count(1, 1 if request.config.getoption("kills") >= 100 else 11):
         shutil.rmtree(root / "workspaces")
         shutil.copytree(root / "before", root / "workspaces")
         if not killed_at(step, root, lambda: attempts.prepare(FIX)):

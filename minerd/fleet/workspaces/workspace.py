@@ -417,11 +417,6 @@ class Workspace:
         record.has_moved_since_setup = False
         self._save()
 
-    def mark_set_up(self) -> None:
-        with self._opened() as checkout:
-            self._record.setup_files = checkout.changes()
-        self._save()
-
     def state(self) -> State:
         with self._opened() as checkout:
             return checkout.state()
