@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 from minerctl import paths
 from minerctl.logs import AttemptLog
 from minerctl.records import Claim, Claimed, Entry, Event, Pause, Row, Story, Track, Verdict
-from minerctl.wire import DEFAULT_TIMEOUT, Connection, credentials, join_status
+from minerctl.wire import DEFAULT_TIMEOUT, STOP_WAIT, Connection, credentials, join_status
 
 
 class Client:
@@ -139,7 +139,8 @@ class Client:
 
     def stop(self, repo: str, identifier: str, *, note: str | None = None) -> Entry:
         """Stop the item's agent, whoever holds it, and park the item until it is requeued."""
-        stopped = self.call("queue.stop", repoFullName=repo, identifier=identifier, note=note)
+        item = {"repoFullName": repo, "identifier": identifier}
+        stopped = self.call("queue.stop", item, note=note, waitSeconds=STOP_WAIT)
         return cast(Entry, stopped["entry"])
 
     def requeue(

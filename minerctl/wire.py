@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 Json = dict[str, "Any"]
 
+STOP_WAIT = 20.0
+"""How long `stop` waits for an agent to exit, so that a person who takes over works alone."""
 DEFAULT_TIMEOUT = 30.0
 MAX_LINE_BYTES = 1024 * 1024
 _METHOD_NOT_FOUND = -32601

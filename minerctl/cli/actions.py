@@ -11,7 +11,7 @@ from minerctl import refs
 from minerctl.cli import output, status
 from minerctl.cli.call import Call
 from minerctl.errors import ChecksFailed, MinerdError
-from minerctl.wire import Json, version_note
+from minerctl.wire import STOP_WAIT, Json, version_note
 
 _PLACE_FLAGS = ("socket", "state-dir", "api-base-url")
 
@@ -89,6 +89,11 @@ def show(call: Call) -> None:
     call.print(result)
 
 
+def stop(call: Call) -> None:
+    call.params.setdefault("waitSeconds", STOP_WAIT)
+    once(call)
+
+
 def logs(call: Call) -> None:
     from minerctl.cli.live import print_log
 
@@ -149,5 +154,6 @@ _ACTIONS: dict[str, Callable[[Call], int | None]] = {
     "run": run,
     "show": show,
     "status": status.show,
+    "stop": stop,
     "track": track,
 }

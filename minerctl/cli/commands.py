@@ -70,7 +70,7 @@ GROUPS = {
                 example=f"{_ISSUE} --follow", flags="follow attempt api-base-url",
                 operands=read.item),
         Command("stop", "Stop an item's agent, and park it", usage="ITEM", method="queue.stop",
-                example=f"{_ISSUE} --note 'wrong approach'", flags=f"note {_WRITE}",
+                example=f"{_ISSUE} --note 'wrong approach'", flags=f"note wait {_WRITE}",
                 operands=read.item, destructive=True),
         Command("pause", "Serve no more; running work goes on", method="queue.pause",
                 example="--for 2h --note 'release freeze'", flags=f"for repo note wait {_WRITE}"),

@@ -237,8 +237,18 @@ class Queue:
     async def park(self, key: Key, holder: Credentials, note: str | None, dry_run: bool) -> Item:
         return await self._store.write(lambda tx: transitions.park(tx, key, holder, note), dry_run)
 
-    async def stop(self, key: Key, note: str | None, dry_run: bool) -> Item:
-        return await self._store.write(lambda tx: transitions.stop(tx, key, note), dry_run)
+    async def stop(
+        self, key: Key, note: str | None, caller: Caller, *, timeout: float, dry_run: bool
+    ) -> tuple[Item, bool]:
+        """The parked item, and whether its agent still runs. A timeout waits for it to exit."""
+        item = await self._store.write(lambda tx: transitions.stop(tx, key, note), dry_run)
+        is_running = partial(queue_items.has_command, key=item.key.folded())
+        with caller.waiting(0 if dry_run else timeout):
+            changed = self._changed.next()
+            while await self._store.read(is_running):
+                await changed.wait()
+                changed = self._changed.next()
+        return item, await self._store.read(is_running)
 
     async def remove(self, key: Key, dry_run: bool) -> Item:
         return await self._store.write(lambda tx: transitions.remove(tx, key), dry_run)

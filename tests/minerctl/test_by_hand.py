@@ -22,19 +22,26 @@ def line_to_paste(text):
 
 def test_stop_ends_the_agent_and_parks_its_item_in_a_persons_name(daemon):
     fill(daemon, 1)
-    work = Work(daemon, UNTIL_TOLD)
+    work = Work(daemon, f"trap 'sleep 0.5; exit 1' TERM; {UNTIL_TOLD}")
     pid = agent_pid(daemon, 1)
     assert "`minerctl stop`" in daemon.fails("queue", "park", ONE)
     assert daemon.ok("stop", ONE, "--dry-run")["entry"]["parked"]
     assert story(daemon, 1)["entry"]["status"] == "in_progress"
     assert in_process("stop", ONE, "--note", "wrong file").stdout.startswith("parked ")
-    until(lambda: not is_running(pid))
+    assert not is_running(pid)
     assert "stopped by a person: wrong file" in in_process("show", ONE).stdout
     (daemon.root / "finish").touch()
     daemon.on("queue.requeue", 1)
     until(lambda: story(daemon, 1)["entry"]["status"] == "done")
     assert "done already" in daemon.fails("stop", ONE)
     work.stop()
+
+
+def test_stop_says_so_if_the_agent_outlasts_its_wait(daemon):
+    fill(daemon, 1)
+    Launch(daemon)
+    assert "has not exited" in in_process("stop", ONE, "--wait", "0.1s").stderr
+    assert story(daemon, 1)["entry"]["parked"]
 
 
 def test_stop_keeps_the_question_of_an_item_that_is_parked_already(daemon):

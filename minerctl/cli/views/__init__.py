@@ -58,7 +58,7 @@ VIEWS: dict[str, Callable[[Json, Json], Iterable[str]]] = {
     "state get": events.run_state,
     "state set": events.run_state,
     "status": status.piped,
-    "stop": queue.changed,
+    "stop": queue.stopped,
     "track": tracks.tracked,
     "untrack": tracks.untracked,
     "unwatch": pulls.unwatched,

@@ -49,6 +49,12 @@ def changed(result: Json, params: Json) -> Iterator[str]:
         yield Hint(f"`minerctl queue requeue {item_name(entry)}` queues it again")
 
 
+def stopped(result: Json, params: Json) -> Iterator[str]:
+    yield from changed(result, params)
+    if result["stillRunning"]:
+        yield Caveat("its agent has not exited yet, and may still write in its workspace")
+
+
 def requeued(result: Json, params: Json) -> Iterator[str]:
     if "parked" in params or "needs" in params:
         noun = "parked item" if "parked" in params else "item"

@@ -159,6 +159,7 @@ class ParkParams(AsHolder, kw_only=True):
 
 class StopParams(OnItem, kw_only=True):
     note: str | None = None
+    wait_seconds: Seconds = 0
     dry_run: bool = False
 
     def __post_init__(self) -> None:
@@ -222,6 +223,11 @@ class Batch(Record):
     claimed: list[Entry]
     reason: Reason | None = None
     detail: str | None = None
+
+
+class Stopped(Record):
+    entry: Entry
+    still_running: bool
 
 
 class Paused(Record):
@@ -323,10 +329,15 @@ async def park(queue: Queue, settings: Settings, params: ParkParams) -> OneEntry
 
 
 @method("queue.stop")
-async def stop(queue: Queue, stories: Stories, settings: Settings, params: StopParams) -> OneEntry:
-    """Stop an item's agent, whoever holds it, and park the item."""
+async def stop(
+    queue: Queue, stories: Stories, settings: Settings, caller: Caller, params: StopParams
+) -> Stopped:
+    """Stop an item's agent, whoever holds it, and park the item. A wait ends when it exits."""
     key = await stories.resolve(params.key(settings))
-    return OneEntry((await queue.stop(key, params.note, params.dry_run)).record())
+    item, still_running = await queue.stop(
+        key, params.note, caller, timeout=params.wait_seconds, dry_run=params.dry_run
+    )
+    return Stopped(item.record(), still_running)
 
 
 @method("queue.pause")

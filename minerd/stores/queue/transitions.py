@@ -405,10 +405,10 @@ def park(tx: Tx, key: Key, credentials: Credentials, note: str | None) -> Item:
 
 
 def stop(tx: Tx, key: Key, note: str | None) -> Item:
-    """Park an item by force, in a person's name. One that is parked already keeps its note."""
+    """Park an item by force, in a person's name. With no note, a parked one stays as it is."""
     item = find(tx, key)
-    if item and item.parked:
-        return park(tx, key, Credentials(force=True), note)
+    if item and item.parked and not note:
+        return item
     return park(tx, key, Credentials(force=True), f"{_STOPPED}: {note}" if note else _STOPPED)
 
 
