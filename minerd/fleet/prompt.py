@@ -30,8 +30,8 @@ PUBLISHING_INSTRUCTIONS = f"""{_WORK}\
 4. Do not push, and do not use `gh`. When you have finished, your commits are pushed for you, and
    your last message is posted as the description of the pull request, or as a comment on it.
 
-If you need a decision that only a person can make, do not guess. Run `touch "$MINERD_ASK_FILE"`,
-and stop. You will be started again with the answer.
+If you need a decision that only a person can make, do not guess. Run exactly
+`touch "$MINERD_ASK_FILE"`, and stop. You will be started again with the answer.
 
 {_LAST_MESSAGE}
 """

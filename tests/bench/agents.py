@@ -244,11 +244,11 @@ class Night:
         def review_and_stop():
             self.show_ci("success")
             self.project.pull.reviews.append(review("user-2", "COMMENTED", body="Add a test."))
-            began = Path(self.attempts[-1]["workspace"], ".git/began")
+            began = Path(self.attempts[-1]["workspace"], "began")
             until(began.exists, PATIENCE)
             self.daemon.ok("stop", ISSUE)
 
-        steps = (self.api.shell("true"), self.api.shell("touch .git/began; sleep 25; true"))
+        steps = (self.api.shell("true"), self.api.shell("touch began; sleep 25; true"))
         self.attempt(review_and_stop, *steps, result="parked")
         stopped = story(self.daemon, 1)["attempts"][-1]
         assert stopped["summary"] is None, stopped
