@@ -49,9 +49,20 @@ class AgentRun:
         launch = Launch(options.argv, session["id"] if session else None, is_sandboxed, allowance)
         command = context.command(reader.command(launch), reader.model_variables)
         command = command._replace(variables={**reader.default_variables, **command.variables})
-        program = Program(command, self._prompt, is_agent=True)
+        with Program(command, self._prompt, is_agent=True) as program:
+            code = self._follow(program, transcript)
+            if reader.session_usage == Usage() and (
+                files := reader.session_files(command.variables)
+            ):
+                transcript.read_saved(_last_lines(files))
+            context.tell(self._explained(transcript.added_to(context.progress), reader, code))
+        return shell_code(code), reader
+
+    def _follow(self, program: Program, transcript: Transcript) -> int | None:
+        """Write the transcript, and return the exit code, or None if a stop has got no answer."""
+        context, reader = self._context, transcript.adapter
         # The result must stand before `--max-silence` takes the same silence for a hang.
-        patience = min(LINGER_SECONDS, (options.max_silence or math.inf) / 2)
+        patience = min(LINGER_SECONDS, (self._options.max_silence or math.inf) / 2)
 
         def read(output: bytes) -> None:
             log(transcript.feed(output, time.time()).encode(errors="replace"))
@@ -59,15 +70,11 @@ class AgentRun:
             program.gives_up_at = time.monotonic() + patience if reader.has_finished else math.inf
 
         code = program.wait(read)
-        if lingers := code is None and not program.was_stopped:
+        if code is None and not program.was_stopped:
             context.say("the agent has given its result but has not exited, so it is stopped")
             code = int(reader.error is not None)
         log(transcript.finish(shell_code(code), time.time()).encode(errors="replace"))
-        if reader.session_usage == Usage() and (files := reader.session_files(command.variables)):
-            transcript.read_saved(_last_lines(files))
-        context.tell(self._explained(transcript.added_to(context.progress), reader, code))
-        program.close(ends_leftovers=lingers or options.publishing is not None)
-        return shell_code(code), reader
+        return code
 
     def _resumable(self, progress: Progress) -> Progress:
         return replace(progress, resume_command=self._context.resume_command(progress.session_id))

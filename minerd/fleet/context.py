@@ -111,10 +111,10 @@ class Context:
             tail.extend(output)
             del tail[:-_TAIL_BYTES]
 
-        program = Program(command, stdin)
-        code = shell_code(program.wait(copy))
-        # Outside the sandbox, a setup may start a server that the agent is to use.
-        program.close(ends_leftovers=command.is_sandboxed or self.progress.step > Step.SETUP)
+        with Program(command, stdin) as program:
+            # A setup may start a server that the agent is to use.
+            program.spares_leftovers = self.progress.step is Step.SETUP
+            code = shell_code(program.wait(copy))
         return Finished(code, tail.decode(errors="replace"))
 
     def run_plain(self, prompt: str) -> int:

@@ -19,8 +19,8 @@ _MESSAGE_BYTES = 1 << 17
 class Step(IntEnum):
     """The steps of an attempt, in their order."""
 
-    BRIEF = auto()
     WORKSPACE = auto()
+    BRIEF = auto()
     SETUP = auto()
     CHECKS = auto()
     AGENT = auto()
@@ -51,7 +51,7 @@ class Blocked(Exception):
 class Progress:
     """What is known of an attempt so far. A runner sends it again with each piece of output."""
 
-    step: Step = Step.BRIEF
+    step: Step = Step.WORKSPACE
     is_retrying: bool = False
     """Whether the agent's latest event only said that it is trying its model again."""
     is_ready: bool = False

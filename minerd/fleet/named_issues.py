@@ -27,8 +27,9 @@ def outcome(daemon: Connection, issue: Json) -> tuple[str, str]:
     entry, last = story["entry"], story["attempts"][-1] if story["attempts"] else None
     if entry is None:
         return "removed", f"{name} is no longer in the queue"
-    if entry["parked"]:
-        return "parked", f"{name}: {story['need']['detail']}; {story['need']['action']}"
+    if (need := story["need"]) and entry["status"] == "queued":
+        word = "parked" if entry["parked"] else "waiting"
+        return word, f"{name}: {need['detail']}; {need['action']}"
     if entry["status"] == "in_progress":
         return "running", f"{name} is held by {entry['owner']}"
     if entry["heldBecause"]:

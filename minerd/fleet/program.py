@@ -8,7 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from minerctl.supervision import processes
 from minerctl.supervision.child import GRACE_SECONDS
@@ -43,11 +43,15 @@ def shell_code(code: int | None) -> int:
 
 
 class Program:
+    """Leaving its `with` block raises `Stopped` after a stop, and ends what it has left running."""
+
     def __init__(self, command: Command, stdin: str = "", *, is_agent: bool = False) -> None:
         """An agent's stderr goes straight to the log, since its stdout has only events."""
         self.was_stopped = False
         self.gives_up_at = math.inf
         """When `wait` stops waiting. Its caller may move this while it reads the output."""
+        self.spares_leftovers = False
+        """Whether what it has left running outside a sandbox may run on until the attempt ends."""
         self._command = command
         self._is_agent = is_agent
         self._unrelated = processes.children(os.getpid())
@@ -100,12 +104,16 @@ class Program:
         else:
             processes.send(processes.with_descendants(pids), signal.SIGTERM)
 
-    def close(self, ends_leftovers: bool) -> None:
-        """Raise `Stopped` after a stop. The supervisor then ends whatever is left."""
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._command.is_sandboxed:
+            kill_orphans(self._unrelated)  # Nothing may change the checkout while we look at it.
         if self.was_stopped:
-            raise Stopped
+            raise Stopped  # The supervisor ends whatever is left.
         self._signals.unblock()
-        if ends_leftovers:
+        if not self.spares_leftovers:
             deadline = time.monotonic() + GRACE_SECONDS
             leftovers = processes.with_descendants(_reaped_children(self._unrelated))
             processes.send(leftovers, signal.SIGTERM)

@@ -1,6 +1,6 @@
 """The runner: the process that takes an attempt through its steps.
 
-They are the brief, the workspace, the setup, the checks, the agent, verifying and publishing. The
+They are the workspace, the brief, the setup, the checks, the agent, verifying and publishing. The
 runner is the supervisor's child, so the time limit and a stop apply to all of them. A step that
 cannot go on raises `Blocked`. With nothing to publish, the runner becomes a plain command.
 """
@@ -61,11 +61,12 @@ class Runner:
             if options.publishing is None:
                 why = "its work awaits a fleet with --publish; or requeue it with a --note"
                 raise Blocked(EndCause.REFUSED, why)
+        if options.workspaces is None:
+            return self._run_command([], self._fetch_brief())
+        # The workspace comes first, since a missing repository would pass for a missing issue.
+        workspace, mirror, notes = self._enter_workspace(options.workspaces)
         # Work that an earlier attempt left ready needs no agent, and so no brief.
         brief = "" if ready else self._fetch_brief()
-        if options.workspaces is None:
-            return self._run_command([], brief)
-        workspace, mirror, notes = self._enter_workspace(options.workspaces)
         if options.workspaces.setup and not workspace.is_set_up:
             notes += self._set_up(workspace, options.workspaces.setup)
         if options.has_checks:
@@ -94,6 +95,7 @@ class Runner:
     def _fetch_brief(self) -> str:
         if self._options.instructions is None:
             return ""
+        self._context.begin(Step.BRIEF)
         try:
             return str(self._context.call("brief", strict=True)["text"])
         except MinerdError as error:
@@ -109,7 +111,6 @@ class Runner:
     def _enter_workspace(self, options: WorkspaceOptions) -> tuple[Workspace, Mirror, list[str]]:
         """Make the workspace ready and move into it. The notes are what its agent must know."""
         context, taken, publishing = self._context, self._taken, self._options.publishing
-        context.begin(Step.WORKSPACE)
         item, repo = context.item, context.item["repoFullName"]
         workspace = Workspace.of(options.root, item, self._options.socket)
         base, fork = (publishing.base, publishing.fork_of(repo)) if publishing else (None, None)

@@ -70,6 +70,13 @@ def test_a_mistake_in_the_setup_costs_no_launch_and_is_one_need(project, mistake
     assert "resting" not in work.stop()
 
 
+def test_a_mistyped_repository_is_a_need_at_once(project):
+    install_agent(project.daemon, "claude", PAID)
+    output = project.start(None, "--agent=claude", "--issue=acme/widgtes#1").finished()
+    assert "not found" in needs(project.daemon)["repo_unavailable"]["detail"]
+    assert "check the repository's name" in output.splitlines()[-1]
+
+
 def test_a_missing_gh_is_named_and_the_checks_can_be_skipped(project):
     install_agent(project.daemon, "claude", PAID)
     (project.daemon.root / "bin/gh").unlink()

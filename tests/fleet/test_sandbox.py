@@ -192,6 +192,17 @@ def test_a_lost_login_gives_the_line_to_type_and_a_stopped_agent_reports_its_cos
 
 
 @pytest.mark.slow
+def test_what_is_left_running_in_the_sandbox_ends_before_the_checkout_is_read(project):
+    meddler = "(trap '' TERM; while :; do echo >> stray; done) & sleep 0.2"
+    attempt = project.attempt(
+        f"{COMMIT}; test $(wc -l < stray) = $(sleep 0.2; wc -l < stray)",
+        "--sandbox",
+        f"--setup={meddler}",
+    )
+    assert (attempt["result"], attempt["leftBehind"]) == ("done", None)
+
+
+@pytest.mark.slow
 def test_a_program_that_cannot_start_inside_names_share(project):
     daemon, root = project.daemon, project.daemon.root
     tool = write(root / "home/tools/agent", f"#!/bin/sh\n{COMMIT}", 0o755)
