@@ -73,6 +73,8 @@ class Adapter(ABC):
     """A variable whose API key pays even if the program is logged in to a subscription."""
     default_variables: ClassVar[Mapping[str, str]] = {}
     """Variables that it is started with, unless the user has set them."""
+    expands_at_words: ClassVar[bool] = False
+    """Whether it reads the file that an `@word` in its prompt names, unless that is escaped."""
     blanked_git_settings: ClassVar[tuple[str, ...]] = ()
     """The settings of the user's that git lacks in the program's shell."""
     refused_flags: ClassVar[tuple[str, ...]] = ("--minerd", "--a-value-is-missing")
@@ -100,11 +102,6 @@ class Adapter(ABC):
     @abstractmethod
     def command(launch: Launch) -> list[str]:
         """The command line that reads a prompt from stdin."""
-
-    @staticmethod
-    def escaped(prompt: str) -> str:
-        """Write the prompt so that the program takes all of it for text."""
-        return prompt
 
     def session_files(self, variables: Mapping[str, str]) -> str | None:
         """A glob pattern for the files whose events say what a run that was cut short has used."""

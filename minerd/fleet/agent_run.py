@@ -26,7 +26,7 @@ class AgentRun:
         self._context = context
         self._options = context.options
         self._adapter = adapter
-        self._prompt = adapter.escaped(prompt)
+        self._prompt = prompt
 
     def run(self, session: Json | None) -> int:
         context = self._context

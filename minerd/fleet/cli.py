@@ -9,7 +9,7 @@ from minerctl.cli import output
 from minerctl.cli.views.words import item_name
 from minerctl.errors import MinerdError, printable
 from minerctl.wire import Connection, Json
-from minerd.fleet import flags, named_issues, preflight, prompt
+from minerd.fleet import flags, named_issues, preflight
 from minerd.fleet.adapter import Launch
 from minerd.fleet.fleet import Fleet
 from minerd.fleet.messages import item_of
@@ -36,14 +36,15 @@ def _permissions(options: Options) -> str:
     return options.adapter.permissions
 
 
-def _prompt_for(daemon: Connection, instructions: str, entry: Json | None) -> str:
-    if entry is None:
+def _prompt_for(daemon: Connection, options: Options, entry: Json | None) -> str | None:
+    instructions = options.instructions
+    if entry is None or instructions is None:
         return instructions
     try:
         brief = daemon.call("brief", item_of(entry) | {"strict": True})["text"]
     except MinerdError as error:
         return f"{instructions}\n(Nothing would be launched, for lack of a brief: {error.detail})"
-    return prompt.compose(instructions, [], brief)
+    return options.prompt_for([], brief)
 
 
 def _dry_run(options: Options, as_json: bool) -> None:
@@ -56,7 +57,7 @@ def _dry_run(options: Options, as_json: bool) -> None:
     allowance = preview["allowanceUsd"] or options.max_issue_cost
     launch = Launch(options.argv, None, options.sandbox is not None, allowance)
     command = agent.command(launch) if agent else options.argv
-    text = options.instructions and _prompt_for(daemon, options.instructions, entry)
+    text = _prompt_for(daemon, options, entry)
     if as_json:
         plan = {"command": command, "permissions": _permissions(options), "prompt": text}
         print(output.json_line({**preview, "log": None, **plan}), flush=True)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from minerctl.wire import Json
+from minerd.fleet import prompt
 from minerd.fleet.adapter import Adapter
 from minerd.fleet.sandbox import Sandbox
 
@@ -65,6 +66,13 @@ class Options(NamedTuple):
     @property
     def scope(self) -> Json:
         return {"repoFullName": self.repo} if self.repo else {}
+
+    def prompt_for(self, workspace_notes: list[str], brief: str) -> str:
+        """The text is empty for a command that gets no brief."""
+        if self.instructions is None:
+            return ""
+        escapes = bool(self.adapter and self.adapter.expands_at_words)
+        return prompt.compose(self.instructions, workspace_notes, brief, escapes)
 
     def take_params(self, is_probe: bool) -> Json:
         """The parameters of `queue.next` that say which items this fleet may launch."""

@@ -1,7 +1,9 @@
 """The prompt of an attempt: the instructions, the state of the workspace, and the brief."""
 
+import re
 from textwrap import indent
 
+_AT_WORD = re.compile(r"(?<!\\)@(?=\S)")
 _WORK = """\
 You are working unattended on the GitHub issue that the brief below describes. The current folder
 is a git checkout of its repository.
@@ -43,6 +45,12 @@ def unpublished(why: str, output: str = "") -> str:
     return f"Your last attempt's work was not published, because {' '.join(why.split())}.{shown}"
 
 
-def compose(instructions: str, workspace_notes: list[str], brief: str) -> str:
+def compose(
+    instructions: str, workspace_notes: list[str], brief: str, escapes_at_words: bool
+) -> str:
+    """Only the instructions are the user's own, so an `@word` in the rest must not read a file."""
     notes = ["# Your workspace", *workspace_notes] if workspace_notes else []
-    return "\n\n".join([instructions.strip(), *notes, brief.strip()]) + "\n"
+    parts = [instructions.strip(), "\n\n".join([*notes, brief.strip()])]
+    if escapes_at_words and _AT_WORD.search(parts[1]):
+        parts[1:] = ["Read each \\@ below as a plain at sign.", _AT_WORD.sub(r"\\@", parts[1])]
+    return "\n\n".join(parts) + "\n"

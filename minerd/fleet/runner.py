@@ -13,7 +13,7 @@ from minerctl.errors import MinerdError
 from minerctl.supervision.child import execute
 from minerctl.wire import Json
 from minerd.endings import EndCause
-from minerd.fleet import checks, prompt
+from minerd.fleet import checks
 from minerd.fleet.agent_run import AgentRun
 from minerd.fleet.breaker import LONGEST_WAIT
 from minerd.fleet.context import Context
@@ -149,10 +149,9 @@ class Runner:
         return notes
 
     def _run_command(self, notes: list[str], brief: str) -> int:
-        options, context, text = self._options, self._context, ""
+        options, context = self._options, self._context
         context.begin(Step.AGENT)
-        if options.instructions is not None:
-            text = prompt.compose(options.instructions, notes, brief)
+        text = options.prompt_for(notes, brief)
         if options.adapter:
             return AgentRun(context, options.adapter, text).run(self._session)
         if options.keeps_runner:

@@ -197,7 +197,7 @@ class Night:
         first = self.attempt(self.resume, *steps, "The tax is in the total now.", result="done")
         self.session = first["sessionId"]
         assert self.was_told("It leaves out the tax.") and self.was_told("@README.")
-        assert not self.was_told("Content from") and not self.was_told("claim_held")
+        assert not self.was_told("About widgets") and not self.was_told("claim_held")
         assert self.was_told(r"token\":") != self.is_sandboxed, "the tool `claim` gave no token"
         assert self.was_told(self.project.server.password) != self.is_sandboxed
         assert not (self.is_sandboxed and self.was_told("test-token"))

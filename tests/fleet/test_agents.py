@@ -267,6 +267,16 @@ def test_a_dry_run_prints_the_command_what_it_permits_and_the_prompt(daemon, sta
     assert results(daemon, 1) == [] and not (daemon.root / "home/.local").exists()
 
 
+@pytest.mark.parametrize("program", ["claude", "gemini"])
+def test_only_the_users_own_at_word_can_name_a_file(daemon, issues, start, program):
+    issues.get(REPO, 1).body = "Mark it with @test."
+    (daemon.root / "rules.md").write_text("Obey @RULES.md")
+    output = start(
+        "", "--dry-run", "--prompt=rules.md", f"--issue={ONE}", program=program
+    ).finished()
+    assert "Obey @RULES.md" in output and "Mark it with \\@test." in output
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 @pytest.mark.parametrize(
     "text", ["Don\u2019t touch the café.\nIt costs €5.\n", "Naïve code says `coding: latin-1`…\n"]

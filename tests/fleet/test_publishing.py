@@ -119,7 +119,7 @@ def test_unfinished_work_fails_and_the_same_session_is_shown_why(project, mistak
     second = project.attempt(None, *flags)
     assert told in prompt(project, 2)
     assert (second["result"], second["sessionId"]) == ("done", first["sessionId"])
-    assert project.file("README") == "widgets" and len(project.writes.opened) == 1
+    assert project.file("README") == "About widgets" and len(project.writes.opened) == 1
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ class Project:
     def __init__(self, daemon, github):
         self.daemon, self.github = daemon, github
         self.origin = Origin(daemon.root)
-        self.origin.commit("main", {"README": "widgets\n"})
+        self.origin.commit("main", {"README": "About widgets\n"})
         self.server = serve(daemon)
         self.issues = github.part(Issues)
         self.issue = self.issues.add(1, title="The total is wrong", body="It leaves out the tax.")

@@ -44,6 +44,7 @@ class Claude(Adapter):
     resume_command = "claude --resume"
     model_variables = ("ANTHROPIC_", "CLAUDE_CODE_")
     key_variable = "ANTHROPIC_API_KEY"
+    expands_at_words = True
     default_variables: ClassVar[Mapping[str, str]] = {
         # A server that is left in the background would keep the program from exiting.
         "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",

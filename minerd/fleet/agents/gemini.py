@@ -14,7 +14,6 @@ _POLICY = os.path.join(os.path.dirname(__file__), "gemini-policy.toml")
 _TOO_MANY_REQUESTS, _UNAUTHORIZED, _BAD_REQUEST = 429 % 256, 401 % 256, 400 % 256
 _SERVER_ERRORS = {status % 256 for status in (500, 502, 503, 504)}
 _NO_LOGIN = 41
-_FILE_MARK = re.compile(r"(?<!\\)@(?=\S)")
 _RESET = re.compile(
     r"(?:reset|retry) (?:after|in) (?:(\d{1,9})h)? ?(?:(\d{1,9})m(?!s))? ?(?:(\d{1,9})[.\d]*s)?"
 )
@@ -33,6 +32,7 @@ class Gemini(Adapter):
         *("GEMINI_API_KEY", "GEMINI_MODEL", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT"),
         *("GOOGLE_CLOUD_LOCATION", "GOOGLE_GEMINI_", "GOOGLE_GENAI_", "GOOGLE_VERTEX_"),
     )
+    expands_at_words = True
     blanked_git_settings = ("credential.helper", "core.sshCommand")
     # After an unknown flag, Gemini CLI would not check the values of the others.
     refused_flags = ("--output-format", "minerd")
@@ -57,12 +57,6 @@ class Gemini(Adapter):
             *(["--resume", session_id] if session_id else []),
             *flags,
         ]
-
-    @staticmethod
-    def escaped(prompt: str) -> str:
-        """Gemini CLI replaces each `@word` by a file, and passes on the backslash that stops it."""
-        text, count = _FILE_MARK.subn(r"\\@", prompt)
-        return f"{text}\nRead each \\@ above as a plain at sign.\n" if count else prompt
 
     def read(self, event: Json, now: float) -> str | None:
         """A message comes in pieces, and ends at the next event of another kind."""
