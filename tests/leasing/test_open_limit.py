@@ -68,3 +68,16 @@ def test_a_commit_that_awaits_publishing_keeps_its_place_and_is_served(unstarted
     daemon.on("queue.add", other, priority=9)
     daemon.on("queue.requeue", first.entry["identifier"])
     assert Launch(daemon).reply["ready"]["commit"] == COMMIT
+
+
+@scenario(labels=["agent"], maxOpen=1)
+async def test_a_waiter_wakes_for_a_pull_request_whose_issue_is_no_longer_followed(world):
+    await world.with_green_pull(1)
+    world.issues.get(REPO, 1).close("not_planned")
+    world.issues.add(2, labels=["agent"])
+    await world.wait(20)
+    waiter = asyncio.create_task(world.call("queue.next", owner="agent", waitSeconds=10**5))
+    await world.wait()
+    assert not waiter.done()
+    await world.call("watch.remove", repoFullName=REPO, prNumber=101)
+    assert (await asyncio.wait_for(waiter, 1))["entry"]["identifier"] == "issue:2"
