@@ -112,8 +112,6 @@ class Context:
             del tail[:-_TAIL_BYTES]
 
         with Program(command, stdin) as program:
-            # A setup may start a server that the agent is to use.
-            program.spares_leftovers = self.progress.step is Step.SETUP
             code = shell_code(program.wait(copy))
         return Finished(code, tail.decode(errors="replace"))
 

@@ -50,8 +50,6 @@ class Program:
         self.was_stopped = False
         self.gives_up_at = math.inf
         """When `wait` stops waiting. Its caller may move this while it reads the output."""
-        self.spares_leftovers = False
-        """Whether what it has left running outside a sandbox may run on until the attempt ends."""
         self._command = command
         self._is_agent = is_agent
         self._unrelated = processes.children(os.getpid())
@@ -113,13 +111,12 @@ class Program:
         if self.was_stopped:
             raise Stopped  # The supervisor ends whatever is left.
         self._signals.unblock()
-        if not self.spares_leftovers:
-            deadline = time.monotonic() + GRACE_SECONDS
-            leftovers = processes.with_descendants(_reaped_children(self._unrelated))
-            processes.send(leftovers, signal.SIGTERM)
-            while _reaped_children(self._unrelated) and time.monotonic() < deadline:
-                time.sleep(0.005)
-            kill_orphans(self._unrelated)
+        deadline = time.monotonic() + GRACE_SECONDS
+        leftovers = processes.with_descendants(_reaped_children(self._unrelated))
+        processes.send(leftovers, signal.SIGTERM)
+        while _reaped_children(self._unrelated) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        kill_orphans(self._unrelated)
 
 
 def _reaped_children(unrelated: Collection[int]) -> list[int]:

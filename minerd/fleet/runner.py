@@ -7,6 +7,7 @@ cannot go on raises `Blocked`. With nothing to publish, the runner becomes a pla
 
 import os
 import signal
+import subprocess
 from dataclasses import replace
 
 from minerctl.errors import MinerdError
@@ -19,7 +20,7 @@ from minerd.fleet.breaker import LONGEST_WAIT
 from minerd.fleet.context import Context
 from minerd.fleet.messages import Blocked, Channel, Step
 from minerd.fleet.options import Options, WorkspaceOptions
-from minerd.fleet.program import Stopped, as_file
+from minerd.fleet.program import Stopped, as_file, shell_code
 from minerd.fleet.sandbox import Place
 from minerd.fleet.workspaces.git import GitError
 from minerd.fleet.workspaces.mirror import FetchFailed, Mirror, PullBranch
@@ -142,7 +143,11 @@ class Runner:
     def _set_up(self, workspace: Workspace, command: str) -> list[str]:
         self._context.begin(Step.SETUP)
         with workspace.setting_up(command) as notes:
-            if code := self._context.run(["sh", "-c", command]).exit_code:
+            if self._options.sandbox:
+                code = self._context.run(["sh", "-c", command]).exit_code
+            else:  # A server that it starts for the agent lives on, and writes to the log.
+                code = shell_code(subprocess.call(command, shell=True))
+            if code:
                 why = self._context.with_hint("the setup command failed")
                 raise Blocked(EndCause.SETUP, why, exit_code=code)
         self._context.say("the setup is done")

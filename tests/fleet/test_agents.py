@@ -251,6 +251,15 @@ def test_a_setup_runs_until_it_has_passed_once_and_its_failure_is_the_attempts(d
     assert (daemon.root / "setups").read_text() == "\n\n"
 
 
+def test_a_server_that_the_setup_starts_lives_on_and_may_print(daemon, origin):
+    fill(daemon, 1)
+    server = "(until [ -e asked ]; do sleep 0.01; done; echo serving; touch answered) &"
+    script = "touch asked; until [ -e answered ]; do sleep 0.01; done"
+    flags = ("--workspace", "--clone-url", origin.template, "--until-empty", "--max-time=20")
+    Work(daemon, script, *flags, f"--setup={server}").finished()
+    assert results(daemon, 1) == ["done"] and "serving" in log_of(daemon, 1).read_text()
+
+
 def test_a_command_finds_minerctl_under_the_path_of_cron(daemon):
     fill(daemon, 1)
     work = (BIN / "minerd", "work", "--until-empty", "--", "sh", "-c", "minerctl status")

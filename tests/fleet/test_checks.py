@@ -5,6 +5,7 @@ import pytest
 from tests.support.daemon import REPO
 from tests.support.fleet import fill, install, install_agent, needs, results
 from tests.support.origin import Origin, git
+from tests.support.publishing import COMMIT
 from tests.support.waiting import until
 
 PAID = 'echo >> "$FAKE_AGENT/launches"'
@@ -98,13 +99,15 @@ def test_gemini_cannot_use_gits_login_so_the_check_names_publish(project):
 
 
 @pytest.mark.slow
-def test_a_publishing_fleet_needs_a_token_that_github_accepts_and_no_gh(project):
+def test_a_publishing_fleet_needs_a_token_that_github_accepts(project):
     project.attempt("true", "--publish", env={"GH_TOKEN": ""})
     assert "GH_TOKEN" in needs(project.daemon)["repo_unavailable"]["action"]
     project.github.rules["/repos/acme/widgets$"] = (401, {}, {"message": "Bad credentials"})
     assert "Bad credentials" in project.attempt("true", "--publish")["note"]
     project.github.rules.clear()
-    assert project.attempt("true", "--publish")["result"] == "done"
+    install(project.daemon, "gh", "echo from-gh")
+    project.writes.token = "from-gh"
+    assert project.attempt(COMMIT, "--publish", env={"GH_TOKEN": ""})["result"] == "done"
 
 
 def test_the_state_of_the_issues_own_branch_does_not_matter_and_no_hook_runs(project):

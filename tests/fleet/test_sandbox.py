@@ -130,6 +130,7 @@ def test_nothing_that_an_agent_plants_runs_or_is_read_outside(project):
     "swap",
     [
         "rm -rf .git; echo gitdir: {private}/.git > .git",
+        "mkdir .git/remotes; echo URL: {private} > .git/remotes/host:repository",
         "rm -rf .git; ln -s {private}/.git .git",
         "echo {private}/.git/objects >> .git/objects/info/alternates; "
         "echo {head} > .git/refs/heads/issue-1",

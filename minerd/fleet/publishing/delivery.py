@@ -151,7 +151,8 @@ class Publisher:
         )
         base = mirror.base_branch
         if pull := self._find_pull(repo, marker):
-            _link(context, pull.number)
+            if not context.taken["prNumber"]:
+                _link(context, pull.number)
             if pull.state != "open":
                 return context.say(f"PR #{pull.number} has ended, so nothing is published")
             repo = pull.head.repo.full_name if pull.head.repo else repo

@@ -244,6 +244,9 @@ def _inspect(checkout: Path, git_dirs: list[Path]) -> Iterator[Path]:
             if {"commondir", "HEAD"} <= names:
                 git_dirs.append(_pointed_to(folder / "commondir"))
             if {"objects", "refs"} <= names:
+                # git takes a file in one of these for a remote, even if its name is an address.
+                if is_strict and any((*folder.glob("remotes/*"), *folder.glob("branches/*"))):
+                    raise Damaged(f"{folder} names a remote outside its configuration")
                 yield folder
             may_borrow_any = not is_strict and folder != checkout / ".git/objects/info"
             if folder.name == "info" and "alternates" in files and not may_borrow_any:
