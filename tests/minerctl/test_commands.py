@@ -1,4 +1,4 @@
-"""Each command has a view, a line in the docs, and flags and records that the daemon knows."""
+"""Each command has a view, its help, and flags and records that the daemon knows."""
 
 import re
 from pathlib import Path
@@ -10,8 +10,10 @@ import pytest
 import minerctl
 from minerctl import errors, records
 from minerctl.cli import views
+from minerctl.cli.args import Arguments
 from minerctl.cli.commands import COMMANDS
 from minerctl.cli.flags import FLAGS, GLOBAL_FLAGS
+from minerctl.cli.helptext import help_text
 from minerd.rpc.handlers import METHODS
 
 PACKAGE = Path(minerctl.__file__).parent
@@ -26,16 +28,15 @@ CLIENT_SIDE = {
 """Flags that are not passed on to the command's method."""
 
 
-def test_every_command_has_a_view_and_a_line_in_the_docs_that_names_its_flags():
-    rows = [row for row in (DOCS / "commands.md").read_text().splitlines() if row.startswith("| ")]
+def test_every_command_has_a_view_and_help_that_describes_its_flags():
+    overview = help_text(Arguments(["--help"]))
     for name, command in COMMANDS.items():
         assert name in views.VIEWS or name in ("logs", "run"), (
             name
         )  # Those two print for themselves.
-        own = " ".join(row for row in rows if re.search(rf"`minerctl {name}( [^a-z]|`)", row))
-        assert own, name
-        named = {*re.findall(r"--([\w-]+)", own), "dry-run", "api-base-url"}
-        assert set(command.flags) <= named, name
+        assert re.search(rf"^  {name}  +\S", overview, re.M), name
+        own = help_text(Arguments([*name.split(), "--help"]))
+        assert set(command.flags) <= set(re.findall(r"^  --([\w-]+).*  \S", own, re.M)), name
 
 
 def test_every_flag_is_taken_by_a_command_and_known_to_its_method():
