@@ -105,7 +105,7 @@ def _pull(material: Material, pull: PullRequest) -> Iterator[str]:
             yield "Its branch was in a fork that has been deleted, so nothing can be pushed to it."
         elif issue_of(*material.key):
             where = f", which is in the fork {inline(pull.fork)}" if pull.fork else ""
-            yield f"Push to its branch{where}; do not open another."
+            yield f"Your work goes to its branch{where}; do not open another."
         if pull.facts:
             when = f"When it was last polled, at {inline(pull.as_of)}" if pull.as_of else "Now"
             found = "\n".join(_standing(pull.facts)) or "- It has no failed check and no conflict."

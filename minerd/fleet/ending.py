@@ -59,6 +59,8 @@ def _cause_of(evidence: Evidence) -> EndCause:
     if progress.is_ready and exit.result is not Result.DONE and not progress.obstacle:
         return EndCause.PUBLISH_OUTAGE  # The agent's work is good, whatever cut this short.
     if exit.result is Result.TIMED_OUT:
+        if progress.step is Step.VERIFY:
+            return EndCause.VERIFY
         # Codex tries a model that it cannot reach again and again, and never gives up by itself.
         return EndCause.MODEL_OUTAGE if progress.is_retrying else EndCause.TIMED_OUT
     if exit.exit_code == os.EX_TEMPFAIL and progress.step in (Step.SETUP, Step.AGENT):

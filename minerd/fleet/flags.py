@@ -205,6 +205,8 @@ def _check_combination(top: argparse.ArgumentParser, flags: argparse.Namespace) 
             top.error(f"--{name.replace('_', '-')} goes with --agent or --{companion}")
     if (flags.share or flags.pass_env) and not flags.sandbox:
         top.error("--share and --pass-env go with --sandbox")
+    if flags.sandbox and re.match(r"https?://[^/]*@", flags.clone_url or "", re.IGNORECASE):
+        top.error("the sandbox could read the login in --clone-url; use a git credential helper")
     if (flags.max_cost or flags.max_issue_cost or flags.max_tokens) and not agent:
         top.error("the bounds on cost and tokens need --agent, since a command reports no usage")
     if (flags.max_cost or flags.max_issue_cost) and "cost" not in agent.measures:

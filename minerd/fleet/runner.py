@@ -34,6 +34,8 @@ class Runner:
         self._options = options
         self._taken = taken
         self._context = Context(options, taken, supervisor)
+        self._has_started_over = False
+        """Whether the workspace's last pull request has ended, so that it is on a new branch."""
         self._session: Json | None = taken["session"]
         if self._session and self._session["failed"] and not taken["prNumber"]:
             self._session = None  # A plain retry should not repeat the reasoning that failed.
@@ -56,8 +58,8 @@ class Runner:
             return 128 + signal.SIGTERM
 
     def _take_steps(self) -> int:
-        options, context = self._options, self._context
-        if ready := self._taken["ready"]:
+        options, context, ready = self._options, self._context, self._taken["ready"]
+        if ready:
             context.tell(replace(context.progress, is_ready=True, summary=ready["summary"]))
             if options.publishing is None:
                 why = "its work awaits a fleet with --publish; or requeue it with a --note"
@@ -66,6 +68,10 @@ class Runner:
             return self._run_command([], self._fetch_brief())
         # The workspace comes first, since a missing repository would pass for a missing issue.
         workspace, mirror, notes = self._enter_workspace(options.workspaces)
+        if ready and not workspace.contains(ready["commit"]):
+            if not self._may_start_afresh():
+                return 0
+            ready = None
         # Work that an earlier attempt left ready needs no agent, and so no brief.
         brief = "" if ready else self._fetch_brief()
         if options.workspaces.setup and not workspace.is_set_up:
@@ -74,24 +80,36 @@ class Runner:
             context.begin(Step.CHECKS)
             checks.check_delivery(context, workspace, mirror)
         context.report(prepared=True, launched=not ready)
-        if options.publishing is None and not options.expects_pull:
-            return self._run_command(notes, brief)
-
-        from minerd.fleet.publishing import delivery
-
         if options.publishing is None:
             code = self._run_command(notes, brief)
-            if context.has_succeeded(code):
-                delivery.look_for_pull(context, workspace)
+            if options.expects_pull and context.has_succeeded(code):
+                from minerd.fleet.publishing.linking import look_for_pull
+
+                look_for_pull(context, workspace)
             return code
-        publisher = delivery.Publisher(context, workspace, mirror, options.publishing)
+
+        from minerd.fleet.publishing.delivery import Publisher
+
+        publisher = Publisher(context, workspace, mirror, options.publishing)
         if ready:
             publisher.resume(ready)
-        elif context.has_succeeded(code := self._run_command(notes + publisher.begin(), brief)):
+            return 0
+        code = self._run_command(notes + publisher.begin(), brief)
+        if context.has_succeeded(code):
             publisher.finish()
-        else:
-            return code
-        return 0
+        return code
+
+    def _may_start_afresh(self) -> bool:
+        """Decide what follows if the checkout no longer has the commit that was ready."""
+        context = self._context
+        context.tell(replace(context.progress, is_ready=False, summary=None))
+        was_requeued = any(a["result"] == "parked" for a in context.call("show")["attempts"][-2:])
+        if self._has_started_over and not was_requeued:
+            context.say("its pull request has ended, so nothing is published")
+            return False
+        if self._taken["allowanceUsd"] == 0:  # The daemon has served it only to be published.
+            raise Blocked(EndCause.WORKSPACE, "the work that awaited publishing is gone")
+        return True
 
     def _fetch_brief(self) -> str:
         if self._options.instructions is None:
@@ -120,7 +138,7 @@ class Runner:
         finished = sum(pr["state"] in ("merged", "closed") for pr in context.call("show")["prs"])
         workspace.lock()
         if workspace.starts_over(pull, finished):
-            self._session = None
+            self._session, self._has_started_over = None, True
         try:
             notes = workspace.prepare(mirror, pull, finished, self._options.sandbox is not None)
         except NeedsSandbox as error:

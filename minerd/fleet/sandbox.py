@@ -83,6 +83,10 @@ class Sandbox(NamedTuple):
             if name in _VARIABLES or name in self.passed or name.startswith(("LC_", *prefixes))
         }
         variables.update(place.identity if place else {}, HOME=str(self.home))
+        # Python looks under the home for what `pip install --user` has put on the PATH.
+        local = Path.home() / ".local"
+        if str(local / "bin") in os.get_exec_path() and any(local.glob("lib/python*")):
+            variables.setdefault("PYTHONUSERBASE", str(local))
         arguments = [
             *("bwrap", "--unshare-all", "--share-net", "--cap-drop", "ALL", "--die-with-parent"),
             # A session of its own keeps the command from typing into the user's terminal.
@@ -110,9 +114,10 @@ class Sandbox(NamedTuple):
         wanted.update(_programs(user_home, ours))
         for path in sorted({*ours, *wanted, *(path.resolve() for path in wanted)} - {*system}):
             around = next((mounts[folder] for folder in path.parents if folder in mounts), _EMPTY)
-            if path not in ours and around == _EMPTY:
+            is_visible = around != _EMPTY
+            if path not in ours and not is_visible:
                 mounts[path] = _shown(path)
-            elif path in ours and around != _EMPTY and path.exists():
+            elif path in ours and is_visible and path.exists():
                 mounts[path] = _EMPTY if path.is_dir() else ("--ro-bind", os.devnull)
         mounts[self.home] = ("--bind", str(self.home))
         if place:
@@ -146,6 +151,7 @@ def _programs(user_home: Path, ours: list[Path]) -> Iterator[Path]:
             continue
         seen.add(path)
         yield path
+        yield from (p for p in path.parents if p.name == "node_modules" and is_allowed(p))
         if path.is_dir():
             pending += _links_in(path)
             if path.name in ("bin", "shims") and path.parent.resolve() != user_home:

@@ -15,7 +15,7 @@ from minerd.github.models import is_command
 from tests.support.daemon import REPO
 from tests.support.fleet import fill, install, install_agent, needs, parent_of, story
 from tests.support.github import check, review
-from tests.support.origin import git, show_pull
+from tests.support.origin import Origin, git, show_pull
 from tests.support.publishing import COMMIT
 from tests.support.waiting import text_of, until
 
@@ -231,6 +231,81 @@ def test_a_tracked_issue_goes_round_and_the_fleets_comment_is_never_an_order(pro
     assert len(project.attempts) == 2 and len(project.pull.comments) == 1
 
 
+@pytest.mark.slow
+def test_a_fork_of_another_repository_gets_nothing(project):
+    other = Origin(project.daemon.root, "me/gadgets")
+    assert "is no fork of" in project.attempt(COMMIT, "--fork=me/gadgets")["note"]
+    assert git(other.path, "branch") == "* main"
+
+
+@pytest.mark.slow
+def test_a_verification_that_mends_a_file_does_not_pass_the_commit_next_time(project):
+    mender = "--verify=grep -q good work || { echo good > work; exit 1; }"
+    for script in (COMMIT, "true"):
+        failed = project.attempt(script, mender)
+        assert failed["result"] == "failed"
+    assert git(failed["workspace"], "log", "--all", "--oneline", "-Sgood")
+
+
+@pytest.mark.slow
+def test_a_verification_that_never_ends_keeps_the_session_and_is_told(project):
+    install_agent(project.daemon, "claude", f"{KEEP_PROMPT}; {COMMIT}")
+    hangs = "--verify=[ $MINERD_ATTEMPT = 2 ] || sleep 100"
+    first = project.attempt(None, "--agent=claude", hangs, "--max-time=6")
+    assert project.attempt(None, "--agent=claude", hangs)["sessionId"] == first["sessionId"]
+    assert "did not finish" in prompt(project, 2)
+
+
+@pytest.mark.slow
+def test_an_untracked_file_is_excused_only_once_it_has_been_named(project):
+    project.attempt(f"{COMMIT}; touch new.py; git switch -qc side", "--publish")
+    assert "new.py" in project.attempt("git switch -q issue-1", "--publish")["note"]
+
+
+@pytest.mark.slow
+def test_a_commit_inside_a_submodule_is_not_published_as_a_pointer_to_nothing(project):
+    project.origin.point_submodule("lib", Origin(project.daemon.root, "acme/lib"))
+    script = "git -C lib commit -q --allow-empty -m Inside; git commit -qam Bump"
+    assert "submodule lib" in project.attempt(script, "--publish")["note"]
+    assert project.branches == ["main"]
+
+
+@pytest.mark.slow
+def test_the_base_is_the_one_that_github_has_when_the_work_is_published(project):
+    project.origin.commit("develop", {"next": ""}, on="main")
+    project.origin.commit("main", {"hotfix": ""})
+    project.attempt('touch "$MINERD_ASK_FILE"', "--publish")
+    project.origin.commit("later", {"theirs": ""}, on="develop")
+    merge_theirs = f"git -C {project.origin.path} branch -f develop later"
+    project.attempt(
+        f"{merge_theirs}; git pull -q --rebase origin develop; {COMMIT}", "--base=develop"
+    )
+    assert project.writes.opened[0]["title"] == "Work 2"
+    assert git(project.origin.path, "rev-list", "--count", "develop..issue-1") == "1"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mishap", ["deleted", "closed and requeued", "closed"])
+def test_ready_work_that_has_lost_its_place_is_not_announced(project, mishap):
+    project.attempt(COMMIT, "--publish")
+    status = 502 if mishap == "closed" else 403
+    project.writes.before = lambda _: (status, {}, {})
+    held_up = project.attempt(f"{COMMIT}; echo Stale words.", "--publish")
+    project.writes.before = lambda _: None
+    if mishap == "deleted":
+        git(project.origin.path, "branch", "-f", "issue-1", "issue-1~")
+        shutil.rmtree(held_up["workspace"])
+    else:
+        project.pull.fields["state"] = "closed"
+        project.daemon.on("poll", 101)
+    assert project.attempt(f"{COMMIT}; echo Fresh words.", "--publish")["result"] == "done"
+    texts = [
+        text["body"]
+        for text in (*project.writes.opened[1:], *project.github.pulls[REPO, 101].comments)
+    ]
+    assert [text.split()[0] for text in texts] == ([] if mishap == "closed" else ["Fresh"])
+
+
 class Saboteur:
     """Strikes once, just before or just after one step of publishing has reached the server."""
 
@@ -327,6 +402,7 @@ def test_a_wrong_flag_names_its_remedy(project):
         (["--fork=a/b/c d"], "not the owner of a fork"),
         (["--base=-x"], "not the name of a branch"),
         (["--verify= "], "it is empty"),
+        (["--sandbox", "--clone-url=https://token@example.com/{repo}"], "credential helper"),
         (["--share=."], "go with --sandbox"),
         (["--sandbox", "--share=nowhere"], "does not exist"),
         (["--sandbox", "--pass-env=A=b"], "only the variable's name"),

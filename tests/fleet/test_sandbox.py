@@ -6,7 +6,9 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import zipfile
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -211,6 +213,7 @@ def test_a_program_that_cannot_start_inside_names_share(project):
     install(daemon, "claude", f"exec {tool}")
     assert "--share" in project.attempt(None, "--agent=claude", "--sandbox")["note"]
     assert "--share" in project.attempt(str(tool), "--sandbox")["note"]
+    assert "--share" in project.attempt("true", f"--verify={tool} || exit 2", "--sandbox")["note"]
     assert project.attempt(str(tool), "--sandbox", f"--share={tool.parent}")["result"] == "done"
 
 
@@ -220,6 +223,45 @@ def test_work_never_runs_without_a_sandbox_that_cannot_start(daemon):
     error = daemon.fails("work", "--sandbox", "--", "true", program="minerd")
     assert "uid map" in error and "AppArmor" in error
     assert daemon.entries()[0]["attempts"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is not installed")
+def test_lfs_files_of_a_private_base_can_be_merged_without_a_login(project):
+    origin, project.server.is_private = project.origin, True
+    git(project.daemon.root, "lfs", "install", "--skip-repo")
+    origin.commit("main", {".gitattributes": "*.bin filter=lfs -text\n"})
+    project.attempt(f"echo mine > a.bin; git add .; {COMMIT}", "--sandbox")
+    git(origin.clone, "config", "core.hooksPath", os.devnull)
+    origin.commit("main", {"b.bin": "theirs\n"})
+    shutil.copytree(origin.clone / ".git/lfs", origin.path / "lfs", dirs_exist_ok=True)
+    merged = project.attempt("git merge -q --no-edit origin/main; cat b.bin", "--sandbox")
+    assert (merged["result"], merged["summary"]) == ("done", "theirs")
+    assert project.server.lfs_object(REPO, sha256(b"mine\n").hexdigest()).exists()
+
+
+@pytest.mark.slow
+def test_the_setup_runs_again_in_the_sandbox_and_a_build_may_borrow_from_its_checkout(project):
+    setup = "--setup=touch ~/installed; echo build >> .git/info/exclude"
+    project.attempt("false", "--workspace", setup)
+    script = f"ls ~/installed && git clone -q --shared . build && {COMMIT}"
+    assert project.attempt(script, "--sandbox", setup)["result"] == "done"
+
+
+def test_tools_of_pip_user_and_of_a_flat_node_modules_work(daemon):
+    home = daemon.root / "home"
+    site = home / f".local/lib/python{sysconfig.get_python_version()}/site-packages"
+    write(site / "tool.py", "print('pip works')")
+    write(
+        home / ".local/bin/python-tool", f"#!{Path(sys.executable).resolve()}\nimport tool", 0o755
+    )
+    (home / ".local/bin/python3").symlink_to(Path(sys.executable).resolve())
+    modules = home / ".bun/install/global/node_modules"
+    write(modules / "dependency/text", "bun works")
+    tool = write(modules / "tool/cli", f"#!/bin/sh\ncat {modules}/dependency/text", 0o755)
+    (home / ".local/bin/node-tool").symlink_to(tool)
+    path = {"PATH": f"{home}/.local/bin:{daemon.env['PATH']}"}
+    assert inside(daemon, "python-tool; node-tool", env=path).stdout == "pip works\nbun works"
 
 
 @pytest.mark.slow

@@ -373,9 +373,9 @@ async def test_a_flaky_check_that_passes_on_a_rerun_uses_up_no_round(world):
 @labelled
 async def test_a_brief_names_the_fork_that_holds_the_branch(world):
     pull = await world.with_green_pull(state="failure")
-    assert "Push to its branch; do not" in await world.brief()
+    assert "goes to its branch; do not" in await world.brief()
     pull.fork = "user-1/widgets"
-    assert "Push to its branch, which is in the fork `user-1/widgets`" in await world.brief()
+    assert "goes to its branch, which is in the fork `user-1/widgets`" in await world.brief()
     pull.fields["head"] = {"sha": pull.sha, "ref": "main", "repo": None}
     brief = await world.brief()
     assert "a fork that has been deleted" in brief and "Push to" not in brief

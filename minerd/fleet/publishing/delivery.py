@@ -16,9 +16,9 @@ from minerctl.wire import Json
 from minerd.endings import EndCause
 from minerd.fleet import prompt
 from minerd.fleet.context import Context
-from minerd.fleet.messages import Blocked, Obstacle, Step
+from minerd.fleet.messages import Blocked, Step
 from minerd.fleet.options import Publishing
-from minerd.fleet.publishing import wording
+from minerd.fleet.publishing import linking, wording
 from minerd.fleet.publishing.github import GitHub, Pull
 from minerd.fleet.publishing.pushing import Push
 from minerd.fleet.workspaces.git import delete
@@ -26,32 +26,6 @@ from minerd.fleet.workspaces.mirror import Mirror
 from minerd.fleet.workspaces.workspace import Workspace
 
 _FILES_NAMED = 20
-
-
-def _link(context: Context, number: int) -> None:
-    issue = refs.number_in(context.item["identifier"], "issue:")
-    pull = {"repoFullName": context.item["repoFullName"], "prNumber": number}
-    context.ask("watch.add", pull | {"issueNumber": issue})
-
-
-def _note_no_pull(context: Context) -> None:
-    context.tell(replace(context.progress, obstacle=Obstacle(EndCause.NO_PR)))
-
-
-def look_for_pull(context: Context, workspace: Workspace) -> None:
-    """Link the pull request that an agent has opened itself, where tracking will not find it."""
-    story = context.call("show")
-    is_linked = any(pr["state"] not in ("merged", "closed") for pr in story["prs"])
-    if is_linked or (story["nextMove"] and not context.options.issues):
-        return
-    context.begin(Step.PUBLISH)
-    try:
-        pulls = GitHub.of(context).pulls_from(context.item["repoFullName"], workspace.remote_branch)
-    except Blocked:
-        return context.say("GitHub could not be asked whether the agent has opened a pull request")
-    if pull := next((pull for pull in pulls if pull.state == "open"), None):
-        return _link(context, pull.number)
-    _note_no_pull(context)
 
 
 class Publisher:
@@ -104,9 +78,9 @@ class Publisher:
         commit = ready["commit"] if is_unchanged else self._verified()
         self._publish(commit, ready["marker"], is_repeat=True)
 
-    def _failure(self, cause: EndCause, why: str, evidence: str = "") -> Blocked:
-        self._remember(failure=prompt.unpublished(why, evidence))
-        return Blocked(cause, why)
+    def _unfinished(self, why: str) -> Blocked:
+        self._remember(failure=prompt.unpublished(why))
+        return Blocked(EndCause.UNCOMMITTED, why)
 
     def _verified(self) -> str:
         """Return the commit to publish, if the checkout holds just that and passes the tests."""
@@ -114,23 +88,29 @@ class Publisher:
         context.begin(Step.VERIFY)
         state = workspace.state()
         new_files = sorted({*state.untracked} - {*self._memory["untracked"]})
-        self._remember(untracked=state.untracked)
         if state.under_way:
-            raise self._failure(EndCause.UNCOMMITTED, f"{state.under_way} is still under way")
+            raise self._unfinished(f"{state.under_way} is still under way")
         if state.branch != workspace.branch:
             why = f"the checkout is not on the issue's branch, {workspace.branch}"
-            raise self._failure(EndCause.UNCOMMITTED, why)
+            raise self._unfinished(why)
         if files := (state.modified + new_files)[:_FILES_NAMED]:
+            self._remember(untracked=state.untracked)
             why = f"changes were left uncommitted: {shlex.join(files)}"
-            raise self._failure(EndCause.UNCOMMITTED, why)
+            raise self._unfinished(why)
+        if names := state.unpushed_submodules:
+            why = f"the submodule {names[0]} is at a commit of its own, which the fleet cannot push"
+            raise self._unfinished(why)
         if command := self._options.verify:
+            self._remember(
+                failure=prompt.unpublished(f"the verification did not finish: {command}")
+            )
             context.say(f"verifying: {command}")
-            with workspace.tool_changes():
+            with workspace.tool_changes(are_undone=True):
                 code, output = context.run(["sh", "-c", command])
             if code:
                 why = f"the verification failed with exit code {code}: {command}"
-                why = context.with_hint(why) if code in (126, 127) else why
-                raise self._failure(EndCause.VERIFY, why, output)
+                self._remember(failure=prompt.unpublished(why, output))
+                raise Blocked(EndCause.VERIFY, context.with_hint(why))
         self._remember(failure=None)
         return state.head
 
@@ -152,7 +132,7 @@ class Publisher:
         base = mirror.base_branch
         if pull := self._find_pull(repo, marker):
             if not context.taken["prNumber"]:
-                _link(context, pull.number)
+                linking.link(context, pull.number)
             if pull.state != "open":
                 return context.say(f"PR #{pull.number} has ended, so nothing is published")
             repo = pull.head.repo.full_name if pull.head.repo else repo
@@ -166,14 +146,17 @@ class Publisher:
         if pull:
             self._comment_once(pull, marker, is_repeat)
         elif subject is None:
-            _note_no_pull(context)
+            linking.note_no_pull(context)
         else:
             issue = refs.number_in(context.item["identifier"], "issue:")
             text = {
                 "title": wording.title(subject),
                 "body": wording.description(summary, marker, issue),
             }
-            self._open(repo, branch, text | {"base": base, "draft": self._options.draft})
+            fields = text | {"base": base, "draft": self._options.draft}
+            pull = self._github.open_pull(repo, branch, fields)
+            linking.link(context, pull.number)
+            context.say(f"opened PR #{pull.number}")
 
     def _push(self, push: Push) -> None:
         try:
@@ -183,20 +166,6 @@ class Publisher:
                 advice = "Bring their commits and yours together, and keep both."
                 self._remember(failure=f"{prompt.unpublished(blocked.why)} {advice}")
             raise
-
-    def _open(self, repo: str, branch: str, fields: Json) -> None:
-        try:
-            pull = self._github.open_pull(repo, branch, fields)
-        except Blocked as refusal:
-            # The request of an attempt that was killed may have arrived only after we had looked.
-            if "already exists" not in refusal.why:
-                raise
-            pulls = self._github.pulls_from(repo, branch)
-            if (found := next((pull for pull in pulls if pull.state == "open"), None)) is None:
-                raise
-            pull = found
-        _link(self._context, pull.number)
-        self._context.say(f"opened PR #{pull.number}")
 
     def _comment_once(self, pull: Pull, marker: str, is_repeat: bool) -> None:
         if is_repeat:

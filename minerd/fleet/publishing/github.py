@@ -1,5 +1,6 @@
 """The fleet's own requests to GitHub. It writes only to open a pull request and to comment."""
 
+import re
 from collections.abc import Iterator
 from itertools import count
 from typing import TypeVar
@@ -20,6 +21,8 @@ from minerd.github.token import TokenFinder, token_variables
 
 _T = TypeVar("_T")
 _PAGE = 100
+_PASSING = re.compile("rate limit|too quickly|already exists", re.IGNORECASE)
+"""A pull request exists already if a killed attempt's request came late. The next try finds it."""
 _OUTAGE_REMEDY = "see whether GitHub is up and the fleet's token is good; then minerctl resume"
 
 
@@ -109,8 +112,8 @@ class GitHub:
         except msgspec.DecodeError:
             raise _outage("GitHub's reply could not be read") from None
         status, words = reply.status_code, _words_of(body)
-        is_limit = "retry-after" in reply.headers or "rate limit" in words.lower()
-        if status in (403, 404, 410, 422) and not (is_limit or "too quickly" in words):
+        will_pass = "retry-after" in reply.headers or _PASSING.search(words)
+        if status in (403, 404, 410, 422) and not will_pass:
             raise Blocked(EndCause.REFUSED, f"GitHub refused to publish the work: {words}")
         raise _outage(f"GitHub answered {status}: {words}")
 

@@ -56,7 +56,9 @@ class Push:
 
     @contextmanager
     def fetched(self) -> Iterator[None]:
-        """Have the commit in the mirror meanwhile."""
+        """Have the commit in the mirror meanwhile, beside the base as it is now."""
+        with _awaiting_server():
+            self._fetch(self._mirror.url, f"+{self._base}:{self._base}")
         with disarmed(self._workspace.path):
             self._fetch(
                 str(self._workspace.path / ".git"), f"+{self._commit}:{self._own_refs}/ours"
@@ -77,9 +79,10 @@ class Push:
 
     def run(self, guards_workflows: bool) -> None:
         """If the push is rejected, somebody may just have pushed, so we look once more."""
-        rejection = self._try(guards_workflows) and self._try(guards_workflows)
-        if rejection:
-            raise Blocked(EndCause.REFUSED, f"GitHub refused the push: {rejection}")
+        for _ in range(2):
+            if (rejection := self._try(guards_workflows)) is None:
+                return
+        raise Blocked(EndCause.REFUSED, f"GitHub refused the push: {rejection}")
 
     def _try(self, guards_workflows: bool) -> str | None:
         """Return the server's words if it has rejected the push."""

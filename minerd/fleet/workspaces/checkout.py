@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -31,6 +32,7 @@ class State(NamedTuple):
     """A "rebase", "merge", "cherry-pick" or "revert" that has been begun and not finished."""
     modified: list[str]
     untracked: list[str]
+    unpushed_submodules: list[str]
 
 
 def commit_of(tree: Path, ref: str) -> str | None:
@@ -114,7 +116,18 @@ class Checkout:
         work = self.work()
         untracked = [name for name, stamp in work.items() if stamp.startswith("??")]
         modified = [name for name, stamp in work.items() if not stamp.startswith("??")]
-        return State(self.branch(), self.head(), self.under_way(), modified, untracked)
+        inner = {str(tree.relative_to(self.path)): tree for tree in self.trees[1:]}
+        ahead = [
+            n for n, tree in inner.items() if n not in work and self.unpushed("HEAD", tree=tree)
+        ]
+        return State(self.branch(), self.head(), self.under_way(), modified, untracked, ahead)
+
+    def put_back(self, names: Iterable[str]) -> None:
+        """Undo changes to these tracked files. A ref keeps them, in case one is a person's."""
+        tracked = set(records(git(self.path, "ls-files", "-z", "--modified"))).intersection(names)
+        if files := [name for name in tracked if self.path / name not in self.trees]:
+            self.snapshot(files, f"refs/minerd/undone/{time.time_ns()}", "Changes that were undone")
+            git(self.path, "checkout-index", "--force", "-uz", "--stdin", stdin="\0".join(files))
 
     def left_behind(self) -> str | None:
         files = len(self.work())

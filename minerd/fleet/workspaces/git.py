@@ -250,8 +250,12 @@ def _inspect(checkout: Path, git_dirs: list[Path]) -> Iterator[Path]:
                 yield folder
             may_borrow_any = not is_strict and folder != checkout / ".git/objects/info"
             if folder.name == "info" and "alternates" in files and not may_borrow_any:
-                mirror = os.fsencode(checkout.with_name(MIRROR) / ".git/objects")
-                if (folder / "alternates").read_bytes().rstrip(b"\n") not in (b"", mirror):
+                lender = os.fsdecode((folder / "alternates").read_bytes()).rstrip("\n")
+                if re.fullmatch(r"/[^\n\0]*/objects", lender) and Path(lender).is_relative_to(
+                    checkout
+                ):
+                    git_dirs.append(Path(lender).parent)  # A build may clone its own checkout.
+                elif lender not in ("", str(checkout.with_name(MIRROR) / ".git/objects")):
                     raise Damaged(f"{folder}/alternates names another repository")
 
 

@@ -151,7 +151,17 @@ class Mirror:
                 if fork.lower() != (self._fork or "").lower():
                     raise
                 raise FetchFailed(f"{fork}, which --fork names: {error}") from None
+        if self._fork and not self._is_related(self._fork):
+            raise FetchFailed(f"{self._fork} is no fork of it; give --fork only with its --repo")
         (self.path / "fetched").touch()
+
+    def _is_related(self, fork: str) -> bool:
+        """One fork's name may have been given to a fleet that serves other repositories too."""
+        if fork.lower().split("/")[1] == self._repo.lower().split("/")[1]:
+            return True
+        tips = git(self.path, "rev-parse", f"--glob={_fork_refs(fork)}").split()
+        base = f"refs/heads/{self.base_branch}"
+        return bool(tips and git(self.path, "merge-base", base, *tips, may_refuse=True))
 
     def with_repair(self, action: Callable[[], _T]) -> _T:
         """Call `action`, and call it again if it failed while the mirror was corrupt."""

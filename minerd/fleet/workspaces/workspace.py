@@ -233,6 +233,8 @@ class Workspace:
                 record.published += git(self.path, "rev-parse", "--remotes").split()
                 self._save()
                 mirror.fetch_into(self.path)
+                if sandboxed:  # The agent has no login with which to fetch them for a merge.
+                    fetch_lfs(mirror, self.path, f"refs/heads/{mirror.base_branch}")
                 notes = self._move(checkout, mirror, pull, finished_prs)
                 submodules = Submodules(self.path, checkout.trees, record.published)
                 notes += submodules.follow(self.path, Source.of(mirror))
@@ -268,7 +270,9 @@ class Workspace:
             head = None
         self._configure_pushing(mirror, branch, remote_branch)
         target, own = head or base, commit_of(self.path, f"refs/heads/{branch}")
-        if own and not checkout.contains([target], own) and (not head or checkout.unpushed(own)):
+        # The branch may have begun on the default branch, before the fleet was given --base.
+        tips = [target, f"refs/remotes/origin/{mirror.default_branch}"]
+        if own and not checkout.contains(tips, own) and (not head or checkout.unpushed(own)):
             target = own
         # Commits on another branch are what a resumed session was working on, so it stays there.
         current = checkout.branch()
@@ -372,6 +376,10 @@ class Workspace:
         """Mark the checkout for good, and return the folder of objects that it may borrow."""
         if not was_sandboxed(self.path):
             self._copy_linked_files(self.path)
+            # What the setup has installed under the user's home is absent in the sandbox.
+            self._record.tool_files |= self._record.setup_files or {}
+            self._record.setup_files = None
+            self._save()
             self.sidecar("sandboxed").touch()
         return self.path.with_name(MIRROR) / ".git/objects"
 
@@ -385,15 +393,16 @@ class Workspace:
                     os.replace(shutil.copy2(file, self.sidecar("copy")), file)
 
     @contextmanager
-    def tool_changes(self) -> Iterator[list[str]]:
+    def tool_changes(self, are_undone: bool = False) -> Iterator[list[str]]:
         """Take the block's changes for a tool's. Afterwards, the list holds notes for the agent.
 
         The tool may overwrite uncommitted work, so that work is first saved on a branch. The
-        branch stays only if it is needed.
+        branch stays only if it is needed. With `are_undone`, tracked files are put back.
         """
         notes: list[str] = []
         saved = f"minerd-saved-{time.time_ns() // 1_000_000}"
         with self._opened() as checkout:
+            before = checkout.changes()
             if work := checkout.work():
                 checkout.snapshot(work, f"refs/heads/{saved}", "Uncommitted work")
         try:
@@ -401,6 +410,9 @@ class Workspace:
         finally:
             with self._opened() as checkout:
                 changes = checkout.changes()
+                if are_undone and changes.keys() - before:
+                    checkout.put_back(changes.keys() - before)
+                    changes = checkout.changes()
                 self._record.tool_files = {n: s for n, s in changes.items() if n not in work}
                 self._save()
                 if not work.items() <= changes.items():
@@ -420,6 +432,11 @@ class Workspace:
     def state(self) -> State:
         with self._opened() as checkout:
             return checkout.state()
+
+    def contains(self, commit: str) -> bool:
+        with self._opened() as checkout:
+            is_known = commit_of(self.path, f"{commit}^{{commit}}") is not None
+            return is_known and checkout.contains(["HEAD"], commit)
 
     def has_contained(self, commit: str) -> bool:
         """Whether the issue's branch has contained the commit at some time, by its reflog."""
