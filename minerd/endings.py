@@ -50,6 +50,7 @@ class EndCause(StrEnum):
     FAILED = "failed", "failed", Trouble.ITEM, False
     TIMED_OUT = "timed_out", "timed_out", Trouble.ITEM, False
     ISSUE_COST = "issue_cost", "parked", Trouble.ITEM, True
+    BUDGET = "budget", "later", Trouble.NOBODY, True
     ASKED_FOR_LATER = "asked_for_later", "later", Trouble.PROVIDER, True
     USAGE_LIMIT = "usage_limit", "later", Trouble.PROVIDER, True
     LOGIN = "login", "later", Trouble.PROVIDER, True

@@ -3,14 +3,18 @@
 import ast
 import re
 import sys
+import tomllib
 import warnings
 from graphlib import CycleError, TopologicalSorter
+from importlib.metadata import version
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from minerd.app import App
 from minerd.rpc.handlers import METHODS
-from tests.support.daemon import SOURCE
+from tests.support.daemon import CHECKOUT, SOURCE
 
 LAYERS = [
     ("__main__", "cli", "commands", "daemon", "app"),
@@ -111,6 +115,14 @@ def test_jsonrpcserver_is_used_through_its_public_names(imports):
 
     used = {".".join(name[1:]) for _, name in imports if name[0] == "jsonrpcserver"}
     assert used and used <= set(jsonrpcserver.__all__)
+
+
+def test_only_the_tested_versions_of_two_libraries_are_admitted():
+    declared = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    admitted = {wanted.name: wanted.specifier for wanted in map(Requirement, declared)}
+    major, minor = Version(version("aiosqlite")).release[:2]
+    assert f"{major}.{minor + 1}" not in admitted["aiosqlite"]
+    assert "0.20" not in admitted["msgspec"]
 
 
 def test_sql_stays_with_the_stores_and_no_handler_is_given_everything():

@@ -19,6 +19,11 @@ from minerd.fleet.transcript import LINE_BYTES, Transcript
 
 LINGER_SECONDS = 60.0
 """A program that has reported its final result, and is then silent for this long, is stopped."""
+_LIMITS = {
+    "issue": (EndCause.ISSUE_COST, "--max-issue-cost"),
+    "budget": (EndCause.BUDGET, "--max-cost"),
+    None: (EndCause.FAILED, "the budget in its own flags"),
+}
 
 
 class AgentRun:
@@ -86,8 +91,9 @@ class AgentRun:
         if code is not None and code < 0:
             progress.error = f"killed by {signal_name(-code)}"
         elif cause is EndCause.ISSUE_COST:
-            flag = "--max-issue-cost" if self._context.taken["allowanceUsd"] else "its own budget"
-            progress.error = f"the agent was stopped for reaching {flag}: {progress.error}"
+            cause, limit = _LIMITS[self._context.taken["allowanceSetBy"]]
+            progress.error = f"the agent was stopped for reaching {limit}: {progress.error}"
+            progress.obstacle = Obstacle(cause)
         elif cause is EndCause.LOGIN and options.sandbox:
             login = options.sandbox.login_line(reader.login_command)
             progress.obstacle = Obstacle(cause, remedy=f"{login}, then minerctl resume")

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from minerd.endings import EndCause
 from minerd.fleet.context import Context
 from minerd.fleet.messages import Blocked
-from minerd.fleet.workspaces.git import GitError, git, git_remote
+from minerd.fleet.workspaces.git import GitError, git, git_remote, settings
 from minerd.fleet.workspaces.mirror import Mirror
 from minerd.fleet.workspaces.workspace import Workspace
 
@@ -21,6 +21,7 @@ FETCH_REMEDY = (
 )
 _PUSH_REMEDY = "give git a login that may push (gh auth setup-git), or use --fork"
 _IDENTITY_REMEDY = "git config --global user.name NAME, and likewise user.email"
+_PUSH_SETTINGS = r"^(credential\.|url\.|http\.|core\.sshcommand$|remote\..*\.pushurl$)"
 _GH_SECONDS = 20
 
 
@@ -39,7 +40,8 @@ def check_delivery(context: Context, workspace: Workspace, mirror: Mirror) -> No
         raise _failed(
             f"git has no identity to commit with: {last_line}", _IDENTITY_REMEDY
         ) from None
-    _check_push(context, mirror)
+    if options.publishing or not _has_own_way_to_push(context, workspace):
+        _check_push(context, mirror)
     if options.publishing:
         from minerd.fleet.publishing.github import GitHub
 
@@ -56,6 +58,12 @@ def identity(repository: Path) -> dict[str, str]:
             if named := re.match("(.*) <(.*)>", git(repository, "var", f"GIT_{role}_IDENT")):
                 variables |= {f"GIT_{role}_NAME": named[1], f"GIT_{role}_EMAIL": named[2]}
     return variables
+
+
+def _has_own_way_to_push(context: Context, workspace: Workspace) -> bool:
+    """Whether the setup may have said how to push. Trying that would run what it names."""
+    has_setup = context.options.workspaces and context.options.workspaces.setup
+    return bool(has_setup and settings(workspace.path, _PUSH_SETTINGS, "--local"))
 
 
 def _check_push(context: Context, mirror: Mirror) -> None:

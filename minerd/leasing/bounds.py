@@ -8,7 +8,7 @@ over. That attempt is called a try.
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import accumulate, takewhile
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from minerd.host.clock import DAY_MS, optional_timestamp, timestamp
 from minerd.sqlite.connection import StoreError, Tx
@@ -32,6 +32,15 @@ class Bound(Record):
     since: str
     until: str | None
     """When the next attempt may start. It is None while a try is running."""
+
+
+class Allowance(NamedTuple):
+    usd: float | None = None
+    set_by: Literal["issue", "budget"] | None = None
+
+
+def _left_of(limit: float, spending: list[Spending], budget: float) -> float:
+    return max(round(limit - sum(spent.counted("cost", budget) for spent in spending), 9), 0)
 
 
 def _budget_bound(
@@ -78,7 +87,7 @@ class Bounds:
         request = self._request
         if request.max_cost_usd is None and request.max_tokens is None:
             return None
-        today = launches.spending_today(self._tx)
+        today = self._today
         cost = "${:,.2f} was spent in 24 hours, and --max-cost is {:g}"
         tokens = "{:,.0f} tokens were used in 24 hours, and --max-tokens is {}"
         bounds = (
@@ -90,32 +99,42 @@ class Bounds:
     def park_if_exhausted(self, item: Item) -> bool:
         """Park an item that has had all its launches for today, or has spent its allowance."""
         tx, limit = self._tx, self._request.max_issue_cost_usd
-        if self.allowance(item) == 0 and not launches.awaits_publishing(tx, item.key):
+        if self._left_for(item) == 0 and not launches.awaits_publishing(tx, item.key):
             note = f"its attempts have reached --max-issue-cost {limit:g} in 24 hours"
             transitions.park_queued(tx, item, note)
             return True
         return bool(transitions.park_if_exhausted(tx, item, self._request.max_launches))
 
-    def allowance(self, item: Item) -> float | None:
-        """How many dollars the item may still spend."""
-        if self.spent_budget:
-            return 0
+    @cached_property
+    def _today(self) -> list[Spending]:
+        return launches.spending_today(self._tx)
+
+    def _left_for(self, item: Item) -> float | None:
         if (limit := self._request.max_issue_cost_usd) is None:
             return None
-        budget = self._request.max_cost_usd or limit
         spending = launches.spending_on(self._tx, item.key)
-        return max(round(limit - sum(spent.counted("cost", budget) for spent in spending), 9), 0)
+        return _left_of(limit, spending, self._request.max_cost_usd or limit)
+
+    def allowance(self, item: Item) -> Allowance:
+        """What the item's agent may spend: what its own limit or the budget leaves, if less."""
+        own, budget = self._left_for(item), self._request.max_cost_usd
+        if self.spent_budget:
+            return Allowance(0, "budget")
+        left = None if budget is None else _left_of(budget, self._today, budget)
+        if left is not None and (own is None or left < own):
+            return Allowance(left, "budget")
+        return Allowance(own, None if own is None else "issue")
 
     def waits_for_repository(self, item: Item) -> bool:
-        """Whether the item's repository has an outage, and it is not the time for a try."""
+        """Whether this fleet has met an outage of the item's repository, and no try is due."""
         tx = self._tx
-        outage = outages.get(tx, item.key)
+        outage = outages.get(tx, item.key, self._request.fleet)
         latest = launches.by_token(tx, outage.latest_try) if outage and outage.latest_try else None
         if outage is None or latest is None:
             return False
         due = _next_try(tx, latest, outage.failures, latest.rest)
         if due is not None and due > tx.now:
-            outages.wake_at(tx, item.key, due)
+            outages.wake_at(tx, latest, due)
         return due is None or due > tx.now
 
     def holds_back(self, item: Item) -> bool:
@@ -137,7 +156,7 @@ class Bounds:
         is_try = is_first and self._without_pr
         self.met = self.spent_budget or (self._no_pr_bound(None) if is_try else None)
         launches.begin(self._tx, item, self._request, log, is_first)
-        outages.set_latest_try(self._tx, item.key, token)
+        outages.set_latest_try(self._tx, item.key, self._request.fleet, token)
 
     def is_first(self, item: Item) -> bool:
         """Whether an attempt at this item would be the first to owe a tracked issue a PR."""

@@ -10,7 +10,7 @@ from minerctl import MinerdError
 from minerd.endings import Trouble
 from minerd.host.clock import Clock, optional_timestamp
 from minerd.leasing import attempt_logs, links
-from minerd.leasing.bounds import Bound, Bounds
+from minerd.leasing.bounds import Allowance, Bound, Bounds
 from minerd.leasing.coordinator import Coordinator
 from minerd.leasing.expiry import Expiry
 from minerd.leasing.lease_watch import LeaseWatch
@@ -36,7 +36,7 @@ from minerd.stores.queue import (
     transitions,
 )
 from minerd.stores.queue.fleets import Fleet
-from minerd.stores.queue.launches import Details, Progress, Ready, Session
+from minerd.stores.queue.launches import Details, Ready, Session, Steps
 from minerd.stores.queue.pauses import Pause
 from minerd.stores.queue.queue_items import Cursor, Dashboard, Entry, Item, Key, Status
 from minerd.stores.queue.transitions import Effect, Ending
@@ -61,7 +61,7 @@ class Taken(NamedTuple):
     session: Session | None = None
     bound: Bound | None = None
     """The bound that the caller's fleet has reached. There is an item only if it is a try."""
-    allowance_usd: float | None = None
+    allowance: Allowance = Allowance()
     ready: Ready | None = None
 
 
@@ -146,7 +146,7 @@ class Queue:
             return taken._replace(
                 session=launches.last_session(tx, items[0].key, launch.agent),
                 bound=bounds.met,
-                allowance_usd=bounds.allowance(items[0]),
+                allowance=bounds.allowance(items[0]),
                 ready=launches.ready_of(tx, lease.token),
             )
 
@@ -214,17 +214,17 @@ class Queue:
         )
 
     async def report_launch(
-        self, key: Key, token: int, details: Details, progress: Progress, fault: bool, dry_run: bool
+        self, key: Key, token: int, details: Details, steps: Steps, fault: bool, dry_run: bool
     ) -> tuple[str | None, Ready | None]:
         """Store a report. Return the launch's result if it has ended, and its ready commit."""
 
         def store(tx: Tx) -> tuple[str | None, Ready | None]:
             if (launch := launches.get(tx, key, token)) is None:
                 return None, None
-            launches.add_report(tx, launch, details, progress)
-            if progress.cause and progress.cause.trouble is Trouble.REPOSITORY:
-                outages.record_failure(tx, launch, progress.cause, progress.detail, progress.remedy)
-            elif progress.prepared:
+            launches.add_report(tx, launch, details, steps)
+            if steps.cause and steps.cause.trouble is Trouble.REPOSITORY:
+                outages.record_failure(tx, launch, steps.cause, steps.detail, steps.remedy)
+            elif steps.prepared:
                 outages.record_prepared(tx, launch)
             if launch.result == "done":
                 links.raise_no_pr(tx, self._events, key, token)

@@ -122,7 +122,7 @@ class Fleets:
         for token, owner, log in launches.running(tx):
             with suppress(OSError):
                 printed_at = timestamp(os.stat(self._logs / log).st_mtime_ns // 1_000_000)
-                yield owner.rpartition("-")[0], RunningAgent(token, printed_at)
+                yield fleets.name_in(owner), RunningAgent(token, printed_at)
 
     async def step(self) -> None:
         """Notice a fleet that has died, whose rest has grown long, or for which work waits."""

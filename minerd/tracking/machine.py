@@ -420,9 +420,7 @@ class _Machine:
         commands, links = rounds.next_commands(record, situation)
         if not (commands and situation.track.follow_ups) or any(link.in_queue for link in links):
             return
-        # A command that the last attempt was shown cannot answer the question that it then asked.
-        began = rounds.briefed_at(record, situation) if record.attempts else 0
-        if record.state is State.PARKED and all(w.latest < began for w in commands.values()):
+        if record.state is State.PARKED and not rounds.unparks(record, situation, commands):
             return
         record.handled_causes = rounds.handled_with(record, list(commands), tried=True)
         written_at = max(words.earliest for words in commands.values())

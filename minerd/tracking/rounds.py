@@ -200,6 +200,15 @@ def briefed_at(record: Followed, situation: Situation) -> int:
     return record.attempts[-1].start
 
 
+def unparks(record: Followed, situation: Situation, commands: dict[Cause, Words]) -> bool:
+    """Whether a command is new enough to bring a parked item back. An older one still stands.
+
+    It cannot answer a question whose asker was shown it, nor overrule a stop that came after it.
+    """
+    since = situation.set_aside_at or (briefed_at(record, situation) if record.attempts else 0)
+    return any(words.latest >= since for words in commands.values())
+
+
 def joined_after(record: Followed, situation: Situation, at: int) -> list[Cause]:
     """Return the round's causes whose words were written after this time."""
     asked = record.round or Round(None, None, [])

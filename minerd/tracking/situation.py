@@ -105,6 +105,8 @@ class Situation(NamedTuple):
     catching_up: int | None
     """The issue that holds the repository's slot for catching up with the base."""
     question: Question | None = None
+    set_aside_at: int | None = None
+    """When its item was parked, if a person or a bound did that, and no question or failure."""
     left_behind: str | None = None
     """What its last attempt left in the workspace, if its item is done."""
     awaits_publishing: bool = False

@@ -78,13 +78,6 @@ def _state_of(item: Item | None) -> ItemState:
     return ItemState.DELAYED if item.not_before else ItemState.QUEUED
 
 
-def _question_of(tx: Tx, item: Item) -> Question | None:
-    need = needs.get(tx, item.key)
-    if need is None or need.kind is not Kind.PARKED or not (need.is_question and item.note):
-        return None
-    return Question(item.note, need.since)
-
-
 def read_situation(
     tx: Tx, context: Context, given: StepInput, record: Followed | None, now: int, polled_at: int
 ) -> Situation:
@@ -106,6 +99,9 @@ def read_situation(
     key = queue_items.key_of(issue)
     item = queue_items.find(tx, key)
     is_done = item is not None and item.status == "done"
+    need, note = needs.get(tx, item.key if item else key), item.note if item else None
+    parked = need if need and need.kind is Kind.PARKED else None
+    is_set_aside = parked and not (parked.is_question or parked.is_failed_item)
     return Situation(
         now=now,
         started_at=context.started_at,
@@ -114,7 +110,7 @@ def read_situation(
         number=issue.number,
         item=_state_of(item),
         item_changes=followed.item_changes(tx, issue.repo, issue.number),
-        need=needs.current_kind(tx, item.key if item else key),
+        need=need.kind if need else None,
         summary=launches.last_summary(tx, key) if is_done else None,
         has_note=requeue_notes.get(tx, key) is not None,
         claimant=stores.claims.peek(lambda ledger: claims.claimants(ledger, [issue])).get(issue),
@@ -126,7 +122,8 @@ def read_situation(
         linked={watch.number for watch in of_closers if watch.issue_number is not None},
         declined={watch.number for watch in of_closers if watch.source == Source.DECLINED},
         catching_up=tracks.updating(tx, issue.repo),
-        question=_question_of(tx, item) if item and item.parked else None,
+        question=Question(note, parked.since) if parked and parked.is_question and note else None,
+        set_aside_at=parked.since if parked and is_set_aside else None,
         left_behind=launches.last_left_behind(tx, key) if is_done else None,
         awaits_publishing=launches.awaits_publishing(tx, key),
         last_cause=launches.last_cause(tx, key),

@@ -284,13 +284,17 @@ class Night:
         self.work.stop()
         self.model.follow(self.api.shell("true"))
         self.issues.add(2, labels=["agent"])
-        budget = self.daemon.ok("report")["totals"]["usage"]["costUsd"] + 0.001
+
+        def spent():
+            return self.daemon.ok("report")["totals"]["usage"]["costUsd"]
+
+        budget = round(spent() + 0.003, 6)
         self.start(f"--max-cost={budget}")
-        self.work.await_line(" parked ")
+        self.work.await_line(" later ")
         (attempt,) = story(self.daemon, 2)["attempts"]
-        cost, requests = attempt["usage"]["costUsd"], len(self.model.requests)
-        print(f"a loop under --max-cost {budget:.4f} cost {cost:.4f}, in {requests} requests")
-        assert budget <= cost <= budget + cost / requests and "--max-issue-cost" in attempt["note"]
+        request = attempt["usage"]["costUsd"] / len(self.model.requests)
+        print(f"with a loop, --max-cost {budget} came to {spent()}; a request costs {request:.6f}")
+        assert budget <= spent() <= budget + request + 1e-6 and "--max-cost" in attempt["note"]
 
     def run(self):
         if not self.is_sandboxed:

@@ -135,3 +135,30 @@ def test_the_third_failed_fetch_is_a_need_and_other_repositories_go_on(project):
     away.rename(project.origin.path)
     until(lambda: project.attempts[-1]["result"] == "done")
     assert "repo_unavailable" not in needs(daemon) and "resting" not in work.stop()
+
+
+@pytest.mark.slow
+def test_a_failed_check_holds_back_only_the_fleet_that_met_it(project):
+    daemon = project.daemon
+    project.issues.add(2)
+    fill(daemon, 2)
+    install_agent(daemon, "gemini", PAID)
+    gemini = project.start(None, "--agent=gemini", "--rest=1h")
+    gemini.await_line(" later ")
+    project.start("true", "--workspace", "--until-empty").finished()
+    assert results(daemon, 2) == ["done"] and "repo_unavailable" in needs(daemon)
+    gemini.stop()
+    project.start(None, "--agent=gemini", "--publish", f"--issue={REPO}#1").finished()
+    assert results(daemon, 1) == ["later", "done"]
+    assert daemon.event_types("needs_you") == ["needs_you"] * 2  # The second is its `no_pr`.
+
+
+@pytest.mark.slow
+def test_a_setup_may_say_where_and_how_the_agent_pushes(project):
+    fork = project.fork("me/widgets")
+    project.server.read_only.add(REPO)
+    setup = f"--setup=git remote set-url --push origin {fork}"
+    install_agent(project.daemon, "claude", f"{COMMIT}; git push -q; [ $MINERD_ATTEMPT = 2 ]")
+    assert project.attempt(None, "--agent=claude", setup)["result"] == "failed"
+    project.attempt(None, "--agent=claude", setup)
+    assert git(fork, "show", "issue-1:work") == "1\n2"

@@ -27,6 +27,13 @@ def test_a_stop_outranks_whatever_a_step_found_and_only_a_clean_exit_is_done():
         assert (outcome.result is Result.DONE) == is_clean
 
 
+@pytest.mark.parametrize("result", [Result.STOPPED, Result.TIMED_OUT])
+def test_an_agent_that_is_cut_short_is_summed_up_by_its_last_real_message(result):
+    progress = Progress(Step.AGENT, summary="Now the tests.", error="[ede_diagnostic] user")
+    evidence = Evidence(Ending(result, 143), progress, True, "ERROR codex_core: interrupted")
+    assert decide(evidence).summary == "Now the tests."
+
+
 @pytest.mark.parametrize(
     ("progress", "cause"),
     [
@@ -114,6 +121,22 @@ def test_a_looping_agent_is_parked_at_its_allowance_and_a_requeue_renews_that(pr
 
 
 @pytest.mark.slow
+def test_a_looping_agent_is_stopped_at_what_is_left_of_the_budget_and_not_parked(project):
+    project.issues.add(2)
+    project.daemon.on("queue.add", 2, priority=1)
+    install_agent(project.daemon, "claude", f"[ $MINERD_ISSUE = 2 ] || exit {LOOPS}")
+    assert project.attempt(None, "--agent=claude", "--max-cost=1")["result"] == "later"
+    assert project.daemon.ok("report")["totals"]["usage"]["costUsd"] == 1
+
+
+def test_claude_code_is_offered_no_background_and_time_for_its_tests(project):
+    limits = "$CLAUDE_CODE_DISABLE_BACKGROUND_TASKS $BASH_DEFAULT_TIMEOUT_MS $BASH_MAX_TIMEOUT_MS"
+    install_agent(project.daemon, "claude", f"echo {limits}")
+    attempt = project.attempt(None, "--agent=claude", env={"BASH_MAX_TIMEOUT_MS": "theirs"})
+    assert attempt["summary"] == "1 600000 theirs"
+
+
+@pytest.mark.slow
 def test_work_says_once_when_an_api_key_pays(project):
     install_agent(project.daemon, "claude", "")
     project.attempt(None, "--agent=claude")
@@ -131,3 +154,7 @@ def test_what_an_attempt_leaves_behind_is_recorded_however_it_ends(project):
     assert attempt["leftBehind"] == "2 uncommitted files, 1 unpushed commit"
     assert attempt["leftBehind"] in project.output
     assert results(project.daemon, 1) == ["timed_out"]
+    project.server.is_down = True
+    assert project.attempt("true", "--workspace")["result"] == "later"
+    for command in (["report"], ["show", "acme/widgets#1"]):
+        assert attempt["leftBehind"] in project.daemon.ctl(*command).stdout

@@ -1,5 +1,7 @@
 """`minerd work --issue`, and what `work` says when it has nothing to do."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.daemon import REPO
@@ -31,6 +33,7 @@ def test_it_works_on_the_named_issues_alone_and_ends_with_what_became_of_each(pr
     assert "Up, or down?" in question and f"queue requeue {REPO}#2 --note" in question
     assert "It broke." in failure and f"minerctl logs {REPO}#3" in failure
     assert results(project.daemon, 9) == []
+    assert f"minerctl run {REPO}#1 -- " in project.daemon.ctl("show", f"{REPO}#1").stdout
     project.start("true", "--publish", named[2]).finished()
     assert results(project.daemon, 3) == ["failed", "done"]
 
@@ -51,6 +54,13 @@ def test_untracked_an_agents_own_pull_request_is_linked_and_its_question_is_a_ne
     assert daemon.ok("report")["totals"]["prsOpened"] == 1
     need = needs(daemon)["no_pr"]
     assert need["identifier"] == "issue:2" and "Up, or down?" in need["detail"]
+
+
+def test_a_sweep_leaves_the_lock_of_a_persons_git(project):
+    lock = Path(project.attempt("touch mine", "--workspace")["workspace"], ".git/index.lock")
+    lock.touch()
+    project.start("true", "--workspace", "--until-empty").finished()
+    assert lock.exists()
 
 
 def test_work_says_when_nothing_is_tracked_or_a_label_matches_nothing(project):

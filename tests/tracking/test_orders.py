@@ -266,3 +266,18 @@ async def test_a_forced_requeue_overrides_a_lost_label_only_until_it_is_lost_aga
         issue.labels = labels
         await world.wait()
         assert await world.state() == state
+
+
+@scenario
+async def test_a_stop_outlasts_an_order_that_was_written_before_it(world):
+    pull = await world.with_green_pull(state="failure")
+    assert await world.take() == 1
+    await world.wait(1)
+    write(pull, "comments", comment(LOGIN, "/agent rename foo"))
+    await world.wait(3)
+    await world.on("queue.stop", 1)
+    await world.wait(4)
+    assert (await world.state(), await world.take()) == ("parked", None)
+    await world.on("queue.requeue", 1)
+    await world.wait(1)
+    assert "rename foo" in (await world.brief()).split("## The issue")[0]

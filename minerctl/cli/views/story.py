@@ -1,5 +1,6 @@
 """`show`: one issue's whole story."""
 
+import os
 import sys
 from collections.abc import Iterator
 
@@ -56,9 +57,11 @@ def _summary(story: Json, params: Json) -> Iterator[str]:
         yield from wrapped(f"next move: {move}" + (f", for {held_by}" if held_by else ""), "  ")
     if story.get("need") and sys.stdout.isatty():
         yield from needs.told(story["need"])
-    last = story["attempts"][-1] if story["attempts"] else {}
+    reached = [a for a in story["attempts"] if a.get("workspace") or a.get("leftBehind")]
+    last = reached[-1] if reached else {}
     if workspace := story.get("workspace") or last.get("workspace"):
-        yield f"workspace: {workspace}"  # It is not wrapped, so that it can be copied.
+        # The path is not wrapped, so that it can be copied.
+        yield f"workspace{'' if os.path.isdir(workspace) else ' (removed)'}: {workspace}"
     if last.get("leftBehind"):
         yield f"attempt {last['number']} left behind {last['leftBehind']}"
 

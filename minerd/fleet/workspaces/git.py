@@ -174,7 +174,7 @@ def was_sandboxed(checkout: Path) -> bool:
 
 
 @contextmanager
-def disarmed(checkout: Path) -> Iterator[list[Path]]:
+def disarmed(checkout: Path, spares_locks: bool = False) -> Iterator[list[Path]]:
     """Make a checkout safe for `git`, and give all its work trees, the outermost first.
 
     The caller holds the checkout's lock, so the lock files of a killed git are removed too. If we
@@ -183,7 +183,7 @@ def disarmed(checkout: Path) -> Iterator[list[Path]]:
     git_dirs = dict(_work_trees(checkout))
     if checkout not in git_dirs:
         raise Damaged("it is no longer a git repository")
-    repositories = set(_inspect(checkout, list(git_dirs.values())))
+    repositories = set(_inspect(checkout, list(git_dirs.values()), spares_locks))
     ours = _safe_settings(checkout)
     try:
         for repository in repositories:
@@ -223,7 +223,7 @@ def _pointed_to(file: Path, prefix: str = "") -> Path:
     return file.parent / text.removeprefix(prefix)
 
 
-def _inspect(checkout: Path, git_dirs: list[Path]) -> Iterator[Path]:
+def _inspect(checkout: Path, git_dirs: list[Path], spares_locks: bool) -> Iterator[Path]:
     """Yield each folder from which git could read a configuration. None may lead outside."""
     is_strict, hooks, visited = was_sandboxed(checkout), checkout / ".git/hooks", set()
     while git_dirs:
@@ -240,7 +240,7 @@ def _inspect(checkout: Path, git_dirs: list[Path]) -> Iterator[Path]:
             if "hooks" in names and (folder == hooks.parent or not is_strict):
                 names.remove("hooks")
                 subfolders[:] = [subfolder for subfolder in subfolders if subfolder != "hooks"]
-            _check_files(folder, names)
+            _check_files(folder, names, spares_locks)
             if {"commondir", "HEAD"} <= names:
                 git_dirs.append(_pointed_to(folder / "commondir"))
             if {"objects", "refs"} <= names:
@@ -259,12 +259,12 @@ def _inspect(checkout: Path, git_dirs: list[Path]) -> Iterator[Path]:
                     raise Damaged(f"{folder}/alternates names another repository")
 
 
-def _check_files(folder: Path, names: set[str]) -> None:
+def _check_files(folder: Path, names: set[str], spares_locks: bool) -> None:
     for entry in list(os.scandir(folder)):
         if entry.name in names and not entry.is_dir(follow_symlinks=False):
             if entry.is_symlink() or (not entry.is_file() and Path(entry).is_fifo()):
                 raise Damaged(f"{entry.path} is not an ordinary file")
-            if entry.name.endswith(".lock"):
+            if entry.name.endswith(".lock") and not spares_locks:
                 os.unlink(entry)
 
 

@@ -31,7 +31,9 @@ def _has_ended(story: Json) -> bool:
         return False
     if (claim := story["claim"]) and claim["status"] == "active" and claim["itemToken"] is None:
         return False  # A person has taken over.
-    return story.get("nextMove") in (None, "none")
+    if story["nextMove"] is None:  # Nothing tracks it, but a person may yet take it over.
+        return not story["need"] and all(pr["state"] in ("merged", "closed") for pr in story["prs"])
+    return bool(story["nextMove"] == "none")
 
 
 class _Sweeper:

@@ -163,10 +163,10 @@ class Workspace:
             self._lock = None
 
     @contextmanager
-    def _opened(self, pushed: Iterable[str] = ()) -> Iterator[Checkout]:
+    def _opened(self, pushed: Iterable[str] = (), spares_locks: bool = False) -> Iterator[Checkout]:
         record = self._record
         record.published[:] = {*record.published, *pushed}
-        with disarmed(self.path) as trees:
+        with disarmed(self.path, spares_locks) as trees:
             yield Checkout(trees, record.published, (record.setup_files or {}) | record.tool_files)
 
     def starts_over(self, pull: PullBranch | None, finished_prs: int) -> bool:
@@ -268,7 +268,12 @@ class Workspace:
             raise GitError(f"the pull request's branch {refs.quoted(pull.name)} is gone")
         if not pull and head and checkout.contains([base], head):
             head = None
-        self._configure_pushing(mirror, branch, remote_branch)
+        config = self.path / ".git" / SET_ASIDE
+        configure(config, "--replace-all", "remote.origin.url", mirror.url)
+        is_configured = configure(config, "--get", f"branch.{branch}.merge")
+        # A plain retry keeps whatever the setup has said about pushing.
+        if pull or is_new or remote != record.remote or not is_configured:
+            self._configure_pushing(mirror, branch, remote_branch)
         target, own = head or base, commit_of(self.path, f"refs/heads/{branch}")
         # The branch may have begun on the default branch, before the fleet was given --base.
         tips = [target, f"refs/remotes/origin/{mirror.default_branch}"]
@@ -324,7 +329,6 @@ class Workspace:
         """Make `git push` reach that branch. Agents often type `git push origin`, so that too."""
         file, remote = self.path / ".git" / SET_ASIDE, mirror.push_remote
         wanted = {
-            "remote.origin.url": mirror.url,
             "remote.pushDefault": remote,
             "submodule.active": ".",
             f"branch.{branch}.remote": remote,
@@ -465,7 +469,8 @@ class Workspace:
         work = None
         try:
             if self.path.exists():
-                with self._opened(pushed) as checkout:
+                # A person's git may be running here, since a sweep claims nothing.
+                with self._opened(pushed, spares_locks=True) as checkout:
                     if not self.branch:  # Release 0.3.0 did not record it.
                         self._record.branch = self._record.remote_branch = checkout.branch() or ""
                     self._save()

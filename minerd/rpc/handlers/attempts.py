@@ -28,13 +28,14 @@ from minerd.rpc.params import (
 from minerd.rpc.registry import method
 from minerd.settings import Settings
 from minerd.stores.leases import Credentials
+from minerd.stores.queue.fleets import name_in
 from minerd.stores.queue.launches import (
     Details,
     LaunchRequest,
     Measure,
-    Progress,
     Ready,
     Session,
+    Steps,
     Usage,
 )
 from minerd.stores.queue.pauses import Pause
@@ -80,8 +81,9 @@ class LaunchParams(Params, kw_only=True):
     max_without_pr: Number | None = None
     max_issue_cost_usd: Annotated[float, Meta(gt=0)] | None = None
 
-    def request(self) -> LaunchRequest:
+    def request(self, owner: str | None) -> LaunchRequest:
         return LaunchRequest(
+            fleet=name_in(owner or ""),
             agent=self.agent,
             is_probe=self.probe,
             rest=round(self.rest_seconds * 1000),
@@ -126,8 +128,8 @@ class AttemptParams(OnItem, kw_only=True):
     def details(self) -> Details:
         return Details._make(getattr(self, name) for name in Details._fields)
 
-    def progress(self) -> Progress:
-        return Progress._make(getattr(self, name) for name in Progress._fields)
+    def steps(self) -> Steps:
+        return Steps._make(getattr(self, name) for name in Steps._fields)
 
 
 class AsHolder(OnItem, kw_only=True):
@@ -210,6 +212,7 @@ class Next(Record):
     session: Session | None = None
     bound: Bound | None = None
     allowance_usd: float | None = None
+    allowance_set_by: Literal["issue", "budget"] | None = None
     ready: Ready | None = None
 
 
@@ -238,7 +241,7 @@ class Paused(Record):
 @method("queue.next")
 async def take_next(queue: Queue, settings: Settings, caller: Caller, params: NextParams) -> Next:
     """Take the best eligible item, or say why there is none."""
-    launch = params.launch.request() if params.launch else None
+    launch = params.launch.request(params.owner) if params.launch else None
     wanted = params.take_filter()._replace(
         least_tried=params.least_tried, launch=launch, items=params.keys(settings)
     )
@@ -262,7 +265,8 @@ async def take_next(queue: Queue, settings: Settings, caller: Caller, params: Ne
         log=taken.log,
         session=taken.session,
         bound=taken.bound,
-        allowance_usd=taken.allowance_usd,
+        allowance_usd=taken.allowance.usd,
+        allowance_set_by=taken.allowance.set_by,
         ready=taken.ready,
         **taken.link._asdict(),
     )
@@ -297,9 +301,9 @@ async def renew(
 @method("attempt.report")
 async def report(queue: Queue, settings: Settings, params: AttemptParams) -> AttemptResult:
     """Add to the record of an attempt that was taken with `launch`, even after it has ended."""
-    key, details, progress = params.key(settings), params.details(), params.progress()
+    key, details, steps = params.key(settings), params.details(), params.steps()
     result, ready = await queue.report_launch(
-        key, params.token, details, progress, params.fault, params.dry_run
+        key, params.token, details, steps, params.fault, params.dry_run
     )
     return AttemptResult(result, ready.marker if ready else None)
 

@@ -87,6 +87,11 @@ class FleetRow(NamedTuple):
         )
 
 
+def name_in(owner: str) -> str:
+    """A fleet names the owner of each of its leases for itself, and adds a number."""
+    return owner.rpartition("-")[0]
+
+
 def listed(tx: Tx) -> list[FleetRow]:
     return list(map(FleetRow._make, tx.execute("SELECT * FROM minerd_fleets")))
 

@@ -81,6 +81,7 @@ class Spending(NamedTuple):
 class LaunchRequest(NamedTuple):
     """What a fleet says of the attempt that it is about to launch, and the bounds that it sets."""
 
+    fleet: str
     agent: str | None
     is_probe: bool
     rest: int
@@ -103,6 +104,7 @@ class Launch(NamedTuple):
     is_resumed: bool
     owes_fault: bool
     cause: str | None
+    fleet: str
     key: Key
 
 
@@ -116,7 +118,7 @@ class Details(NamedTuple):
     left_behind: str | None = None
 
 
-class Progress(NamedTuple):
+class Steps(NamedTuple):
     """What the supervisor reports of an attempt's steps. Empty fields change nothing."""
 
     prepared: bool | None = None
@@ -187,11 +189,12 @@ def begin(tx: Tx, item: Item, request: LaunchRequest, log: str, is_first: bool) 
     ready_from = _of_latest(tx, item.key, f"iif({_AWAITS_PUBLISHING}, ready_from, NULL)")
     ready = _of_latest(tx, item.key, "ready") if ready_from else None
     tx.execute("DELETE FROM minerd_launches WHERE started_at < ?", (tx.now - KEPT_MS,))
-    asked = (request.agent, request.is_probe, request.rest, request.max_launches)
+    asked = (request.fleet, request.agent, request.is_probe, request.rest, request.max_launches)
     tx.execute(
         """INSERT OR REPLACE INTO minerd_launches (token, repo_full_name, api_base_url, identifier,
-            log, started_at, agent, is_probe, rest, max_launches, is_first, ready, ready_from)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+            log, started_at, fleet, agent, is_probe, rest, max_launches, is_first, ready,
+            ready_from)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
         (item.lease.token, *item.key.folded(), log, tx.now, *asked, is_first, ready, ready_from),
     )
 
@@ -211,22 +214,22 @@ def settle_fault(tx: Tx, launch: Launch) -> None:
     tx.execute(sql, (launch.token,))
 
 
-def add_report(tx: Tx, launch: Launch, details: Details, progress: Progress) -> None:
+def add_report(tx: Tx, launch: Launch, details: Details, steps: Steps) -> None:
     """Store what is given, and keep the rest as it is."""
-    if progress.launched:
+    if steps.launched:
         sql = "UPDATE minerd_launches SET ready = NULL, ready_from = NULL WHERE token = ?"
         tx.execute(f"{sql} AND {_IS_INHERITED}", (launch.token,))
-    if progress.ready:
+    if steps.ready:
         sql = "UPDATE minerd_launches SET ready = ?2, ready_from = token WHERE token = ?1"
-        tx.execute(f"{sql} AND ready IS NOT ?2", (launch.token, progress.ready))
+        tx.execute(f"{sql} AND ready IS NOT ?2", (launch.token, steps.ready))
     given = {
         **details._asdict(),
         **structs.asdict(details.usage or Usage()),
-        **{f"measures_{measure}": True for measure in progress.measures or ()},
+        **{f"measures_{measure}": True for measure in steps.measures or ()},
         "usage": None,
-        "is_launched": progress.launched or None,
-        "resume_command": progress.resume_command and names.as_json(progress.resume_command),
-        "cause": progress.cause,
+        "is_launched": steps.launched or None,
+        "resume_command": steps.resume_command and names.as_json(steps.resume_command),
+        "cause": steps.cause,
     }
     if given := {column: value for column, value in given.items() if value is not None}:
         assignments = "".join(f"{column} = :{column}, " for column in given)
@@ -260,8 +263,11 @@ def last_cause(tx: Tx, key: Key) -> EndCause | None:
 
 
 def last_left_behind(tx: Tx, key: Key) -> str | None:
-    """What the item's latest launch left in its workspace, uncommitted or unpushed."""
-    phrase: str | None = _of_latest(tx, key, "left_behind")
+    """What the latest launch that reached the item's workspace left there."""
+    sql = f"""SELECT left_behind FROM minerd_launches
+        WHERE {_OF_ITEM} AND coalesce(workspace, left_behind) NOT NULL
+        ORDER BY token DESC LIMIT 1"""
+    phrase: str | None = tx.value(sql, *key.folded())
     return phrase
 
 

@@ -33,6 +33,7 @@ FORMAT_3 = (
     )""",
 )
 _ADDED_IN_FORMAT_4 = (
+    "fleet TEXT NOT NULL DEFAULT ''",
     "cause TEXT",
     "left_behind TEXT",
     "resume_command TEXT",
@@ -51,12 +52,13 @@ FORMAT_4 = (
     """CREATE TABLE minerd_outages (
         repo_full_name TEXT NOT NULL,
         api_base_url TEXT NOT NULL,
+        fleet TEXT NOT NULL,
         cause TEXT NOT NULL,
         failures INTEGER NOT NULL,
         counted_through INTEGER NOT NULL,
         latest_try INTEGER,
         wake_at INTEGER,
-        PRIMARY KEY (repo_full_name, api_base_url)
+        PRIMARY KEY (repo_full_name, api_base_url, fleet)
     ) WITHOUT ROWID""",
 )
 HAS_SPENT = """(coalesce(input_tokens, output_tokens, cost_usd) IS NOT NULL

@@ -1,7 +1,8 @@
 """Outages: the repositories that a fleet cannot clone, fetch, check or publish to.
 
-An outage holds back the repository's items from every fleet, apart from one try at a time, which
-`leasing.bounds` times. A trigger ends it when the repository has no unfinished item left.
+An outage holds back the repository's items from the fleet that met it, since another may have other
+flags or logins. That fleet gets one try at a time, which `leasing.bounds` times. Once it has gone,
+the next fleet's try ends or continues it. A trigger ends it when no unfinished item is left.
 """
 
 from typing import NamedTuple
@@ -17,7 +18,12 @@ from minerd.stores.queue.queue_items import Key
 _FAILURES_BEFORE_A_NEED = 3
 _LASTING = (EndCause.CLONE, EndCause.CHECK)
 """These causes do not pass by themselves, so a person is asked at once."""
-_THIS = "repo_full_name = ?1 AND api_base_url = ?2"
+_IS_OF_PUBLISHING = f"cause = '{EndCause.PUBLISH_OUTAGE}'"
+_OF_REPOSITORY = "repo_full_name = ?1 AND api_base_url = ?2"
+_THIS = f"{_OF_REPOSITORY} AND fleet = ?3"
+_THIS_OR_LEFT = (
+    f"{_OF_REPOSITORY} AND (fleet = ?3 OR fleet NOT IN (SELECT name FROM minerd_fleets))"
+)
 
 
 class Outage(NamedTuple):
@@ -29,14 +35,14 @@ class Outage(NamedTuple):
     """The token of the launch that the next try waits for. It is None if nothing is held back."""
 
 
-def _place(key: Key) -> tuple[str, str]:
-    return key.folded()[:2]
+def _place(key: Key, fleet: str) -> tuple[str, str, str]:
+    return (*key.folded()[:2], fleet)
 
 
-def get(tx: Tx, key: Key) -> Outage | None:
-    """The outage of this item's repository."""
+def get(tx: Tx, key: Key, fleet: str) -> Outage | None:
+    """The outage that this fleet has met in this item's repository."""
     sql = f"SELECT {', '.join(Outage._fields)} FROM minerd_outages WHERE {_THIS}"
-    row = tx.execute(sql, _place(key)).fetchone()
+    row = tx.execute(sql, _place(key, fleet)).fetchone()
     return Outage._make(row) if row else None
 
 
@@ -46,51 +52,49 @@ def record_failure(
     item = queue_items.find(tx, launch.key)
     if item is None or item.status == "done":
         return
-    old = get(tx, launch.key)
+    old, place = get(tx, launch.key, launch.fleet), _place(launch.key, launch.fleet)
     if old and launch.token <= old.counted_through:
         outage = old._replace(cause=cause, latest_try=old.latest_try or launch.token)
     else:
-        failures = old.failures + 1 if old else 1
-        outage = Outage(cause, failures, launches.latest_token(tx), launch.token)
-    sql = "INSERT OR REPLACE INTO minerd_outages VALUES (?, ?, ?, ?, ?, ?, NULL)"
-    tx.execute(sql, (*_place(launch.key), *outage))
+        earlier = tx.value(
+            f"SELECT max(failures) FROM minerd_outages WHERE {_THIS_OR_LEFT}", *place
+        )
+        outage = Outage(cause, (earlier or 0) + 1, launches.latest_token(tx), launch.token)
+    tx.execute(f"DELETE FROM minerd_outages WHERE {_THIS_OR_LEFT}", place)
+    tx.execute("INSERT INTO minerd_outages VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", (*place, *outage))
     if cause in _LASTING or outage.failures >= _FAILURES_BEFORE_A_NEED:
         detail = detail or "the repository cannot be used"
         needs.put(tx, Subject.origin(item.key), Kind.REPO_UNAVAILABLE, detail, action=remedy)
 
 
-def set_latest_try(tx: Tx, key: Key, token: int | None) -> None:
-    sql = f"UPDATE minerd_outages SET latest_try = ?3 WHERE {_THIS} AND latest_try NOT NULL"
-    tx.execute(sql, (*_place(key), token))
+def set_latest_try(tx: Tx, key: Key, fleet: str, token: int | None) -> None:
+    sql = f"UPDATE minerd_outages SET latest_try = ?4 WHERE {_THIS} AND latest_try NOT NULL"
+    tx.execute(sql, (*_place(key, fleet), token))
 
 
-def wake_at(tx: Tx, key: Key, time: int) -> None:
+def wake_at(tx: Tx, latest_try: Launch, time: int) -> None:
     """Have `timers` write at this time, which makes the queue try its waiters again."""
-    sql = f"UPDATE minerd_outages SET wake_at = ?3 WHERE {_THIS} AND wake_at IS NOT ?3"
-    tx.execute(sql, (*_place(key), time))
+    sql = f"UPDATE minerd_outages SET wake_at = ?4 WHERE {_THIS} AND wake_at IS NOT ?4"
+    tx.execute(sql, (*_place(latest_try.key, latest_try.fleet), time))
 
 
 def record_prepared(tx: Tx, launch: Launch) -> None:
     """A good fetch lets the work go on, but it does not show that publishing works again."""
-    outage = get(tx, launch.key)
-    if outage and outage.cause == EndCause.PUBLISH_OUTAGE:
-        set_latest_try(tx, launch.key, None)
-    elif outage:
-        _end(tx, launch.key)
+    set_latest_try(tx, launch.key, launch.fleet, None)
+    _end(tx, launch, f"NOT {_IS_OF_PUBLISHING}")
 
 
 def record_done(tx: Tx, launch: Launch) -> None:
     """An attempt that began before a fetch or a check failed does not show that they work."""
-    outage = get(tx, launch.key)
-    if outage and (
-        launch.token > outage.counted_through or outage.cause == EndCause.PUBLISH_OUTAGE
-    ):
-        _end(tx, launch.key)
+    _end(tx, launch, f"(counted_through < {launch.token} OR {_IS_OF_PUBLISHING})")
 
 
-def _end(tx: Tx, key: Key) -> None:
-    tx.execute(f"DELETE FROM minerd_outages WHERE {_THIS}", _place(key))
-    needs.drop(tx, Subject.origin(key), Kind.REPO_UNAVAILABLE)
+def _end(tx: Tx, launch: Launch, condition: str) -> None:
+    place = _place(launch.key, launch.fleet)
+    ended = tx.execute(f"DELETE FROM minerd_outages WHERE {_THIS_OR_LEFT} AND {condition}", place)
+    remaining = f"SELECT 1 FROM minerd_outages WHERE {_OF_REPOSITORY}"
+    if ended.rowcount and not tx.value(remaining, *place[:2]):
+        needs.drop(tx, Subject.origin(launch.key), Kind.REPO_UNAVAILABLE)
 
 
 def resume(tx: Tx, repo: str | None) -> list[str]:
@@ -100,4 +104,6 @@ def resume(tx: Tx, repo: str | None) -> list[str]:
     tries = f"SELECT latest_try {holding}"
     tx.execute(f"UPDATE minerd_launches SET is_resumed = 1 WHERE token IN ({tries})", where.values)
     launches.end_delays(tx, repo, launches.IS_REPOSITORY_TROUBLE)
-    return [name for (name,) in tx.execute(f"SELECT repo_full_name {holding}", where.values)]
+    return [
+        name for (name,) in tx.execute(f"SELECT DISTINCT repo_full_name {holding}", where.values)
+    ]
