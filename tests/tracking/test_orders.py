@@ -268,7 +268,7 @@ async def test_a_forced_requeue_overrides_a_lost_label_only_until_it_is_lost_aga
         assert await world.state() == state
 
 
-@scenario
+@labelled
 async def test_a_stop_outlasts_an_order_that_was_written_before_it(world):
     pull = await world.with_green_pull(state="failure")
     assert await world.take() == 1
