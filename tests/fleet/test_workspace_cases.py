@@ -49,7 +49,7 @@ def test_a_later_setup_does_not_take_an_agents_files_for_its_own(origin, attempt
     attempts.prepare()
     attempts.shell("echo mine > a.txt; echo mine > new.txt")
     assert attempts.set_up("echo setup > b.txt; touch made") == ""
-    assert attempts.ask("state")[3:] == (["a.txt"], ["new.txt"])
+    assert attempts.ask("state")[3:5] == (["a.txt"], ["new.txt"])
     origin.commit("fix", {"a.txt": "theirs"}, on="main")
     assert "would be overwritten" in attempts.prepare(FIX)
     assert attempts.remove() == "2 uncommitted files"
@@ -74,7 +74,7 @@ def test_a_tools_changes_are_nobodys_work_while_they_stay_so(attempts):
         assert not workspace.is_set_up
         with workspace.tool_changes():
             attempts.shell("echo formatted > a.txt; rm b.txt; touch report")
-    assert attempts.ask("state") == (*attempts.place, None, [], [])
+    assert attempts.ask("state") == (*attempts.place, None, [], [], [])
     attempts.shell("echo mine >> a.txt")
     assert attempts.ask("state").modified == ["a.txt"]
 

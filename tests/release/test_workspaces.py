@@ -31,7 +31,8 @@ def test_a_workspace_keeps_its_branch_its_setup_and_its_work(root, origin, sandb
     assert attempts.remove() == work
     assert attempts.prepare() == f"An earlier attempt left {work} here. Look at that first."
     with attempts.locked() as workspace:
-        assert workspace.is_set_up and workspace.branch == workspace.remote_branch == "issue-1"
+        assert workspace.is_set_up != sandboxed  # The sandbox has another home to set up.
+        assert workspace.branch == workspace.remote_branch == "issue-1"
     texts = attempts.shell("cat a.txt new.txt lib/version; git show stash:a.txt").splitlines()
     assert attempts.place == place
     assert texts == ["committed", "uncommitted", "in the submodule", "stashed"]

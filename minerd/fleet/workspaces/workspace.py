@@ -6,7 +6,6 @@ worked there meanwhile: the next attempt decides afresh, and git refuses whateve
 """
 
 import fcntl
-import json
 import os
 import re
 import shutil
@@ -14,21 +13,18 @@ import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 from minerctl import refs
 from minerctl.wire import Json
 from minerd.fleet.workspaces import removed
-from minerd.fleet.workspaces.checkout import Checkout, Stamps, State, commit_of
+from minerd.fleet.workspaces.branching import Branching
+from minerd.fleet.workspaces.checkout import Checkout, State, commit_of
 from minerd.fleet.workspaces.git import (
     MIRROR,
-    SET_ASIDE,
     Damaged,
     GitError,
-    configure,
     delete,
     disarmed,
     git,
@@ -38,45 +34,13 @@ from minerd.fleet.workspaces.git import (
 )
 from minerd.fleet.workspaces.mirror import Mirror, PullBranch, digest
 from minerd.fleet.workspaces.moving import Source, Submodules, fetch_lfs, switch
+from minerd.fleet.workspaces.record import Record
 
-_PLAIN_BRANCH = re.compile(r"(?!refs/)\w[\w./+-]*", re.ASCII)
 _NAMED_FILES = 10
 
 
 class NeedsSandbox(GitError):
     """The workspace has been in the sandbox, and this fleet has none."""
-
-
-@dataclass
-class _Record:
-    item: Json = field(default_factory=dict)
-    daemon: str = ""
-    """The socket of the daemon whose fleet used the workspace last."""
-    finished_prs: int | None = None
-    """How many of the issue's PRs had ended when its branch was chosen. None means no branch."""
-    branch: str = ""
-    remote: str = "origin"
-    remote_branch: str = ""
-    setup_command: str = ""
-    setup_files: Stamps | None = None
-    """The files that the setup left changed. None means that it has not yet passed."""
-    tool_files: Stamps = field(default_factory=dict)
-    """The files that any tool left changed. They are nobody's work while they stay so."""
-    has_moved_since_setup: bool = False
-    published: list[str] = field(default_factory=list)
-    """Commits that GitHub has had, although their branches may be gone or rewritten by now."""
-    switching_to: tuple[str, str] | None = None
-    """The branch and the commit of a move that may not have finished."""
-    is_updating_submodules: bool = False
-    """Only release 0.3.0 sets this, since it cloned submodules in place."""
-    was_announced: bool = False
-    """Whether a fleet has said that the workspace is kept, since its last attempt."""
-
-    @classmethod
-    def read(cls, file: Path | None) -> "_Record":
-        with suppress(OSError, ValueError, TypeError):
-            return cls(**json.loads(file.read_bytes())) if file else cls()
-        return cls()
 
 
 def _file_name(text: str) -> str:
@@ -90,7 +54,7 @@ class Workspace:
     def __init__(self, path: Path, item: Json | None = None, daemon: str = "") -> None:
         self.path = path
         self._record_file, self._lock_file = self.sidecar("json"), self.sidecar("lock")
-        self._record = _Record.read(self._record_file)
+        self._record = Record.read(self._record_file)
         self.item = item or self._record.item
         self._own_daemon = daemon and os.path.realpath(daemon)
         self._lock: int | None = None
@@ -138,9 +102,7 @@ class Workspace:
 
     def _save(self) -> None:
         self._record.item = self.item
-        draft = self.sidecar("new")
-        draft.write_text(json.dumps(asdict(self._record)))
-        draft.replace(self._record_file)
+        self._record.save(self.path)
 
     def lock(self, wait: bool = True) -> bool:
         """Take the lock until `unlock`, or until this process and the command have gone."""
@@ -154,7 +116,7 @@ class Workspace:
                 self.unlock()
                 return False
         os.set_inheritable(self._lock, True)
-        self._record = _Record.read(self._record_file)
+        self._record = Record.read(self._record_file)
         return True
 
     def unlock(self) -> None:
@@ -171,9 +133,7 @@ class Workspace:
 
     def starts_over(self, pull: PullBranch | None, finished_prs: int) -> bool:
         """Whether the pull request of the present branch has ended, and there is no other."""
-        last = (
-            self._record if self.path.exists() else _Record.read(removed.latest_record(self.path))
-        )
+        last = self._record if self.path.exists() else Record.read(removed.latest_record(self.path))
         return pull is None and last.finished_prs not in (None, finished_prs)
 
     def prepare(
@@ -210,12 +170,12 @@ class Workspace:
             switch(staging, Source.of(mirror), f"refs/remotes/origin/{mirror.base_branch}")
         # The issue goes on with the branch that it had, unless that one's pull request has ended.
         file = removed.latest_record(self.path)
-        last = self._record if self._record.branch else _Record.read(file)
-        self._record = record = _Record(daemon=self._own_daemon)
+        last = self._record if self._record.branch else Record.read(file)
+        self._record = record = Record(daemon=self._own_daemon)
         if last.branch and last.finished_prs == finished_prs:
             record.finished_prs, record.published = finished_prs, last.published
             record.branch, record.remote_branch = last.branch, last.remote_branch
-            if file and _Record.read(file) == last:
+            if file and Record.read(file) == last:
                 with suppress(GitError):  # A person may have done anything to the kept repository.
                     git(staging, "fetch", "--", str(file.parent), f"HEAD:refs/heads/{last.branch}")
         self._save()
@@ -235,7 +195,7 @@ class Workspace:
                 mirror.fetch_into(self.path)
                 if sandboxed:  # The agent has no login with which to fetch them for a merge.
                     fetch_lfs(mirror, self.path, f"refs/heads/{mirror.base_branch}")
-                notes = self._move(checkout, mirror, pull, finished_prs)
+                notes = Branching(checkout, record, mirror, pull, finished_prs).run()
                 submodules = Submodules(self.path, checkout.trees, record.published)
                 notes += submodules.follow(self.path, Source.of(mirror))
                 work = checkout.left_behind()
@@ -254,115 +214,6 @@ class Workspace:
             for tree in checkout.trees if sandboxed else ():
                 self._copy_linked_files(tree / ".git")  # git-lfs links what it finds on this disk.
         return notes + self._notes_on_setup()
-
-    def _move(
-        self, checkout: Checkout, mirror: Mirror, pull: PullBranch | None, finished_prs: int
-    ) -> list[str]:
-        """Put the issue's branch where GitHub has it, unless it has commits that GitHub lacks."""
-        record, remote = self._record, mirror.push_remote
-        base = git(self.path, "rev-parse", f"refs/remotes/origin/{mirror.base_branch}")
-        is_new = not pull and record.finished_prs != finished_prs
-        branch, remote_branch = self._choose_branch(checkout, mirror, pull, is_new)
-        head = commit_of(self.path, f"refs/remotes/{remote}/{remote_branch}")
-        if pull and head is None:
-            raise GitError(f"the pull request's branch {refs.quoted(pull.name)} is gone")
-        if not pull and head and checkout.contains([base], head):
-            head = None
-        config = self.path / ".git" / SET_ASIDE
-        configure(config, "--replace-all", "remote.origin.url", mirror.url)
-        is_configured = configure(config, "--get", f"branch.{branch}.merge")
-        # A plain retry keeps whatever the setup has said about pushing.
-        if pull or is_new or remote != record.remote or not is_configured:
-            self._configure_pushing(mirror, branch, remote_branch)
-        target, own = head or base, commit_of(self.path, f"refs/heads/{branch}")
-        # The branch may have begun on the default branch, before the fleet was given --base.
-        tips = [target, f"refs/remotes/origin/{mirror.default_branch}"]
-        if own and not checkout.contains(tips, own) and (not head or checkout.unpushed(own)):
-            target = own
-        # Commits on another branch are what a resumed session was working on, so it stays there.
-        current = checkout.branch()
-        is_elsewhere = current != branch and not (pull or is_new)
-        if is_elsewhere and not checkout.contains([base, target], "HEAD"):
-            notes = [f"The checkout is not on the issue's branch, {branch}."]
-        elif current is None and checkout.unpushed("HEAD"):
-            notes = [f"The checkout is on no branch. The issue's branch is {branch}."]
-        else:
-            notes = self._switch(checkout, mirror, branch, target, is_on_github=target != own)
-        record.finished_prs, record.remote = finished_prs, remote
-        record.branch, record.remote_branch = branch, remote_branch
-        self._save()
-        if head and not checkout.contains(["HEAD"], head):
-            notes.append(
-                f"The checkout does not have its branch's head on GitHub, {head}. "
-                f"Bring the two together on the branch {branch} before you go on."
-            )
-        elif is_new and notes:
-            notes.append(f"The old pull request has ended. Start the branch {branch} from {base}.")
-        return notes
-
-    def _choose_branch(
-        self, checkout: Checkout, mirror: Mirror, pull: PullBranch | None, is_new: bool
-    ) -> tuple[str, str]:
-        """Return the name of the issue's branch here, and its name on GitHub."""
-        record, local = self._record, checkout.branches("refs/heads/")
-        if pull:
-            if (record.remote, record.remote_branch) == (mirror.push_remote, pull.name):
-                return record.branch, pull.name
-            others = [name for name in local if name != pull.name]
-            is_usable = _PLAIN_BRANCH.fullmatch(pull.name) and _is_free(pull.name, others)
-            return pull.name if is_usable else f"pr-{digest(pull.name)}", pull.name
-        if not is_new and record.branch:
-            return record.branch, record.remote_branch
-        if not is_new:  # Release 0.3.0 did not record the branch.
-            last = record.switching_to[0] if record.switching_to else checkout.branch()
-            name = last if last and last != mirror.base_branch else self.path.name
-            return name, name
-        taken = checkout.branches(f"refs/remotes/{mirror.push_remote}/")
-        # A branch that was made just before a kill has not been used, and may be chosen again.
-        unused = record.switching_to[0] if record.switching_to else None
-        taken += (name for name in local if name != unused or name == record.branch)
-        names = (self.path.name + (f"-{number}" if number > 1 else "") for number in count(1))
-        name = next(name for name in names if _is_free(name, taken))
-        return name, name
-
-    def _configure_pushing(self, mirror: Mirror, branch: str, remote_branch: str) -> None:
-        """Make `git push` reach that branch. Agents often type `git push origin`, so that too."""
-        file, remote = self.path / ".git" / SET_ASIDE, mirror.push_remote
-        wanted = {
-            "remote.pushDefault": remote,
-            "submodule.active": ".",
-            f"branch.{branch}.remote": remote,
-            f"branch.{branch}.merge": f"refs/heads/{remote_branch}",
-            "push.default": "simple" if branch == remote_branch else "upstream",
-        }
-        for name, fork in mirror.forks.items():
-            wanted[f"remote.{name}.url"] = mirror.url_of(fork)
-            wanted[f"remote.{name}.fetch"] = f"+refs/heads/*:refs/remotes/{name}/*"
-        if remote == "origin":
-            configure(file, "--unset-all", "remote.origin.pushurl")
-        else:
-            wanted["remote.origin.pushurl"] = wanted[f"remote.{remote}.url"]
-        for key, value in wanted.items():
-            configure(file, "--replace-all", "--", key, value)
-
-    def _switch(
-        self, checkout: Checkout, mirror: Mirror, branch: str, commit: str, is_on_github: bool
-    ) -> list[str]:
-        record, before = self._record, checkout.head()
-        if (checkout.branch(), before) == (branch, commit):
-            return []
-        if is_on_github and before != commit:
-            fetch_lfs(mirror, self.path, commit)
-        record.switching_to = (branch, commit)
-        self._save()
-        try:
-            switch(self.path, Source.of(mirror), commit, branch)
-        except GitError as error:
-            if not is_sound(self.path):
-                raise
-            return [f"The checkout stays as it was, and is not on {branch} at {commit}: {error}"]
-        record.has_moved_since_setup |= before != commit
-        return []
 
     def _notes_on_setup(self) -> list[str]:
         record = self._record
@@ -487,10 +338,3 @@ class Workspace:
             file.unlink()
         self._lock_file.unlink()
         return None
-
-
-def _is_free(name: str, branches: list[str]) -> bool:
-    """git cannot have both `a` and `a/b`."""
-    return not any(
-        f"{name}/".startswith(f"{other}/") or other.startswith(f"{name}/") for other in branches
-    )
