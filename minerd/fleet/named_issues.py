@@ -1,6 +1,7 @@
 """`minerd work --issue`: queueing the issues, and saying at the end what became of each."""
 
 from minerctl import refs
+from minerctl.cli.live import with_hold
 from minerctl.cli.views.words import item_name
 from minerctl.wire import Connection, Json
 
@@ -10,6 +11,7 @@ def queue(daemon: Connection, issues: list[Json]) -> None:
     for issue, entry in zip(issues, _added(daemon, issues), strict=True):
         if entry["status"] == "done" or entry["parked"] or entry["notBefore"]:
             daemon.call("queue.requeue", issue)
+        with_hold(daemon, entry)  # No agent is to be paid for an issue that turns out to be held.
 
 
 def first_entry(daemon: Connection, issues: list[Json]) -> Json:

@@ -112,7 +112,7 @@ class Query(Generic[T]):
 
     def __init__(self, text: str, shape: type[T]) -> None:
         if not text.lstrip().startswith("query"):
-            raise ValueError("minerd only reads from GitHub")
+            raise ValueError("the daemon only reads from GitHub")
         self._text, self._shape = text, _enveloped(shape)
         QUERIES.append(text)
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from minerd.fleet.publishing import wording
 from minerd.github.models import is_command
 from tests.support.daemon import REPO
-from tests.support.fleet import fill, install, install_agent, needs, parent_of, story
+from tests.support.fleet import fill, fleets, install, install_agent, needs, parent_of, story
 from tests.support.github import check, review
 from tests.support.origin import Origin, git, show_pull
 from tests.support.publishing import COMMIT
@@ -370,6 +370,7 @@ def test_publishing_survives_a_kill_or_a_lost_reply_at_any_step(project, step, v
         daemon.start()
     if victim in ("fleet", "all"):
         work = project.start(script, "--publish", "--rest=0.1")
+        until(lambda: work.process.pid in [fleet["pid"] for fleet in fleets(daemon)])
     until(lambda: daemon.entries(status="done"))
     work.stop()
     assert len((daemon.root / "launches").read_text()) == 1 + is_follow_up

@@ -1,5 +1,6 @@
 """`minerd work --issue`, and what `work` says when it has nothing to do."""
 
+import time
 from pathlib import Path
 
 import pytest
@@ -56,11 +57,26 @@ def test_untracked_an_agents_own_pull_request_is_linked_and_its_question_is_a_ne
     assert need["identifier"] == "issue:2" and "Up, or down?" in need["detail"]
 
 
+def test_a_tracked_issue_that_is_held_gets_no_attempt_and_names_force(project):
+    project.issue.assignees.append("user-2")
+    project.github.rules["/graphql"] = lambda: time.sleep(0.5)  # GitHub is slower than a take.
+    project.daemon.ok("track", REPO)
+    assert "--force" in project.start("true", "--workspace", f"--issue={REPO}#1").finished()
+    assert project.attempts == []
+
+
 def test_a_sweep_leaves_the_lock_of_a_persons_git(project):
     lock = Path(project.attempt("touch mine", "--workspace")["workspace"], ".git/index.lock")
     lock.touch()
     project.start("true", "--workspace", "--until-empty").finished()
     assert lock.exists()
+
+
+def test_a_sweep_does_not_lock_the_workspace_of_an_unfinished_issue(project):
+    lock = Path(project.attempt("false", "--workspace")["workspace"]).with_name(".issue-1.lock")
+    lock.unlink()
+    project.start("true", "--workspace", "--until-empty").finished()
+    assert not lock.exists()
 
 
 def test_work_says_when_nothing_is_tracked_or_a_label_matches_nothing(project):

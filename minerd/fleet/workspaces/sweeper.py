@@ -65,18 +65,24 @@ class _Sweeper:
             finally:
                 workspace.unlock()
 
-    def _remove_if_ended(self, workspace: Workspace) -> None:
-        # The lock comes first, so that no attempt can come and go after the daemon has answered.
-        if not workspace.lock(wait=False) or workspace.daemon not in ("", self._socket):
-            return
+    def _story_if_ended(self, workspace: Workspace) -> Json | None:
+        if workspace.daemon not in ("", self._socket):
+            return None
         story = self._daemon.call("show", workspace.item)
         used = [attempt["workspace"] for attempt in story["attempts"]]
         if not workspace.daemon and str(workspace.path) not in used:
-            return  # Release 0.3.0 did not record whose it is, and our daemon does not know it.
-        state = (workspace.path, len(story["attempts"]))
-        if state in self._kept or not _has_ended(story):
+            return None  # Release 0.3.0 did not record whose it is, and our daemon does not know.
+        is_kept = (workspace.path, len(story["attempts"])) in self._kept
+        return story if _has_ended(story) and not is_kept else None
+
+    def _remove_if_ended(self, workspace: Workspace) -> None:
+        # A workspace in use is not locked even briefly, since that would turn its users away. We
+        # ask again under the lock, so that no attempt can come and go after the daemon's answer.
+        if not (self._story_if_ended(workspace) and workspace.lock(wait=False)):
             return
-        self._kept.add(state)
+        if (story := self._story_if_ended(workspace)) is None:
+            return
+        self._kept.add(state := (workspace.path, len(story["attempts"])))
         heads = [str(pr["headSha"]) for pr in story["prs"]]
         work = workspace.remove(head for head in heads if re.fullmatch("[0-9a-f]{40,64}", head))
         if not workspace.path.exists():
