@@ -120,7 +120,7 @@ class CircuitBreaker:
         if names_a_cause or was_probe or not was_resting:
             self._cause, self._detail = _RESTS.get(outcome.cause, _FAILURES)
             self._remedy = outcome.remedy
-            if words := outcome.summary or outcome.note:
+            if words := outcome.note or outcome.summary:
                 self._detail += f": {one_line(words)}"
         return self._record_outage(outcome, now) if is_outage else self._record_failure(item, now)
 

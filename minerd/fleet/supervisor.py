@@ -196,9 +196,11 @@ class Supervisor:
         if own_result:
             is_at_fault = self._is_probe and ending.excused_for is None
             self._report_details(lease, {**outcome.details(), "fault": is_at_fault})
-        self._fleet.send(
-            Reported(ending.result, ending.note) if monitor.loss else self._report(lease, ending)
-        )
+        if monitor.loss:
+            recorded = self._as_recorded(lease)
+            self._fleet.send(Reported(ending.result, (recorded and recorded.note) or ending.note))
+        else:
+            self._fleet.send(self._report(lease, ending))
 
     def _left_behind(self, lease: Lease) -> str | None:
         """The supervisor looks, since a runner that is stopped or becomes the command cannot."""
@@ -241,11 +243,15 @@ class Supervisor:
         except MinerdError as error:
             if not isinstance(error, LeaseLost):
                 return Reported("expired", f"{ending.result}, but it was not recorded: {error}")
+        return self._as_recorded(lease) or Reported(ending.result, "its lease had ended already")
+
+    def _as_recorded(self, lease: Lease) -> Reported | None:
+        """How the daemon has recorded an attempt whose lease somebody else has ended."""
         with suppress(MinerdError):
             for attempt in self._daemon.call("show", item_of(lease.record))["attempts"]:
                 if attempt["owner"] == self._owner and attempt["result"]:
                     return Reported(attempt["result"], attempt["note"])
-        return Reported(ending.result, "its lease had ended already")
+        return None
 
     def _should_retry(self, error: MinerdError) -> bool:
         """Keep waiting for the daemon, unless both the fleet and the socket's folder have gone."""

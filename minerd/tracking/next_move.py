@@ -319,7 +319,8 @@ def _with_pr(record: Followed, situation: Situation) -> Iterator[Need]:
     is_fresh = all(found and found.steady for found in polled)
     has_cause = any(rounds.causes_on(record, situation, other) for other in situation.open_links)
     is_sure = is_fresh and not (facts.computing or has_cause)
-    detail = f"PR #{link.number} is not moving: {'; '.join(known)}"
+    standing = "waits for you" if facts.draft else "is not moving"
+    detail = f"PR #{link.number} {standing}: {'; '.join(known)}"
     due_at = _unless_stale(record, situation, 0 if is_sure else unsure_until, is_fresh)
     yield Need(Kind.STALLED, detail, link.number, facts.head, action, due_at)
 

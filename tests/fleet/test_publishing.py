@@ -248,6 +248,14 @@ def test_a_verification_that_mends_a_file_does_not_pass_the_commit_next_time(pro
 
 
 @pytest.mark.slow
+def test_a_rest_for_failed_verifications_names_them_and_not_the_agents_words(project):
+    fill(project.daemon, 3)
+    work = project.start(f"{COMMIT}; echo Fixed it.", "--verify=false", "--rest=1h")
+    work.await_line("in a row failed: ")
+    assert "in a row failed: the verification failed" in work.stop()
+
+
+@pytest.mark.slow
 def test_a_verification_that_never_ends_keeps_the_session_and_is_told(project):
     install_agent(project.daemon, "claude", f"{KEEP_PROMPT}; {COMMIT}")
     hangs = "--verify=[ $MINERD_ATTEMPT = 2 ] || sleep 100"

@@ -214,6 +214,7 @@ def test_a_program_that_cannot_start_inside_names_share(project):
     assert "--share" in project.attempt(None, "--agent=claude", "--sandbox")["note"]
     assert "--share" in project.attempt(str(tool), "--sandbox")["note"]
     assert "--share" in project.attempt("true", f"--verify={tool} || exit 2", "--sandbox")["note"]
+    assert "--share" not in project.attempt("true", "--verify=false", "--sandbox")["note"]
     assert project.attempt(str(tool), "--sandbox", f"--share={tool.parent}")["result"] == "done"
 
 

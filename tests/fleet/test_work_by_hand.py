@@ -83,3 +83,19 @@ def test_work_says_when_nothing_is_tracked_or_a_label_matches_nothing(project):
     assert "nothing is tracked" in project.start("true", "--workspace", "--until-empty").finished()
     project.daemon.ok("track", REPO, "--label", "agnet")
     assert "agnet" in project.start("true", "--workspace", "--until-empty").finished()
+
+
+@pytest.mark.slow
+def test_the_last_line_is_about_the_latest_mistake(project):
+    project.server.read_only.add(REPO)
+    project.start(COMMIT, "--publish", f"--issue={REPO}#1").finished()
+    output = project.start(COMMIT, "--fork=mee", f"--issue={REPO}#1").finished()
+    assert "mee/widgets" in output.splitlines()[-1]
+
+
+def test_work_says_that_a_person_has_stopped_an_agent(project):
+    work = project.start("exec sleep 100", "--workspace", f"--issue={REPO}#1")
+    work.await_line("started")
+    project.daemon.ok("stop", f"{REPO}#1")
+    (line,) = [line for line in work.finished().splitlines() if " after " in line]
+    assert line.endswith(": stopped by a person")

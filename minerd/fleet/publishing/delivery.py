@@ -7,6 +7,7 @@ these steps and launches no agent.
 
 import json
 import os
+import re
 import shlex
 from contextlib import suppress
 from dataclasses import replace
@@ -26,6 +27,7 @@ from minerd.fleet.workspaces.mirror import Mirror
 from minerd.fleet.workspaces.workspace import Workspace
 
 _FILES_NAMED = 20
+_MISSING = re.compile("not found|No such file")
 
 
 class Publisher:
@@ -110,7 +112,9 @@ class Publisher:
             if code:
                 why = f"the verification failed with exit code {code}: {command}"
                 self._remember(failure=prompt.unpublished(why, output))
-                raise Blocked(EndCause.VERIFY, context.with_hint(why))
+                raise Blocked(
+                    EndCause.VERIFY, context.with_hint(why) if _MISSING.search(output) else why
+                )
         self._remember(failure=None)
         return state.head
 

@@ -62,7 +62,8 @@ def record_failure(
         outage = Outage(cause, (earlier or 0) + 1, launches.latest_token(tx), launch.token)
     tx.execute(f"DELETE FROM minerd_outages WHERE {_THIS_OR_LEFT}", place)
     tx.execute("INSERT INTO minerd_outages VALUES (?, ?, ?, ?, ?, ?, ?, NULL)", (*place, *outage))
-    if cause in _LASTING or outage.failures >= _FAILURES_BEFORE_A_NEED:
+    is_shown = needs.current_kind(tx, Subject.origin(item.key)) is not None
+    if is_shown or cause in _LASTING or outage.failures >= _FAILURES_BEFORE_A_NEED:
         detail = detail or "the repository cannot be used"
         needs.put(tx, Subject.origin(item.key), Kind.REPO_UNAVAILABLE, detail, action=remedy)
 
