@@ -26,18 +26,6 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def origin(root):
-    origin = Origin(root)
-    origin.commit("main", {"a.txt": "a", "b.txt": "b", ".gitignore": "build/\n"})
-    return origin
-
-
-@pytest.fixture
-def attempts(root, origin):
-    return Attempts(root, origin)
-
-
-@pytest.fixture
 def library(root, origin):
     library = Origin(root, "acme/library")
     library.commit("main", {"version": "1"})

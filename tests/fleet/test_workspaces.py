@@ -17,18 +17,6 @@ from tests.support.workspaces import Attempts, killed_at
 FIX = PullBranch("fix", REPO)
 
 
-@pytest.fixture
-def origin(root):
-    origin = Origin(root)
-    origin.commit("main", {"a.txt": "a", "b.txt": "b", ".gitignore": "build/\n"})
-    return origin
-
-
-@pytest.fixture
-def attempts(root, origin):
-    return Attempts(root, origin)
-
-
 def test_a_workspace_follows_its_issue_from_the_first_attempt_to_the_end(origin, attempts):
     assert attempts.prepare() == ""
     assert attempts.place == ("issue-1", origin.head("main"))
