@@ -38,8 +38,11 @@ def test_migrated_files_are_laid_out_as_new_ones(unstarted, github, release):
 @pytest.mark.parametrize("share", range(SHARES))
 @pytest.mark.parametrize("release", pinned.RELEASES)
 def test_a_kill_at_each_statement_of_the_first_start_loses_nothing(
-    unstarted, github, release, share
+    unstarted, github, release, share, request
 ):
+    """With `--kills 100` it tries every statement, and otherwise a fifth of them."""
+    if (pinned.RELEASES.index(release) + share) % 5 and request.config.getoption("kills") < 100:
+        pytest.skip("only with --kills 100")
     daemon, new = unstarted, layout_of_new_files(unstarted)
     github.rules[""] = (503, {}, {})
     options = pinned.at_time_of_writing(release, github)
