@@ -35,9 +35,9 @@ _LOGS_AT_ONCE = 4
 
 
 def _add_tracking(tx: Tx, material: Material, issue: Issue) -> None:
-    track, record = tracks.get(tx, issue.repo), followed.get(tx, issue.repo, issue.number)
-    if track is None or track.url.lower() != issue.url.lower():
+    if (track := tracks.on_host(tx, issue.repo, issue.url)) is None:
         return
+    record = followed.get(tx, issue.repo, issue.number)
     me = record.snapshot.me if record and record.snapshot else None
     causes = record.round.causes if record and record.round else []
     # Whoever sent the agent back was judged to count, even if GitHub cannot confirm that now.

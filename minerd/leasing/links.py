@@ -35,8 +35,7 @@ async def for_command(
 def _untracked_issue(tx: Tx, key: Key) -> Issue | None:
     """The item's issue, unless tracking sees to its needs."""
     issue = queue_items.issue_of(*key)
-    track = issue and tracks.get(tx, issue.repo)
-    return None if track and track.url.lower() == key.folded().url else issue
+    return None if issue and tracks.on_host(tx, issue.repo, key.folded().url) else issue
 
 
 def _has_open_pr(events: Database, issue: Issue) -> bool:

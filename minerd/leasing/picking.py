@@ -180,10 +180,8 @@ class Picker:
         return None
 
     def _open_limit(self, group: Group) -> open_limit.Reached | None:
-        track = tracks.get(self._tx, group.repo)
-        if track is None or track.url.lower() != group.host:
-            return None
-        return open_limit.reached(self._tx, self._events, track)
+        track = tracks.on_host(self._tx, group.repo, group.host)
+        return open_limit.reached(self._tx, self._events, track) if track else None
 
     def _first_own(self, claimed: list[Group]) -> Item | None:
         """The best item whose issue the caller has claimed already."""

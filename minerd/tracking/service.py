@@ -147,8 +147,8 @@ class Tracking:
         issue = issue_of(*key)
 
         def read(tx: Tx) -> Standing:
-            track = issue and tracks.get(tx, issue.repo)
-            if not (issue and track and track.url.lower() == issue.url.lower()):
+            track = issue and tracks.on_host(tx, issue.repo, issue.url)
+            if not (issue and track):
                 return Standing()
             # The machine is asked afresh, since the issue's next step may not have run yet.
             given = StepInput(track, Ref(names.folded(track.repo), issue.number))

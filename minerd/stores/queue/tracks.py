@@ -58,6 +58,12 @@ def get(tx: Tx, repo: str) -> Track | None:
     return _track(row) if row else None
 
 
+def on_host(tx: Tx, repo: str, url: str) -> Track | None:
+    """The repository's track, unless that follows a repository of its name on another GitHub."""
+    track = get(tx, repo)
+    return track if track and track.url.lower() == url.lower() else None
+
+
 def listed(tx: Tx) -> list[Track]:
     return [_track(row) for row in tx.execute(f"{_SELECT} ORDER BY repo_full_name")]
 
