@@ -10,6 +10,7 @@ import signal
 import subprocess
 from dataclasses import replace
 
+from minerctl.cli.views.pulls import FINISHED
 from minerctl.errors import MinerdError
 from minerctl.supervision.child import execute
 from minerctl.wire import Json
@@ -135,7 +136,7 @@ class Runner:
         base, fork = (publishing.base, publishing.fork_of(repo)) if publishing else (None, None)
         mirror = Mirror(workspace.path.parent, item, options.clone_url, base, fork)
         pull = PullBranch(taken["branch"], taken["headRepo"]) if taken["branch"] else None
-        finished = sum(pr["state"] in ("merged", "closed") for pr in context.call("show")["prs"])
+        finished = sum(pr["state"] in FINISHED for pr in context.call("show")["prs"])
         workspace.lock()
         if workspace.starts_over(pull, finished):
             self._session, self._has_started_over = None, True

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from minerctl import refs
+from minerctl.cli.views.pulls import FINISHED
 from minerd.endings import EndCause
 from minerd.fleet.context import Context
 from minerd.fleet.messages import Blocked, Obstacle, Step
@@ -23,7 +24,7 @@ def note_no_pull(context: Context) -> None:
 def look_for_pull(context: Context, workspace: Workspace) -> None:
     """Link the pull request that an agent has opened itself, where tracking will not find it."""
     story = context.call("show")
-    is_linked = any(pr["state"] not in ("merged", "closed") for pr in story["prs"])
+    is_linked = any(pr["state"] not in FINISHED for pr in story["prs"])
     if is_linked or (story["nextMove"] and not context.options.issues):
         return
     context.begin(Step.PUBLISH)

@@ -169,6 +169,11 @@ def sidecar(checkout: Path, name: str) -> Path:
     return checkout.with_name(f".{checkout.name}.{name}")
 
 
+def borrowable_objects(checkout: Path) -> Path:
+    """Name the mirror's objects, which are the only ones outside it that a checkout may use."""
+    return checkout.with_name(MIRROR) / ".git/objects"
+
+
 def was_sandboxed(checkout: Path) -> bool:
     return sidecar(checkout, "sandboxed").exists()
 
@@ -255,7 +260,7 @@ def _inspect(checkout: Path, git_dirs: list[Path], spares_locks: bool) -> Iterat
                     checkout
                 ):
                     git_dirs.append(Path(lender).parent)  # A build may clone its own checkout.
-                elif lender not in ("", str(checkout.with_name(MIRROR) / ".git/objects")):
+                elif lender not in ("", str(borrowable_objects(checkout))):
                     raise Damaged(f"{folder}/alternates names another repository")
 
 

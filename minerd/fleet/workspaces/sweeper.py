@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from minerctl.cli.views.pulls import FINISHED
 from minerctl.cli.views.words import item_name
 from minerctl.errors import MinerdError
 from minerctl.supervision import processes
@@ -32,7 +33,7 @@ def _has_ended(story: Json) -> bool:
     if (claim := story["claim"]) and claim["status"] == "active" and claim["itemToken"] is None:
         return False  # A person has taken over.
     if story["nextMove"] is None:  # Nothing tracks it, but a person may yet take it over.
-        return not story["need"] and all(pr["state"] in ("merged", "closed") for pr in story["prs"])
+        return not story["need"] and all(pr["state"] in FINISHED for pr in story["prs"])
     return bool(story["nextMove"] == "none")
 
 

@@ -22,9 +22,9 @@ from minerd.fleet.workspaces import removed
 from minerd.fleet.workspaces.branching import Branching
 from minerd.fleet.workspaces.checkout import Checkout, State, commit_of
 from minerd.fleet.workspaces.git import (
-    MIRROR,
     Damaged,
     GitError,
+    borrowable_objects,
     delete,
     disarmed,
     git,
@@ -236,7 +236,7 @@ class Workspace:
             self._record.setup_files = None
             self._save()
             self.sidecar("sandboxed").touch()
-        return self.path.with_name(MIRROR) / ".git/objects"
+        return borrowable_objects(self.path)
 
     def _copy_linked_files(self, top: Path) -> None:
         """A write to a hard link in the sandbox would reach the file's other owners."""
